@@ -1,0 +1,107 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Building what is stale of the project's modules and its tool."""
+
+import re
+import shutil
+import sys
+import tomllib
+from pathlib import Path
+
+from . import cache
+from .cache import BUILD, CHECKOUT
+from .kernels import Kernel
+from .root import ROOT
+from .steps import JOBS, step
+
+CRATE = CHECKOUT / "tools/ustack"
+RELEASE = BUILD / "cargo/release"
+TOOL = RELEASE / "ustack"
+
+
+def _is_stale(stamp: Path, inputs: list[Path]) -> bool:
+    try:
+        return any(path.stat().st_mtime_ns > stamp.stat().st_mtime_ns for path in [stamp, *inputs])
+    except FileNotFoundError:
+        return True
+
+
+def modules(kernel: Kernel) -> Path:
+    """Build the modules, and return a /lib/modules/RELEASE that has them and the kernel's."""
+    out = BUILD / kernel.name
+    tree = out / "installed/lib/modules" / kernel.release
+    with cache.lock(out):
+        built: list[Path] = []
+        out.mkdir(exist_ok=True)
+        if (CHECKOUT / "Kbuild").exists():
+            printed = step(
+                f"building the modules for the {kernel.name} kernel",
+                *("make", "-s", JOBS, "-C", kernel.kdir, f"M={CHECKOUT}", f"MO={out}"),
+                "CONFIG_USTACK_TEST=m",
+                quiet=True,
+            )
+            sys.stderr.write(printed)
+            order = (out / "modules.order").read_text().split()
+            built = [(out / name).with_suffix(".ko") for name in order]
+
+        if _is_stale(tree / "modules.dep.bin", [kernel.image, *built]):
+            shutil.rmtree(out / "installed", ignore_errors=True)
+            (tree / "updates").mkdir(parents=True)
+            for path in (*kernel.modules.glob("modules.builtin*"), kernel.modules / "modules.order"):
+                shutil.copy(path, tree)
+            (tree / "kernel").symlink_to(kernel.modules / "kernel")
+            (tree / "build").symlink_to(kernel.kdir)
+            for module in built:
+                (tree / "updates" / module.name).symlink_to(module)
+            step("indexing the modules", "depmod", "-b", out / "installed", kernel.release, quiet=True)
+    return tree
+
+
+def _copy_dependencies(source: Path, target: Path) -> None:
+    """Copy what cargo compiled of crates from the registry, and nothing of a checkout's own."""
+    locked = tomllib.loads((CRATE / "Cargo.lock").read_text())["package"]
+    names = {package["name"] for package in locked if "source" in package}
+    units = {
+        unit.name.rpartition("-")[2]
+        for unit in (source / ".fingerprint").iterdir()
+        if unit.name.rpartition("-")[0] in names
+    }
+    # Fingerprints go last, so that an interrupted copy is compiled again.
+    for part in ("deps", "build", ".fingerprint"):
+        (target / part).mkdir(parents=True, exist_ok=True)
+        for path in (source / part).iterdir():
+            if path.name.partition(".")[0].rpartition("-")[2] not in units:
+                continue
+            if path.is_dir():
+                shutil.copytree(path, target / part / path.name, dirs_exist_ok=True)
+            else:
+                shutil.copy2(path, target / part)
+
+
+def _tool_inputs() -> list[Path]:
+    """The files that cargo says the tool was made from."""
+    rule = TOOL.with_suffix(".d")
+    words = re.findall(r"(?:\\ |\S)+", rule.read_text())[1:] if rule.exists() else []
+    return [TOOL, rule, *CRATE.glob("Cargo.*"), *(Path(w.replace("\\ ", " ")) for w in words)]
+
+
+def tool() -> None:
+    """Build the ustack tool. Checkouts share its compiled dependencies through the cache."""
+    stamp = RELEASE / "ustack.stamp"
+    if not (CRATE / "Cargo.toml").exists() or not _is_stale(stamp, _tool_inputs()):
+        return
+    manifests = [path.read_text() for path in sorted(CRATE.glob("Cargo.*"))]
+    shared = cache.entry("crates", ROOT.name, manifests)
+
+    def build() -> None:
+        step("building the ustack tool", "cargo", "build", "--release", cwd=CRATE, quiet=True)
+
+    def build_and_share(folder: Path) -> None:
+        build()
+        _copy_dependencies(RELEASE, folder)
+
+    with cache.lock(RELEASE):
+        if not stamp.exists() or stamp.read_text() != shared.name:
+            cache.once(shared, build_and_share, gib=2)
+            _copy_dependencies(shared, RELEASE)
+        build()
+        stamp.write_text(shared.name)

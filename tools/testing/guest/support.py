@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What guest tests share: modules, programs, and which run this is."""
+
+import os
+import subprocess
+import time
+import unittest
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+CHECKOUT = Path(__file__).resolve().parents[3]
+KERNEL = os.environ.get("USTACK_KERNEL", "")
+DEBUG = KERNEL == "debug"
+STRESS = os.environ.get("USTACK_STRESS") == "1"
+
+debug_only = unittest.skipUnless(DEBUG, "needs the debug kernel")
+stock_only = unittest.skipIf(DEBUG, "needs Debian's kernel")
+stress_only = unittest.skipUnless(STRESS, "part of make stress")
+
+
+def scale(quick: T, long: T) -> T:
+    """`long` under make stress, else `quick`."""
+    return long if STRESS else quick
+
+
+def timeout(seconds: float) -> Callable[[T], T]:
+    """Give a test, or each test of a class, another time limit."""
+
+    def mark(test: T) -> T:
+        test.timeout_seconds = seconds  # type: ignore[attr-defined]
+        return test
+
+    return mark
+
+
+def program(name: str) -> Path:
+    """A program that make test-programs built, such as "stacks/signal"."""
+    path = CHECKOUT / "build/testing" / name
+    if not path.exists():
+        raise FileNotFoundError(f"{path} is missing: run make test-programs")
+    return path
+
+
+def run(*command: object) -> str:
+    """Run a command that must succeed, and return its standard output."""
+    words = [str(word) for word in command]
+    done = subprocess.run(words, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        raise AssertionError(f"{' '.join(words)}: status {done.returncode}\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def wait_for(condition: Callable[[], T], what: str = "a condition", seconds: float = 120) -> T:
+    """Poll until `condition` returns something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"waited {seconds:g} s for {what}")
+        time.sleep(0.05)
+    return value
+
+
+def module_path(name: str) -> Path:
+    """The file of one of the project's modules."""
+    return Path(run("modinfo", "-n", name).strip())
+
+
+def is_loaded(name: str) -> bool:
+    """Whether a module is in the kernel."""
+    return Path("/sys/module", name.replace("-", "_"), "initstate").exists()
+
+
+def load(name: str, **parameters: object) -> None:
+    """Load a module and those that it needs."""
+    run("modprobe", name, *(f"{key}={value}" for key, value in parameters.items()))
+
+
+def unload(name: str) -> None:
+    """Unload a module if it is loaded, trying again while it is busy."""
+    wait_for(
+        lambda: not is_loaded(name) or not subprocess.run(["rmmod", name], capture_output=True).returncode,
+        f"{name} to unload",
+    )
+
+
+def _loaded_modules() -> list[str]:
+    """Newest first."""
+    return [line.split()[0] for line in Path("/proc/modules").read_text().splitlines()]
+
+
+@contextmanager
+def loaded(*names: str, **parameters: object) -> Iterator[None]:
+    """Have modules loaded, the last with `parameters`, and then unload all that this added."""
+    before = _loaded_modules()
+
+    def restore() -> None:
+        for name in _loaded_modules():
+            if name not in before and ("ustack" in name or name in names):
+                unload(name)
+
+    with ExitStack() as stack:
+        stack.callback(restore)
+        for name in names[:-1]:
+            load(name)
+        load(names[-1], **parameters)
+        yield
