@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The state that a walk starts from: registers and memory.
+
+use crate::walk::arch::REGISTER_COUNT;
+use crate::walk::trace::End;
+
+/// An address in the walked process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(transparent)]
+pub struct Address(pub u64);
+
+impl Address {
+    /// Adds `bytes`, wrapping as the processor does.
+    #[inline(always)]
+    pub const fn offset(self, bytes: i64) -> Self {
+        Self(self.0.wrapping_add_signed(bytes))
+    }
+}
+
+/// The size of the process's pointers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WordSize {
+    /// A 32-bit process.
+    Four = 4,
+    /// A 64-bit process.
+    Eight = 8,
+}
+
+/// How execution stands to a frame's address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    /// A call returns here. The call may end its function, so tables are asked about the byte
+    /// before.
+    AfterCall = 0,
+    /// The instruction here is the next to run.
+    Exact = 1,
+    /// As [`Position::Exact`], but the instruction before is a system call, which may be the last
+    /// that a table covers.
+    AfterSyscall = 2,
+}
+
+impl Position {
+    /// How many bytes before the frame's address its instruction lies.
+    #[inline(always)]
+    pub const fn lookback(self) -> u64 {
+        match self {
+            Self::Exact => 0,
+            Self::AfterCall | Self::AfterSyscall => 1,
+        }
+    }
+}
+
+/// A register, by its DWARF number for 64-bit code, whatever the word size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Register(pub u8);
+
+/// The registers of one frame, as far as they are known.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registers {
+    values: [u64; REGISTER_COUNT],
+    known: u64,
+}
+
+impl Registers {
+    /// A register file in which all values are known.
+    #[inline]
+    pub const fn new(values: [u64; REGISTER_COUNT]) -> Self {
+        Self {
+            values,
+            known: (1 << REGISTER_COUNT) - 1,
+        }
+    }
+
+    /// A register file in which nothing is known.
+    pub const fn unknown() -> Self {
+        Self {
+            values: [0; REGISTER_COUNT],
+            known: 0,
+        }
+    }
+
+    /// The register's value, if it is known.
+    #[inline]
+    pub fn get(&self, register: Register) -> Option<u64> {
+        let value = *self.values.get(usize::from(register.0))?;
+
+        (self.known & (1 << register.0) != 0).then_some(value)
+    }
+
+    /// Sets or forgets a value. Registers that a walk does not track are ignored.
+    #[inline]
+    pub fn set(&mut self, register: Register, value: Option<u64>) {
+        if let Some(place) = self.values.get_mut(usize::from(register.0)) {
+            *place = value.unwrap_or(0);
+            self.known &= !(1 << register.0);
+            self.known |= u64::from(value.is_some()) << register.0;
+        }
+    }
+}
+
+/// The walked process's memory.
+pub trait Memory {
+    /// Reads one word, at any alignment.
+    fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End>;
+}

@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Bytes in, frames out.
+//!
+//! Everything below this module needs `core` alone. It allocates nothing, cannot panic and knows
+//! no kernel, so the same files build into `ustack.ko` and into a host crate. Paths in it start
+//! with `crate::walk`, and both put it there.
+
+#![forbid(unsafe_code)]
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+pub mod arch;
+pub mod machine;
+pub mod rule;
+pub mod tables;
+pub mod trace;
