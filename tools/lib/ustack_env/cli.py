@@ -73,7 +73,9 @@ def env() -> int:
 
 def vm() -> int:
     """tools/vm."""
-    parser = _parser("Build what is stale, and run a command as root in a fresh guest.", VM_VARIABLES)
+    parser = _parser(
+        "Build what is stale, and run a command as root in a fresh guest.", VM_VARIABLES
+    )
     parser.add_argument("--cpus", type=int, metavar="N", help="2, or 1 with --icount")
     parser.add_argument("--icount", action="store_true", help="make rdtsc count instructions")
     args = _parse(parser)

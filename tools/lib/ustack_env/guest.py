@@ -36,7 +36,9 @@ def overlay(system: Path) -> Path:
     for folder in (view, lower, upper, work):
         folder.mkdir()
     linux.mount(system, lower, flags=linux.MS_BIND)
-    linux.mount("overlay", view, "overlay", data=f"lowerdir={lower},upperdir={upper},workdir={work}")
+    linux.mount(
+        "overlay", view, "overlay", data=f"lowerdir={lower},upperdir={upper},workdir={work}"
+    )
     return view
 
 

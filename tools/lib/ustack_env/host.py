@@ -52,7 +52,9 @@ def cargo_settings() -> str:
         if path.is_file():
             settings = tomllib.loads(path.read_text())
             return "".join(
-                line for table in CARGO_TABLES for line in _assignments(table, settings.get(table, {}))
+                line
+                for table in CARGO_TABLES
+                for line in _assignments(table, settings.get(table, {}))
             )
     return ""
 

@@ -63,7 +63,9 @@ def _version(series: str) -> str:
     if pin.exists() and cache.is_made(_downloads(series, pin.read_text())):
         return pin.read_text()
     packages.update()
-    offer = re.search(r"Candidate: (\d\S+)", output("apt-cache", "policy", f"linux-source-{series}"))
+    offer = re.search(
+        r"Candidate: (\d\S+)", output("apt-cache", "policy", f"linux-source-{series}")
+    )
     if not offer:
         raise Failure(f"Debian's mirror offers no linux-source-{series}")
     pin.write_text(offer[1])
@@ -84,7 +86,9 @@ def download(series: str = SERIES) -> Path:
         if not found:
             raise Failure(f"Debian's mirror has the source of Linux {version}, but not its headers")
         release = found[0].removeprefix("linux-headers-")
-        parts = (f"linux-{part}-{release}" for part in ("headers", "binary-unsigned", "modules", "base"))
+        parts = (
+            f"linux-{part}-{release}" for part in ("headers", "binary-unsigned", "modules", "base")
+        )
         packages.unpack(folder, version, f"linux-source-{series}", *parts)
         tarball = folder / f"usr/src/linux-source-{series}.tar.xz"
         (folder / "source").mkdir()

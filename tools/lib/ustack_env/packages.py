@@ -29,7 +29,13 @@ def update() -> None:
     """Fetch apt's index unless it is fresh: mirrors drop old versions."""
     with cache.lock(ROOT.with_suffix(".index")):
         if not UPDATED.exists() or time.time() - UPDATED.stat().st_mtime > INDEX_SECONDS:
-            step("fetching Debian's index", "apt-get", "update", "--error-on=any", prepare=linux.ignore_owners)
+            step(
+                "fetching Debian's index",
+                "apt-get",
+                "update",
+                "--error-on=any",
+                prepare=linux.ignore_owners,
+            )
             UPDATED.touch()
 
 
@@ -45,7 +51,8 @@ def install(*names: str) -> None:
             cache.need_space(2)
             update()
             # The first two commands finish what an interrupted run left half done.
-            script = 'dpkg --configure -a; apt-get -yf install && apt-get -y install "$@" && apt-get clean'
+            script = "dpkg --configure -a; apt-get -yf install"
+            script += ' && apt-get -y install "$@" && apt-get clean'
             step(
                 f"installing {debs[0]}" + (f" and {len(debs) - 1} more" if debs[1:] else ""),
                 *("sh", "-c", script, "sh", *debs),
@@ -53,7 +60,13 @@ def install(*names: str) -> None:
                 prepare=linux.ignore_owners,
             )
         if wheels:
-            step(f"installing {' '.join(wheels)}", "pip", "install", "--break-system-packages", *wheels)
+            step(
+                f"installing {' '.join(wheels)}",
+                "pip",
+                "install",
+                "--break-system-packages",
+                *wheels,
+            )
         with INSTALLED.open("a") as record:
             record.writelines(f"{package}\n" for package in missing)
 
@@ -61,7 +74,9 @@ def install(*names: str) -> None:
 def unpack(folder: Path, version: str, *names: str) -> None:
     """Download packages of one version and unpack them in `folder`, without installing them."""
     update()
-    script = 'apt-get download "$@" && for p in *.deb; do dpkg-deb -x "$p" . && rm "$p" || exit; done'
+    script = (
+        'apt-get download "$@" && for p in *.deb; do dpkg-deb -x "$p" . && rm "$p" || exit; done'
+    )
     folder.mkdir(exist_ok=True)
     step(
         f"downloading {', '.join(names)}",

@@ -46,13 +46,23 @@ def modules(kernel: Kernel) -> Path:
         if _is_stale(tree / "modules.dep.bin", [kernel.image, *built]):
             shutil.rmtree(out / "installed", ignore_errors=True)
             (tree / "updates").mkdir(parents=True)
-            for path in (*kernel.modules.glob("modules.builtin*"), kernel.modules / "modules.order"):
+            for path in (
+                *kernel.modules.glob("modules.builtin*"),
+                kernel.modules / "modules.order",
+            ):
                 shutil.copy(path, tree)
             (tree / "kernel").symlink_to(kernel.modules / "kernel")
             (tree / "build").symlink_to(kernel.kdir)
             for module in built:
                 (tree / "updates" / module.name).symlink_to(module)
-            step("indexing the modules", "depmod", "-b", out / "installed", kernel.release, quiet=True)
+            step(
+                "indexing the modules",
+                "depmod",
+                "-b",
+                out / "installed",
+                kernel.release,
+                quiet=True,
+            )
     return tree
 
 

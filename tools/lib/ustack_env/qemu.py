@@ -157,7 +157,8 @@ def run(machine: Machine, view: Path) -> int:
     if hung:
         cause = f"the guest still ran after {machine.timeout:g} s (USTACK_TIMEOUT)"
     elif trouble := kernel_log.trouble(text):
-        cause = f"the guest's kernel reported: {next((t for t in trouble if 'cut here' not in t), trouble[0])}"
+        first = next((line for line in trouble if "cut here" not in line), trouble[0])
+        cause = f"the guest's kernel reported: {first}"
     elif not status.exists():
         cause = "the guest stopped before the command ended"
         text += (view.parent / "emulator.log").read_text()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from . import cache, host, linux
 from .cache import BUILD, CACHE, CHECKOUT
-from .steps import Failure, output, step
+from .steps import Failure, step
 
 SUITE = "trixie"
 OPTIONS = (
@@ -56,11 +56,11 @@ def bootstrap(folder: Path) -> None:
     mirror = host.debian_mirror()
     step(
         f"making a Debian {SUITE} root in {folder}",
-        *("unshare", "--mount", _host_file("usr/bin/mmdebstrap", "mmdebstrap"), "--mode=root"),
+        *("unshare", "--mount", str(_host_file("usr/bin/mmdebstrap", "mmdebstrap")), "--mode=root"),
         f"--keyring={_host_file(KEYRING, 'debian-archive-keyring')}",
         *OPTIONS,
         *(f"--aptopt={option}" for option in host.apt_options()),
-        *(SUITE, folder, *([mirror] if mirror else [])),
+        *(SUITE, str(folder), *([mirror] if mirror else [])),
         env={"PATH": f"{PATH}:/sbin:/bin"},
         prepare=linux.ignore_owners,
     )
@@ -111,7 +111,7 @@ def enter() -> None:
     linux.mount("none", view, flags=linux.MS_UNBINDABLE)
     linux.mount("tmpfs", view / "run", "tmpfs", data="mode=755")
     system = ("/dev", "/proc", "/sys", "/tmp", "/etc/hosts", "/etc/resolv.conf")
-    for path in (*map(Path, system), *shared_folders(), CACHE, *_git_folder()):
+    for path in (*map(Path, system), *shared_folders(), CACHE):
         if path.exists():
             linux.bind(path, view)
 
@@ -127,10 +127,3 @@ def enter() -> None:
     os.chroot(view)
     os.chdir(cwd if cwd.is_dir() else "/")
     os.execve("/usr/bin/python3", ["python3", str(program), *sys.argv[1:]], environment)
-
-
-def _git_folder() -> list[Path]:
-    """The repository, where the checkout is a linked worktree of one."""
-    if not (CHECKOUT / ".git").is_file() or not shutil.which("git"):
-        return []
-    return [CHECKOUT / output("git", "-C", CHECKOUT, "rev-parse", "--git-common-dir")]

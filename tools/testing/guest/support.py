@@ -50,7 +50,9 @@ def run(*command: object) -> str:
     words = [str(word) for word in command]
     done = subprocess.run(words, capture_output=True, text=True, errors="replace")
     if done.returncode:
-        raise AssertionError(f"{' '.join(words)}: status {done.returncode}\n{done.stdout}{done.stderr}")
+        raise AssertionError(
+            f"{' '.join(words)}: status {done.returncode}\n{done.stdout}{done.stderr}"
+        )
     return done.stdout
 
 
@@ -82,7 +84,8 @@ def load(name: str, **parameters: object) -> None:
 def unload(name: str) -> None:
     """Unload a module if it is loaded, trying again while it is busy."""
     wait_for(
-        lambda: not is_loaded(name) or not subprocess.run(["rmmod", name], capture_output=True).returncode,
+        lambda: not is_loaded(name)
+        or not subprocess.run(["rmmod", name], capture_output=True).returncode,
         f"{name} to unload",
     )
 

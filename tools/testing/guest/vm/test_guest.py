@@ -11,7 +11,9 @@ import support
 
 class Guest(unittest.TestCase):
     def test_file_systems_are_mounted(self):
-        mounts = {tuple(line.split()[1:3]) for line in Path("/proc/mounts").read_text().splitlines()}
+        mounts = {
+            tuple(line.split()[1:3]) for line in Path("/proc/mounts").read_text().splitlines()
+        }
         self.assertIn(("/tmp", "tmpfs"), mounts)
         self.assertIn(("/sys/kernel/debug", "debugfs"), mounts)
         self.assertIn(("/sys/kernel/tracing", "tracefs"), mounts)
