@@ -6,21 +6,30 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 KERNEL ?= stock
 CPUS ?= 4
 
+RELEASE := $(shell cut -s -d'"' -f2 $(KDIR)/include/generated/utsrelease.h 2>/dev/null)
+
 # Each kernel gets its own products. tools/env names the one that its KDIR is.
 ifeq ($(origin KDIR)$(origin USTACK_KERNEL),environmentenvironment)
 MO := $(CURDIR)/build/$(USTACK_KERNEL)
 else
-MO := $(CURDIR)/build/$(shell cat $(KDIR)/include/config/kernel.release 2>/dev/null || echo modules)
+MO := $(CURDIR)/build/$(RELEASE)
 endif
+
+# The kernel is checked first, and Debian's headers get the Rust metadata that they lack.
+TREES := $(CURDIR)/build/trees
+KBUILD = tree=$$(python3 tools/lib/ustack_kdir.py --trees $(TREES) $(KDIR)) && mkdir -p $(MO) && \
+	$(MAKE) -C "$$tree" M=$(CURDIR) MO=$(MO)
 
 MAKEFLAGS += --no-print-directory
 TEST_ENV := tools/env --with test
 
-.PHONY: modules demo test lint test-programs guest-test stress bench clean help
+.PHONY: modules demo test lint test-programs guest-test install-test stress bench clean help
 
 modules:
-	mkdir -p $(MO)
-	$(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(MO) modules
+	@+$(KBUILD) modules
+
+# The source that DKMS gets has no use for this.
+-include tools/install/install.mk
 
 demo:
 	@tools/demo/run
@@ -37,6 +46,9 @@ test-programs:
 guest-test: test-programs
 	@tools/vm --kernel $(KERNEL) --cpus $(CPUS) -- tools/testing/guest/run $(T)
 
+install-test:
+	@$(TEST_ENV) tools/testing/tools/run $(or $(T),install.)
+
 stress:
 	@$(TEST_ENV) tools/testing/run --stress
 
@@ -48,10 +60,15 @@ clean:
 
 help:
 	@echo 'make [KDIR=DIR]     build the modules for the running kernel, or the tree in DIR'
+	@echo 'make tool           build the ustack command with cargo'
+	@echo 'make install        install both, and what tracers build against; takes PREFIX and DESTDIR'
+	@echo 'make uninstall      remove them'
+	@echo 'make deb            make Debian packages in build/'
 	@echo 'make demo           show whole stacks in a guest'
 	@echo 'make test           run the linters, the host tests and the guest tests'
 	@echo 'make lint           run the linters; T=NAME picks some'
 	@echo 'make guest-test     run the guest tests on KERNEL=stock, debug or 7.2; T=PATTERN picks some'
+	@echo 'make install-test   test each way of installing'
 	@echo 'make stress         run the long versions of the stress tests'
 	@echo 'make bench          measure ustack beside its peers'
 	@echo 'make clean          remove build/'

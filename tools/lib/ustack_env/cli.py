@@ -8,8 +8,10 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from ustack_kdir import Unfit
+
 from . import guest, kernels, packages, products, qemu, root
-from .steps import Failure, say
+from .steps import Failure, beside, say
 
 # Our own failures, as with env(1) and timeout(1).
 FAILED = 125
@@ -48,11 +50,20 @@ def _parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
     return args
 
 
-def set_up(name: str, *sets: str) -> kernels.Kernel:
-    """Enter the root, and have the named kernel and package sets there."""
+def set_up(name: str, *sets: str, tool: bool = False) -> kernels.Kernel:
+    """Enter the root, and have the named kernel, the package sets and perhaps the tool there.
+
+    Downloads and compiles overlap.
+    """
     root.enter()
-    kernel = kernels.get(name)
+    packages.install("unpack")
+    source = beside(lambda: kernels.download(name))
+    packages.install("build", *(["debug"] if name == "debug" else []))
+    making = beside(lambda: kernels.get(name, source.result()))
     packages.install("guest", *sets)
+    if tool and os.environ.get("USTACK_TOOL") != "0":
+        products.tool()
+    kernel = making.result()
     os.environ.update(kernel.variables)
     return kernel
 
@@ -86,10 +97,8 @@ def vm() -> int:
     except ValueError:
         parser.error("USTACK_TIMEOUT takes a number of seconds")
 
-    kernel = set_up(args.kernel, *args.sets)
+    kernel = set_up(args.kernel, *args.sets, tool=True)
     modules = products.modules(kernel)
-    if os.environ.get("USTACK_TOOL") != "0":
-        products.tool()
     machine = qemu.Machine(
         image=kernel.image,
         cpus=args.cpus or (1 if args.icount else 2),
@@ -104,9 +113,7 @@ def build() -> int:
     """tools/build."""
     parser = argparse.ArgumentParser(description="Build what tools/vm would, and boot nothing.")
     parser.add_argument("--kernel", choices=kernels.NAMES, default="stock")
-    products.modules(set_up(parser.parse_args().kernel))
-    if os.environ.get("USTACK_TOOL") != "0":
-        products.tool()
+    products.modules(set_up(parser.parse_args().kernel, tool=True))
     return 0
 
 
@@ -115,7 +122,7 @@ def main(program: Callable[[], int]) -> NoReturn:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         sys.exit(program())
-    except Failure as failure:
+    except (Failure, Unfit) as failure:
         say(str(failure))
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)

@@ -6,6 +6,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from ustack_kdir import check_rust, settings
+
 from . import cache, packages
 from .root import ROOT
 from .steps import JOBS, Failure, output, step
@@ -52,11 +54,6 @@ class Kernel:
         return self.folder / "lib/modules" / self.release
 
 
-def _settings(text: str) -> dict[str, str]:
-    unset = re.findall(r"^# (CONFIG_\w+) is not set$", text, re.MULTILINE)
-    return dict.fromkeys(unset, "n") | dict(re.findall(r"^(CONFIG_\w+)=(.*)$", text, re.MULTILINE))
-
-
 def _version(series: str) -> str:
     """Debian's version of a series: the one in the cache, or else the newest on offer."""
     pin = cache.CACHE / f"linux-{series}.version"
@@ -76,8 +73,9 @@ def _downloads(series: str, version: str) -> Path:
     return cache.entry(f"linux-{series}", version, RECIPE)
 
 
-def download(series: str = SERIES) -> Path:
-    """Debian's source of a series in `source`, beside its unpacked headers, image and modules."""
+def download(name: str) -> Path:
+    """A folder with the named kernel's `source`, and Debian's headers, image and modules."""
+    series = SERIES if name in ("stock", "debug") else name
     version = _version(series)
 
     def fetch(folder: Path) -> None:
@@ -99,33 +97,22 @@ def download(series: str = SERIES) -> Path:
         )
         tarball.unlink()
 
-    packages.install("unpack")
     return cache.once(_downloads(series, version), fetch, gib=3)
-
-
-def check_toolchain(config: str, rustc: str) -> None:
-    """Fail unless a kernel with this configuration takes modules from this compiler."""
-    settings = _settings(config)
-    if settings.get("CONFIG_RUST") != "y":
-        raise Failure("this kernel was built without Rust (CONFIG_RUST)")
-    wanted = settings["CONFIG_RUSTC_VERSION_TEXT"].strip('"')
-    if wanted != rustc:
-        raise Failure(f"wrong rustc: the kernel was built by {wanted}, and the root has {rustc}")
 
 
 def _make_stock(debian: Path, kernel: Kernel) -> None:
     """Debian ships no crate metadata, so make it again as its build did."""
     headers = next(debian.glob("usr/src/linux-headers-*"))
     release = headers.name.removeprefix("linux-headers-")
-    check_toolchain((headers / ".config").read_text(), output("rustc", "--version"))
+    check_rust(settings((headers / ".config").read_text()), output("rustc", "--version"))
     kernel.kdir.mkdir(exist_ok=True)
     shutil.copy(headers / ".config", kernel.kdir)
     step(
-        f"compiling the Rust crates of Linux {release} (about 2 minutes)",
+        f"compiling the Rust crates of Linux {release}",
         *("make", JOBS, "-C", debian / "source", f"O={kernel.kdir}", f"KERNELRELEASE={release}"),
         *("LLVM=", "olddefconfig", "modules_prepare"),
     )
-    check_toolchain((kernel.kdir / ".config").read_text(), output("rustc", "--version"))
+    check_rust(settings((kernel.kdir / ".config").read_text()), output("rustc", "--version"))
     for name in ("Module.symvers", "vmlinux"):
         shutil.copy(headers / name, kernel.kdir)
     shutil.copy(next(p for p in debian.glob("[bu]*/**/vmlinuz*") if p.is_file()), kernel.image)
@@ -138,22 +125,19 @@ def _make_stock(debian: Path, kernel: Kernel) -> None:
 def _make_debug(debian: Path, kernel: Kernel) -> None:
     make = ("make", JOBS, "-C", str(debian / "source"), f"O={kernel.kdir}", "LLVM=1")
     step("configuring the debug kernel", *make, f"KCONFIG_ALLCONFIG={DEBUG_CONFIG}", "allnoconfig")
-    got = _settings((kernel.kdir / ".config").read_text())
-    lost = [k for k, v in _settings(DEBUG_CONFIG.read_text()).items() if got.get(k, "n") != v]
+    got = settings((kernel.kdir / ".config").read_text())
+    lost = [k for k, v in settings(DEBUG_CONFIG.read_text()).items() if got.get(k, "n") != v]
     if lost:
         raise Failure(f"the debug kernel's configuration did not take {', '.join(lost)}")
-    step("compiling the debug kernel (about 25 CPU-minutes)", *make, "bzImage", "modules")
+    step("compiling the debug kernel, which is slow", *make, "bzImage", "modules")
     step("installing its modules", *make, f"INSTALL_MOD_PATH={kernel.folder}", "modules_install")
     shutil.copy(kernel.kdir / "arch/x86/boot/bzImage", kernel.image)
 
 
-def get(name: str) -> Kernel:
-    """The named kernel, downloaded and built if the cache lacks it."""
-    debian = download(SERIES if name in ("stock", "debug") else name)
-    packages.install("build")
+def get(name: str, debian: Path) -> Kernel:
+    """The named kernel, built from its download if the cache lacks it."""
     if name == "debug":
-        packages.install("debug")
-        make, gib, config = _make_debug, 4, sorted(_settings(DEBUG_CONFIG.read_text()).items())
+        make, gib, config = _make_debug, 4, sorted(settings(DEBUG_CONFIG.read_text()).items())
     else:
         make, gib, config = _make_stock, 1, []
     kernel = Kernel(name, cache.entry(f"kernel-{name}", ROOT.name, debian.name, config))

@@ -5,10 +5,15 @@ import os
 import shlex
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import TypeVar
+
+T = TypeVar("T")
 
 JOBS = f"-j{len(os.sched_getaffinity(0))}"
 PROGRESS_SECONDS = 15
@@ -59,7 +64,7 @@ def step(
             return os.pread(log.fileno(), size, 0).decode(errors="replace")
 
         with subprocess.Popen(
-            command,
+            ("setpriv", "--pdeathsig=TERM", *command),
             cwd=cwd,
             env={**own_environment(), **(env or {})},
             stdin=subprocess.DEVNULL,
@@ -82,6 +87,20 @@ def step(
         shown = text.splitlines() if quiet else text.splitlines()[-TAIL_LINES:]
         raise Failure("\n".join([f"{title} failed:", *shown]))
     return text
+
+
+def beside(job: Callable[[], T]) -> Future[T]:
+    """Start `job` in a thread that does not keep this process from ending."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(job())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
 
 
 def _ends_within(child: "subprocess.Popen[bytes]", seconds: float) -> bool:

@@ -8,7 +8,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from ustack_env import cache, kernel_log, kernels
+from ustack_env import cache, kernel_log
 from ustack_env.steps import Failure, step
 
 ENV = str(cache.CHECKOUT / "tools/env")
@@ -44,15 +44,6 @@ class Causes(unittest.TestCase):
     def test_a_failing_step_shows_its_output(self):
         with self.assertRaisesRegex(Failure, "trying failed:\nthe reason"):
             step("trying", "sh", "-c", "echo the reason; false", quiet=True)
-
-    def test_a_kernel_without_rust(self):
-        with self.assertRaisesRegex(Failure, "without Rust"):
-            kernels.check_toolchain("# CONFIG_RUST is not set\n", "rustc 1.85.1")
-
-    def test_the_wrong_rustc(self):
-        config = 'CONFIG_RUST=y\nCONFIG_RUSTC_VERSION_TEXT="rustc 1.90.0"\n'
-        with self.assertRaisesRegex(Failure, "wrong rustc.*1.90.0.*1.85.1"):
-            kernels.check_toolchain(config, "rustc 1.85.1")
 
     def test_an_unknown_command(self):
         done = subprocess.run([ENV, "no-such-command"], capture_output=True, text=True)
