@@ -2,6 +2,14 @@
 
 //! x86-64, and 32-bit processes on it.
 
+mod abi;
+mod code;
+mod decode;
+mod effect;
+mod guess;
 mod registers;
 
+pub use abi::*;
+pub use decode::{instruction_len, MAX_INSTRUCTION_LEN};
+pub use guess::guess;
 pub use registers::*;

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What readers of tables must know of x86-64 and of its C libraries.
+
+use crate::walk::arch::x86::code::Code;
+use crate::walk::arch::{REGISTER_COUNT, SIGNAL_SP_OFFSET, SP};
+use crate::walk::machine::Register;
+use crate::walk::rule::Cfa;
+use crate::walk::tables::{FileOffset, Source};
+use crate::walk::trace::End;
+
+/// `EM_X86_64`.
+pub const ELF_MACHINE: u16 = 62;
+
+/// SFrame's number for little-endian AMD64.
+pub const SFRAME_ABI: u8 = 3;
+
+/// The frame address that a table gives the trampoline of the kernel's signal frames.
+pub const SIGNAL_CFA: Cfa = Cfa {
+    then_load: Some(0),
+    ..Cfa::at(SP, SIGNAL_SP_OFFSET)
+};
+
+/// The register with a DWARF number, if a walk tracks it.
+#[inline]
+pub fn tracked(number: u64) -> Option<Register> {
+    (number < REGISTER_COUNT as u64).then_some(Register(number as u8))
+}
+
+/// The `clone` or `clone3` system call, as glibc makes it, whose parent can be at `offset`.
+///
+/// That is `syscall`, a test of its result, jumps for an error and for the child, and `ret`.
+pub fn clone_call(source: &mut dyn Source, offset: FileOffset) -> Result<Option<FileOffset>, End> {
+    /// The length of `mov $NUMBER, %eax`.
+    const MOV: u64 = 5;
+    /// From the system call to the `ret`, with both jumps in their long form.
+    const FARTHEST: u64 = 17;
+
+    let mut code = Code::new(source);
+
+    for call in offset.0.saturating_sub(FARTHEST).max(MOV)..=offset.0 {
+        let mut rest = match code.at(call.wrapping_sub(MOV))? {
+            [0xb8, 0x38, 0, 0, 0, rest @ ..] | [0xb8, 0xb3, 1, 0, 0, rest @ ..] => rest,
+            _ => continue,
+        };
+        let len = rest.len();
+
+        rest = match rest {
+            [0x0f, 0x05, 0x48, 0x85, 0xc0, rest @ ..] | [0x0f, 0x05, 0x85, 0xc0, rest @ ..] => rest,
+            _ => continue,
+        };
+        while let [0x70..=0x7f, _, next @ ..] | [0x0f, 0x80..=0x8f, _, _, _, _, next @ ..] = rest {
+            rest = next;
+        }
+
+        let ret = call.wrapping_add(len.wrapping_sub(rest.len()) as u64);
+        if matches!(rest, [0xc3, ..]) && offset.0 <= ret {
+            return Ok(Some(FileOffset(call)));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether `bytes` start with a call of `rt_sigreturn`, and if so how long that is.
+pub(super) fn sigreturn_len(bytes: &[u8]) -> Option<u64> {
+    match bytes {
+        [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05, ..] => Some(9),
+        [0xb8, 15, 0, 0, 0, 0x0f, 0x05, ..] => Some(7),
+        _ => None,
+    }
+}

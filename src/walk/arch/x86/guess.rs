@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Guesses a rule for code that has no table.
+//!
+//! A function that has called another is taken to have set up a frame pointer. One that was
+//! interrupted may be in its prologue or epilogue, or be a stub or a leaf without a frame. The code
+//! that it is about to run tells: follow it, tracking the stack pointer, until it returns or sets
+//! up a frame.
+
+use crate::walk::arch::x86::abi::sigreturn_len;
+use crate::walk::arch::x86::code::Code;
+use crate::walk::arch::x86::decode::decode;
+use crate::walk::arch::x86::effect::Effect;
+use crate::walk::arch::{CALLEE_SAVED, SP};
+use crate::walk::machine::{Position, WordSize};
+use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
+use crate::walk::tables::{FileOffset, Source};
+use crate::walk::trace::{End, Method};
+
+/// How many instructions are followed, on all paths together.
+const MAX_STEPS: usize = 384;
+/// How many paths wait to be followed.
+const MAX_PENDING: usize = 6;
+/// How many jumps' targets are remembered, to notice loops.
+const MAX_SEEN: usize = 24;
+
+/// A rule for the frame whose address is at `offset` of `code`.
+///
+/// Where the code cannot be read or does not tell, it is [`Rule::frame_pointer`].
+pub fn guess(
+    code: &mut impl Source,
+    offset: FileOffset,
+    position: Position,
+    word: WordSize,
+) -> Rule {
+    let found = read_rule(code, offset.0, position, word);
+
+    found.ok().flatten().unwrap_or(Rule::frame_pointer(word))
+}
+
+#[inline(never)]
+fn read_rule(
+    source: &mut dyn Source,
+    origin: u64,
+    position: Position,
+    word: WordSize,
+) -> Result<Option<Rule>, End> {
+    let mut search = Search {
+        code: Code::new(source),
+        origin,
+        word,
+        pending: [None; MAX_PENDING],
+        seen: [0; MAX_SEEN],
+        jumps: 0,
+    };
+
+    if word == WordSize::Eight && in_sigreturn(&mut search.code, origin, position)? {
+        return Ok(Some(Rule::without_row(Method::Guess, Action::Signal)));
+    }
+    if position == Position::AfterCall {
+        return Ok(None);
+    }
+    let rule = search
+        .run()?
+        .map(|row| Rule::new(Method::Guess, &row, word));
+
+    // A row that fits no rule has no table to be evaluated from.
+    Ok(rule.filter(|rule| rule.action() == Action::FromSp))
+}
+
+/// Whether the frame is in a signal trampoline, which loads a number and makes a system call.
+fn in_sigreturn(code: &mut Code<'_>, offset: u64, position: Position) -> Result<bool, End> {
+    /// The length of `syscall`.
+    const SYSCALL: u64 = 2;
+
+    let ahead = match position {
+        Position::AfterCall => return Ok(sigreturn_len(code.at(offset)?).is_some()),
+        Position::Exact => SYSCALL,
+        Position::AfterSyscall => 0,
+    };
+    // The long form ends like the short one but for its first byte.
+    for len in [9, 7] {
+        if let Some(start) = offset.wrapping_add(ahead).checked_sub(len) {
+            if sigreturn_len(code.at(start)?) == Some(len) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(sigreturn_len(code.at(offset)?).is_some())
+}
+
+/// One way through the code. Places on the stack count from the frame's own stack pointer.
+#[derive(Clone, Copy, Default)]
+struct Path {
+    /// The next instruction, from the frame's own.
+    at: i32,
+    sp: i32,
+    /// Where the path has stored the frame pointer.
+    stored: Option<i32>,
+    /// Where it has loaded one from that was stored before the path began.
+    loaded: Option<i32>,
+    /// Whether a call on it may not return, so that what follows is another function.
+    doubtful: bool,
+}
+
+enum Step {
+    Next,
+    /// The path tells nothing.
+    Abandon,
+    /// The frame pointer is set up.
+    Framed,
+    /// The return address is at this place.
+    ReturnAt(i32),
+}
+
+struct Search<'a> {
+    code: Code<'a>,
+    origin: u64,
+    word: WordSize,
+    pending: [Option<Path>; MAX_PENDING],
+    /// The latest targets of jumps. Zero, the origin, fills it at first.
+    seen: [i32; MAX_SEEN],
+    jumps: usize,
+}
+
+impl Search<'_> {
+    /// The frame's row, unless it is that of a frame pointer.
+    fn run(&mut self) -> Result<Option<Row>, End> {
+        let word = self.word as i32;
+        let mut path = Path::default();
+
+        for _ in 0..MAX_STEPS {
+            match self.step(&mut path)? {
+                Step::Next => continue,
+                Step::Framed => break,
+                Step::ReturnAt(place) if path.loaded == Some(place.wrapping_sub(word)) => break,
+                Step::ReturnAt(place @ 0..) => {
+                    let cfa = place.saturating_add(word);
+
+                    return Ok(Some(Row {
+                        cfa: Cfa::at(SP, cfa),
+                        fp: path
+                            .loaded
+                            .map_or(Saved::Same, |at| Saved::AtCfa(at.wrapping_sub(cfa))),
+                        callee_saved: [Saved::Unknown; CALLEE_SAVED.len()],
+                        ..Row::function_entry(self.word)
+                    }));
+                }
+                Step::ReturnAt(_) | Step::Abandon => {}
+            }
+            match self.pending.iter_mut().rev().find_map(Option::take) {
+                Some(other) => path = other,
+                None => break,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether no path is known to have jumped to `target` before.
+    fn first_visit(&mut self, target: i32) -> bool {
+        if self.seen.contains(&target) {
+            return false;
+        }
+        if let Some(place) = self.seen.get_mut(self.jumps % MAX_SEEN) {
+            *place = target;
+        }
+        self.jumps = self.jumps.wrapping_add(1);
+        true
+    }
+
+    fn step(&mut self, path: &mut Path) -> Result<Step, End> {
+        let word = self.word as i32;
+        let offset = self.origin.wrapping_add_signed(path.at.into());
+        let bytes = self.code.at(offset)?;
+        let Some(instruction) = decode(bytes, self.word) else {
+            return Ok(Step::Abandon);
+        };
+        // The 32-bit vDSO passes the stack pointer to `sysenter` in the frame pointer.
+        let enters_kernel = matches!(bytes, [_, _, 0x0f, 0x34, ..]);
+        let first = path.at == 0;
+
+        path.at = path.at.wrapping_add(instruction.len.into());
+        match instruction.effect(self.word) {
+            Effect::Lost => return Ok(Step::Abandon),
+            Effect::Leave => return Ok(Step::Framed),
+            Effect::None => {}
+            Effect::Call => path.doubtful = true,
+
+            // No function starts by giving back stack.
+            Effect::MoveSp(distance @ 1..) => {
+                path.sp = path.sp.wrapping_add(distance);
+                path.doubtful = false;
+            }
+            Effect::PopFp => {
+                path.load_fp(0);
+                path.sp = path.sp.wrapping_add(word);
+                path.doubtful = false;
+            }
+            Effect::LoadFp(place) => path.load_fp(place),
+            Effect::Jump(distance) if distance < 0 || !path.doubtful => {
+                path.at = path.at.wrapping_add(distance);
+                path.doubtful = false;
+                if !self.first_visit(path.at) {
+                    return Ok(Step::Abandon);
+                }
+            }
+            _ if path.doubtful => return Ok(Step::Abandon),
+
+            Effect::Padding | Effect::Jump(_) => {}
+            Effect::MoveSp(distance) => path.sp = path.sp.wrapping_add(distance),
+            Effect::PushFp => {
+                path.sp = path.sp.wrapping_sub(word);
+                path.stored = Some(path.sp);
+            }
+            Effect::StoreFp(place) => path.stored = Some(path.sp.wrapping_add(place)),
+            Effect::SetFp(_) if enters_kernel => {}
+            Effect::SetFp(place) => {
+                let frame = path.sp.wrapping_add(place);
+
+                if path.stored.map_or(place == 0 || first, |at| at == frame) {
+                    return Ok(Step::ReturnAt(frame.wrapping_add(word)));
+                }
+            }
+            Effect::Branch(distance) => {
+                let at = path.at.wrapping_add(distance);
+
+                if let Some(free) = self.pending.iter().position(Option::is_none) {
+                    if let (true, Some(place)) = (self.first_visit(at), self.pending.get_mut(free))
+                    {
+                        *place = Some(Path { at, ..*path });
+                    }
+                }
+            }
+            Effect::Return => return Ok(Step::ReturnAt(path.sp)),
+            Effect::JumpThroughSlot => {
+                let pushed = if self.ends_plt_head(offset)? { 2 } else { 0 };
+                return Ok(Step::ReturnAt(
+                    path.sp.wrapping_add(word.wrapping_mul(pushed)),
+                ));
+            }
+            Effect::JumpAnywhere if path.loaded.is_some() => return Ok(Step::ReturnAt(path.sp)),
+            Effect::JumpAnywhere => return Ok(Step::Abandon),
+        }
+        Ok(Step::Next)
+    }
+
+    /// Whether the jump at `offset` is the PLT's to the lazy resolver, which gets two words on top
+    /// of the return address. The last of them has just been pushed from a slot.
+    fn ends_plt_head(&mut self, offset: u64) -> Result<bool, End> {
+        let Some(push) = offset.checked_sub(6) else {
+            return Ok(false);
+        };
+
+        Ok(matches!(self.code.at(push)?, [0xff, 0x35 | 0xb3, ..]))
+    }
+}
+
+impl Path {
+    fn load_fp(&mut self, place: i32) {
+        let place = self.sp.wrapping_add(place);
+
+        if self.stored == Some(place) {
+            self.stored = None;
+        } else {
+            self.loaded = Some(place);
+        }
+    }
+}

@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The entries of `.eh_frame`, and the numbers and pointers that they consist of.
+
+use core::ops::Range;
+
+use crate::walk::arch::IP;
+use crate::walk::tables::reader::{narrow, sign_extend, Reader};
+use crate::walk::trace::End;
+
+/// How long one entry may be.
+const MAX_ENTRY_LEN: u64 = 1 << 20;
+
+/// How many letters an augmentation string may have.
+const MAX_AUGMENTATION: usize = 8;
+
+impl Reader<'_> {
+    /// Reads a LEB128 number whose first byte is `first`, and counts its bits.
+    #[inline(never)]
+    fn long_leb128(&mut self, first: u8) -> Result<(u64, u32), End> {
+        let mut value = u64::from(first & 0x7f);
+
+        for shift in (7..u64::BITS).step_by(7) {
+            let byte = self.u8()?;
+
+            value |= u64::from(byte & 0x7f).wrapping_shl(shift);
+            if byte < 0x80 {
+                return Ok((value, shift.wrapping_add(7)));
+            }
+        }
+        Err(End::BadTable)
+    }
+
+    #[inline]
+    pub(super) fn uleb128(&mut self) -> Result<u64, End> {
+        match self.u8()? {
+            byte @ ..0x80 => Ok(byte.into()),
+            byte => Ok(self.long_leb128(byte)?.0),
+        }
+    }
+
+    #[inline]
+    pub(super) fn sleb128(&mut self) -> Result<i64, End> {
+        let (value, bits) = match self.u8()? {
+            byte @ ..0x80 => (byte.into(), 7),
+            byte => self.long_leb128(byte)?,
+        };
+
+        Ok(sign_extend(value, bits))
+    }
+}
+
+/// How a pointer is stored: a `DW_EH_PE_*` byte.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Encoding(pub(super) u8);
+
+impl Encoding {
+    const ABSOLUTE: u8 = 0x00;
+    const FROM_FIELD: u8 = 0x10;
+    const ALIGNED: u8 = 0x50;
+
+    /// Signed numbers of four bytes from the start of `.eh_frame_hdr`.
+    pub(super) const FROM_HEADER_4: Self = Self(0x3b);
+    /// The same, of eight bytes.
+    pub(super) const FROM_HEADER_8: Self = Self(0x3c);
+    /// There is no pointer.
+    pub(super) const OMITTED: Self = Self(0xff);
+
+    /// Reads the stored number, whatever it is relative to.
+    pub(super) fn number(self, reader: &mut Reader<'_>) -> Result<u64, End> {
+        if self.0 & 0x70 == Self::ALIGNED {
+            reader.skip(reader.address().wrapping_neg() % 8)?;
+        }
+        Ok(match self.0 & 0xf {
+            0x0 | 0x4 | 0x8 | 0xc => reader.u64()?,
+            0x1 => reader.uleb128()?,
+            0x2 => reader.unsigned(2)?,
+            0x3 => reader.unsigned(4)?,
+            0x9 => reader.sleb128()? as u64,
+            0xa => reader.signed(2)? as u64,
+            0xb => reader.signed(4)? as u64,
+            _ => return Err(End::BadTable),
+        })
+    }
+
+    /// Reads an address.
+    pub(super) fn pointer(self, reader: &mut Reader<'_>) -> Result<u64, End> {
+        let origin = match self.0 & 0xf0 {
+            Self::ABSOLUTE | Self::ALIGNED => 0,
+            Self::FROM_FIELD => reader.address(),
+            _ => return Err(End::BadTable),
+        };
+
+        Ok(origin.wrapping_add(self.number(reader)?))
+    }
+}
+
+/// How every entry starts.
+pub(super) struct Head {
+    /// The position of the entry's CIE, unless it is one.
+    pub(super) cie: Option<u64>,
+    /// The position of the rest of the entry.
+    pub(super) body: Range<u64>,
+}
+
+impl Head {
+    /// Reads the entry at `position`. The section's terminator counts as damage.
+    pub(super) fn read(reader: &mut Reader<'_>, position: u64) -> Result<Self, End> {
+        reader.seek(position);
+        let len = match reader.u32()? {
+            u32::MAX => reader.u64()?,
+            len => len.into(),
+        };
+        if !(4..=MAX_ENTRY_LEN).contains(&len) {
+            return Err(End::BadTable);
+        }
+        let (field, end) = (reader.position(), reader.ahead(len)?);
+
+        Ok(Self {
+            cie: match reader.u32()? {
+                0 => None,
+                back => Some(field.checked_sub(back.into()).ok_or(End::BadTable)?),
+            },
+            body: reader.position()..end,
+        })
+    }
+}
+
+/// A common information entry: what many functions share.
+pub(super) struct Cie {
+    pub(super) code_factor: u64,
+    pub(super) data_factor: i64,
+    pub(super) addresses: Encoding,
+    /// Whether the functions' callers were interrupted, and did not call.
+    pub(super) signal: bool,
+    /// Whether the functions' entries have augmentation data.
+    augmented: bool,
+    /// The position of the instructions that make every function's first row.
+    pub(super) instructions: Range<u64>,
+}
+
+impl Cie {
+    pub(super) fn read(reader: &mut Reader<'_>, position: u64) -> Result<Self, End> {
+        let head = Head::read(reader, position)?;
+        let version = reader.u8()?;
+        let mut letters = [0; MAX_AUGMENTATION];
+
+        for letter in &mut letters {
+            *letter = reader.u8()?;
+            if *letter == 0 {
+                break;
+            }
+        }
+        if head.cie.is_some() || !matches!(letters, [0 | b'z', .., 0]) {
+            return Err(End::BadTable);
+        }
+        match version {
+            1 | 3 => {}
+            // The sizes of an address and of a segment selector.
+            4 if reader.bytes()? == [8, 0] => {}
+            _ => return Err(End::BadTable),
+        }
+
+        let mut cie = Self {
+            code_factor: reader.uleb128()?,
+            data_factor: reader.sleb128()?,
+            addresses: Encoding(Encoding::ABSOLUTE),
+            signal: false,
+            augmented: matches!(letters, [b'z', ..]),
+            instructions: head.body,
+        };
+        if narrow::<u8, _>(reader.uleb128()?)? != IP.0 {
+            return Err(End::BadTable);
+        }
+        if cie.augmented {
+            cie.augment(reader, &letters)?;
+        }
+        cie.instructions.start = reader.position();
+        Ok(cie)
+    }
+
+    fn augment(&mut self, reader: &mut Reader<'_>, letters: &[u8]) -> Result<(), End> {
+        let len = reader.uleb128()?;
+        let end = reader.ahead(len)?;
+
+        for letter in letters.iter().skip(1) {
+            match letter {
+                b'R' => self.addresses = Encoding(reader.u8()?),
+                b'S' => self.signal = true,
+                b'L' => reader.skip(1)?,
+                b'P' => {
+                    let personality = Encoding(reader.u8()?);
+                    if personality != Encoding::OMITTED {
+                        personality.number(reader)?;
+                    }
+                }
+                // The data of an unknown letter has no known size, but all data has.
+                _ => break,
+            }
+        }
+        reader.seek(end);
+        Ok(())
+    }
+}
+
+/// A frame description entry: one function's.
+pub(super) struct Fde {
+    pub(super) code: Range<u64>,
+    /// The position of the instructions that make its rows.
+    pub(super) instructions: Range<u64>,
+}
+
+impl Fde {
+    pub(super) fn read(reader: &mut Reader<'_>, head: &Head, cie: &Cie) -> Result<Self, End> {
+        reader.seek(head.body.start);
+        let start = cie.addresses.pointer(reader)?;
+        let len = cie.addresses.number(reader)?;
+
+        if cie.augmented {
+            let data = reader.uleb128()?;
+            reader.skip(data)?;
+        }
+        Ok(Self {
+            code: start..start.saturating_add(len),
+            instructions: reader.position()..head.body.end,
+        })
+    }
+}

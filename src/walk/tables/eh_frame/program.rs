@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs call-frame instructions as far as one row.
+
+use core::ops::Range;
+
+use crate::walk::arch::{self, REGISTER_COUNT};
+use crate::walk::machine::Register;
+use crate::walk::tables::eh_frame::entry::{Cie, Fde};
+use crate::walk::tables::reader::{narrow, Reader};
+use crate::walk::trace::End;
+
+/// How deeply `DW_CFA_remember_state` may nest. Compilers need one level.
+const MAX_REMEMBERED: usize = 8;
+
+// These three keep an operand in their low six bits.
+const ADVANCE_LOC: u8 = 0x40;
+const OFFSET: u8 = 0x80;
+const RESTORE: u8 = 0xc0;
+
+const NOP: u8 = 0x00;
+const SET_LOC: u8 = 0x01;
+const ADVANCE_LOC1: u8 = 0x02;
+const ADVANCE_LOC2: u8 = 0x03;
+const ADVANCE_LOC4: u8 = 0x04;
+const OFFSET_EXTENDED: u8 = 0x05;
+const RESTORE_EXTENDED: u8 = 0x06;
+const UNDEFINED: u8 = 0x07;
+const SAME_VALUE: u8 = 0x08;
+const REGISTER: u8 = 0x09;
+const REMEMBER_STATE: u8 = 0x0a;
+const RESTORE_STATE: u8 = 0x0b;
+const DEF_CFA: u8 = 0x0c;
+const DEF_CFA_REGISTER: u8 = 0x0d;
+const DEF_CFA_OFFSET: u8 = 0x0e;
+const DEF_CFA_EXPRESSION: u8 = 0x0f;
+const EXPRESSION: u8 = 0x10;
+const OFFSET_EXTENDED_SF: u8 = 0x11;
+const DEF_CFA_SF: u8 = 0x12;
+const DEF_CFA_OFFSET_SF: u8 = 0x13;
+const VAL_OFFSET: u8 = 0x14;
+const VAL_OFFSET_SF: u8 = 0x15;
+const VAL_EXPRESSION: u8 = 0x16;
+const GNU_ARGS_SIZE: u8 = 0x2e;
+const GNU_NEGATIVE_OFFSET_EXTENDED: u8 = 0x2f;
+
+/// An expression, as the position of its length in the section.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Expression(pub(super) u32);
+
+impl Expression {
+    fn skip(reader: &mut Reader<'_>) -> Result<Self, End> {
+        let position = narrow(reader.position())?;
+        let len = reader.uleb128()?;
+
+        reader.skip(len)?;
+        Ok(Self(position))
+    }
+}
+
+/// Where the caller's value of a register is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Column {
+    Same,
+    Undefined,
+    AtCfa(i32),
+    IsCfa(i32),
+    In(Register),
+    At(Expression),
+    Is(Expression),
+}
+
+/// One row.
+#[derive(Clone, Copy)]
+pub(super) struct State {
+    /// The frame address is this register plus `offset`, unless there is an `expression`.
+    pub(super) base: Option<Register>,
+    pub(super) offset: i32,
+    pub(super) expression: Option<Expression>,
+    pub(super) columns: [Column; REGISTER_COUNT],
+}
+
+impl State {
+    const EMPTY: Self = Self {
+        base: None,
+        offset: 0,
+        expression: None,
+        columns: [Column::Same; REGISTER_COUNT],
+    };
+
+    pub(super) fn column(&self, register: Register) -> Column {
+        let column = self.columns.get(usize::from(register.0));
+
+        column.copied().unwrap_or(Column::Undefined)
+    }
+
+    /// Sets a column. Those of registers that a walk does not track are dropped.
+    fn set(&mut self, number: u64, column: Column) {
+        if let Some(place) = self.columns.get_mut(number as usize) {
+            *place = column;
+        }
+    }
+
+    fn set_base(&mut self, number: u64) {
+        self.base = arch::tracked(number);
+        self.expression = None;
+    }
+}
+
+/// The machine that call-frame instructions are written for.
+pub(super) struct Machine {
+    pub(super) row: State,
+    /// The row that the CIE leaves.
+    initial: State,
+    remembered: [State; MAX_REMEMBERED],
+    depth: usize,
+}
+
+impl Machine {
+    pub(super) const fn new() -> Self {
+        Self {
+            row: State::EMPTY,
+            initial: State::EMPTY,
+            remembered: [State::EMPTY; MAX_REMEMBERED],
+            depth: 0,
+        }
+    }
+
+    /// Makes the row that the functions of `cie` start with.
+    pub(super) fn start(&mut self, reader: &mut Reader<'_>, cie: &Cie) -> Result<(), End> {
+        self.row = State::EMPTY;
+        self.initial = State::EMPTY;
+        self.depth = 0;
+        self.run(reader, cie, &cie.instructions, 0, u64::MAX)?;
+        self.initial = self.row;
+        Ok(())
+    }
+
+    /// Goes on to the row that covers `address`.
+    pub(super) fn advance(
+        &mut self,
+        reader: &mut Reader<'_>,
+        cie: &Cie,
+        fde: &Fde,
+        address: u64,
+    ) -> Result<(), End> {
+        self.run(reader, cie, &fde.instructions, fde.code.start, address)
+    }
+
+    #[inline(never)]
+    fn run(
+        &mut self,
+        reader: &mut Reader<'_>,
+        cie: &Cie,
+        instructions: &Range<u64>,
+        mut location: u64,
+        address: u64,
+    ) -> Result<(), End> {
+        reader.seek(instructions.start);
+
+        while reader.position() < instructions.end {
+            let step = match reader.u8()? {
+                operation @ ADVANCE_LOC..OFFSET => (operation & 0x3f).into(),
+                ADVANCE_LOC1 => reader.unsigned(1)?,
+                ADVANCE_LOC2 => reader.unsigned(2)?,
+                ADVANCE_LOC4 => reader.unsigned(4)?,
+                SET_LOC => {
+                    location = cie.addresses.pointer(reader)?;
+                    0
+                }
+                operation => {
+                    self.change(reader, cie.data_factor, operation)?;
+                    continue;
+                }
+            };
+
+            location = location.saturating_add(step.saturating_mul(cie.code_factor));
+            if location > address {
+                break;
+            }
+        }
+
+        match reader.position() <= instructions.end {
+            true => Ok(()),
+            false => Err(End::BadTable),
+        }
+    }
+
+    /// Runs an instruction that changes the row.
+    #[inline(always)]
+    fn change(&mut self, reader: &mut Reader<'_>, factor: i64, operation: u8) -> Result<(), End> {
+        let scaled = |value: i64| narrow::<i32, _>(value.wrapping_mul(factor));
+        let low = u64::from(operation & 0x3f);
+
+        match operation {
+            OFFSET..RESTORE => {
+                let offset = scaled(reader.uleb128()? as i64)?;
+                self.row.set(low, Column::AtCfa(offset));
+            }
+            RESTORE.. => self.restore(low),
+            NOP => {}
+            DEF_CFA_OFFSET => self.row.offset = narrow(reader.uleb128()? as i64)?,
+            DEF_CFA_OFFSET_SF => self.row.offset = scaled(reader.sleb128()?)?,
+            DEF_CFA_REGISTER => self.row.set_base(reader.uleb128()?),
+            DEF_CFA => {
+                self.row.set_base(reader.uleb128()?);
+                self.row.offset = narrow(reader.uleb128()? as i64)?;
+            }
+            DEF_CFA_SF => {
+                self.row.set_base(reader.uleb128()?);
+                self.row.offset = scaled(reader.sleb128()?)?;
+            }
+            DEF_CFA_EXPRESSION => self.row.expression = Some(Expression::skip(reader)?),
+            REMEMBER_STATE => {
+                *self.remembered.get_mut(self.depth).ok_or(End::BadTable)? = self.row;
+                self.depth = self.depth.wrapping_add(1);
+            }
+            RESTORE_STATE => {
+                self.depth = self.depth.wrapping_sub(1);
+                self.row = *self.remembered.get(self.depth).ok_or(End::BadTable)?;
+            }
+            RESTORE_EXTENDED => self.restore(reader.uleb128()?),
+            GNU_ARGS_SIZE => drop(reader.uleb128()?),
+            _ => {
+                let number = reader.uleb128()?;
+                self.row.set(number, column(reader, factor, operation)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn restore(&mut self, number: u64) {
+        if let Some(register) = arch::tracked(number) {
+            self.row.set(number, self.initial.column(register));
+        }
+    }
+}
+
+/// Reads the rest of an instruction whose first operand names a column.
+fn column(reader: &mut Reader<'_>, factor: i64, operation: u8) -> Result<Column, End> {
+    let scaled = |value: i64| narrow(value.wrapping_mul(factor));
+
+    Ok(match operation {
+        UNDEFINED => Column::Undefined,
+        SAME_VALUE => Column::Same,
+        REGISTER => arch::tracked(reader.uleb128()?).map_or(Column::Undefined, Column::In),
+        OFFSET_EXTENDED => Column::AtCfa(scaled(reader.uleb128()? as i64)?),
+        OFFSET_EXTENDED_SF => Column::AtCfa(scaled(reader.sleb128()?)?),
+        GNU_NEGATIVE_OFFSET_EXTENDED => {
+            Column::AtCfa(scaled(reader.uleb128()?.wrapping_neg() as i64)?)
+        }
+        VAL_OFFSET => Column::IsCfa(scaled(reader.uleb128()? as i64)?),
+        VAL_OFFSET_SF => Column::IsCfa(scaled(reader.sleb128()?)?),
+        EXPRESSION => Column::At(Expression::skip(reader)?),
+        VAL_EXPRESSION => Column::Is(Expression::skip(reader)?),
+        _ => return Err(End::BadTable),
+    })
+}

@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The two uses of a DWARF row: it is turned into a rule, or run against a frame.
+
+use crate::walk::arch::{CALLEE_SAVED, FP, IP, SIGNAL_CFA, SP};
+use crate::walk::machine::{Address, Memory, Register, Registers, WordSize};
+use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
+use crate::walk::tables::eh_frame::expression::{Context, Stack};
+use crate::walk::tables::eh_frame::program::{Column, State};
+use crate::walk::tables::eh_frame::value::Value;
+use crate::walk::tables::reader::Reader;
+use crate::walk::tables::{Caller, Place};
+use crate::walk::trace::{End, Method};
+
+/// Any frame at a place: only the place is known.
+struct AnyFrame(Place);
+
+impl Context for AnyFrame {
+    fn register(&self, register: Register) -> Result<Value, End> {
+        Ok(match register {
+            IP => Value::Linked(self.0.address),
+            _ => Value::Formula(Cfa::at(register, 0)),
+        })
+    }
+
+    fn linked(&self, address: u64) -> Value {
+        Value::Linked(address)
+    }
+
+    fn load(&mut self, address: Value, size: u8) -> Result<Value, End> {
+        match address {
+            Value::Formula(sum) if size == 8 && sum.then_load.is_none() => {
+                Ok(Value::Formula(Cfa {
+                    then_load: Some(0),
+                    ..sum
+                }))
+            }
+            _ => Err(End::NoRule),
+        }
+    }
+}
+
+/// One frame of a process.
+pub(in crate::walk::tables) struct Frame<'a> {
+    pub(in crate::walk::tables) place: Place,
+    /// Where the place is loaded.
+    pub(in crate::walk::tables) ip: u64,
+    pub(in crate::walk::tables) registers: &'a Registers,
+    pub(in crate::walk::tables) memory: &'a mut dyn Memory,
+}
+
+impl Context for Frame<'_> {
+    fn register(&self, register: Register) -> Result<Value, End> {
+        let value = match register {
+            IP => Some(self.ip),
+            _ => self.registers.get(register),
+        };
+
+        value.map(Value::Number).ok_or(End::NoRule)
+    }
+
+    fn linked(&self, address: u64) -> Value {
+        Value::Number(address.wrapping_add(self.ip.wrapping_sub(self.place.address)))
+    }
+
+    fn load(&mut self, address: Value, size: u8) -> Result<Value, End> {
+        let word = match size {
+            ..=4 => WordSize::Four,
+            _ => WordSize::Eight,
+        };
+        let value = self.memory.read(Address(address.number()?), word)?;
+        let spare = u64::BITS.wrapping_sub(u32::from(size).wrapping_mul(8));
+
+        Ok(Value::Number(value & u64::MAX.wrapping_shr(spare)))
+    }
+}
+
+/// A row, with what it takes to run its expressions.
+pub(super) struct Current<'a, 'b> {
+    pub(super) state: &'a State,
+    pub(super) signal: bool,
+    pub(super) reader: &'a mut Reader<'b>,
+    pub(super) stack: &'a mut Stack,
+}
+
+impl Current<'_, '_> {
+    fn cfa(&mut self, context: &mut dyn Context) -> Result<Value, End> {
+        match (self.state.expression, self.state.base) {
+            (Some(code), _) => self.stack.evaluate(self.reader, code, None, context),
+            (None, Some(base)) => context
+                .register(base)?
+                .plus(i64::from(self.state.offset) as u64),
+            (None, None) => Err(End::BadTable),
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn rule(&mut self, place: Place) -> Result<Rule, End> {
+        match self.fold(&mut AnyFrame(place)) {
+            Err(End::NoRule) => Ok(Rule::without_row(Method::EhFrame, Action::Evaluate)),
+            result => result,
+        }
+    }
+
+    fn fold(&mut self, context: &mut AnyFrame) -> Result<Rule, End> {
+        match self.state.column(IP) {
+            Column::Undefined => return Ok(Rule::without_row(Method::EhFrame, Action::Outermost)),
+            Column::Same => return Err(End::BadTable),
+            _ => {}
+        }
+        let Value::Formula(cfa) = self.cfa(context)? else {
+            return Err(End::NoRule);
+        };
+        if self.signal && cfa == SIGNAL_CFA {
+            return Ok(Rule::without_row(Method::EhFrame, Action::Signal));
+        }
+        if self.signal || !matches!(self.state.column(SP), Column::Same | Column::IsCfa(0)) {
+            return Err(End::NoRule);
+        }
+
+        let mut row = Row {
+            cfa,
+            return_address: self.saved(IP, context)?,
+            fp: self.saved(FP, context)?,
+            callee_saved: [Saved::Unknown; CALLEE_SAVED.len()],
+        };
+        for (saved, register) in row.callee_saved.iter_mut().zip(CALLEE_SAVED) {
+            *saved = self.saved(register, context)?;
+        }
+        Ok(Rule::new(Method::EhFrame, &row, WordSize::Eight))
+    }
+
+    #[inline]
+    fn saved(&mut self, register: Register, context: &mut AnyFrame) -> Result<Saved, End> {
+        let cfa = Some(Value::FromCfa(0));
+
+        match self.state.column(register) {
+            Column::Same => Ok(Saved::Same),
+            Column::Undefined => Ok(Saved::Unknown),
+            Column::AtCfa(offset) => Ok(Saved::AtCfa(offset)),
+            Column::In(other) => Ok(Saved::InRegister(other)),
+            Column::At(code) => match self.stack.evaluate(self.reader, code, cfa, context)? {
+                Value::FromCfa(offset) => Ok(Saved::AtCfa(offset)),
+                address => {
+                    let (base, offset) = address.register_and_offset().ok_or(End::NoRule)?;
+                    Ok(Saved::AtRegister(base, offset))
+                }
+            },
+            Column::IsCfa(_) | Column::Is(_) => Err(End::NoRule),
+        }
+    }
+
+    /// Finds the caller's registers.
+    ///
+    /// Registers that the row does not mention keep their values, also those that the ABI lets a
+    /// function change: a caller's table names one of them only where its callee does keep it.
+    #[inline(never)]
+    pub(super) fn evaluate(&mut self, frame: &mut Frame<'_>) -> Result<Caller, End> {
+        let mut caller = Caller::NONE;
+
+        match self.state.column(IP) {
+            Column::Undefined => return Ok(caller),
+            Column::Same => return Err(End::BadTable),
+            _ => caller.signal = self.signal,
+        }
+        let cfa = self.cfa(frame)?;
+
+        for register in (0..=IP.0).map(Register) {
+            let value = match self.value(register, cfa, frame) {
+                // An epilogue's row may name a place that is gone. That matters only if it is used.
+                Err(End::NoRule | End::Unreadable) if register != IP && register != SP => None,
+                value => Some(value?.number()?),
+            };
+            caller.registers.set(register, value);
+        }
+        Ok(caller)
+    }
+
+    fn value(&mut self, of: Register, cfa: Value, frame: &mut Frame<'_>) -> Result<Value, End> {
+        match self.state.column(of) {
+            Column::Same if of == SP => Ok(cfa),
+            Column::Same => frame.register(of),
+            Column::Undefined => Err(End::NoRule),
+            Column::In(other) => frame.register(other),
+            Column::IsCfa(offset) => cfa.plus(i64::from(offset) as u64),
+            Column::AtCfa(offset) => frame.load(cfa.plus(i64::from(offset) as u64)?, 8),
+            Column::Is(code) => self.stack.evaluate(self.reader, code, Some(cfa), frame),
+            Column::At(code) => {
+                let address = self.stack.evaluate(self.reader, code, Some(cfa), frame)?;
+                frame.load(address, 8)
+            }
+        }
+    }
+}

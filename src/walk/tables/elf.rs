@@ -1,0 +1,335 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds code, tables and the build ID through a file's ELF headers.
+
+use core::ops::Range;
+
+use crate::walk::arch::ELF_MACHINE;
+use crate::walk::tables::reader::{Array, Reader, Region};
+use crate::walk::tables::{unless_damaged, FileOffset, Source};
+use crate::walk::trace::End;
+
+const MAX_CODE_SEGMENTS: usize = 6;
+const MAX_PROGRAM_HEADERS: u16 = 256;
+const MAX_SECTION_HEADERS: u16 = 1024;
+/// How many notes of one segment are searched for the build ID.
+const MAX_NOTES: usize = 32;
+
+const PT_LOAD: u32 = 1;
+const PT_NOTE: u32 = 4;
+const PT_GNU_EH_FRAME: u32 = 0x6474_e550;
+const PT_GNU_SFRAME: u32 = 0x6474_e554;
+const PF_X: u32 = 1;
+
+const SHT_PROGBITS: u32 = 1;
+const SHT_GNU_SFRAME: u32 = 0x6fff_fff4;
+const SHT_X86_64_UNWIND: u32 = 0x7000_0001;
+const SHF_ALLOC: u64 = 2;
+const SHF_EXECINSTR: u64 = 4;
+
+const NT_GNU_BUILD_ID: u32 = 3;
+
+/// The executable segments. Each has its own distance between file offsets and addresses.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Code([Region; MAX_CODE_SEGMENTS]);
+
+impl Code {
+    fn segments(&self) -> impl Iterator<Item = &Region> {
+        self.0.iter().take_while(|segment| segment.len != 0)
+    }
+
+    /// The lowest address of any code.
+    pub(super) fn base(&self) -> u64 {
+        self.segments().map(|s| s.address).min().unwrap_or(0)
+    }
+
+    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<FileOffset>> + '_ {
+        self.segments()
+            .map(|s| FileOffset(s.offset)..FileOffset(s.offset.wrapping_add(s.len)))
+    }
+
+    /// The address that the code at `offset` was linked at.
+    pub(super) fn address(&self, offset: FileOffset) -> Option<u64> {
+        self.segments().find_map(|segment| {
+            let distance = offset.0.wrapping_sub(segment.offset);
+            (distance < segment.len).then_some(segment.address.wrapping_add(distance))
+        })
+    }
+
+    /// Where in the file the code at `addresses` is.
+    pub(super) fn offsets(&self, addresses: &Range<u64>) -> Option<Range<FileOffset>> {
+        let rest = self.segments().find_map(|s| tail(s, addresses.start))?;
+        let len = rest.len.min(addresses.end.saturating_sub(addresses.start));
+
+        Some(FileOffset(rest.offset)..FileOffset(rest.offset.wrapping_add(len)))
+    }
+}
+
+/// The part of `region` from `address` on.
+fn tail(region: &Region, address: u64) -> Option<Region> {
+    let distance = address.checked_sub(region.address)?;
+
+    Some(Region {
+        offset: region.offset.checked_add(distance)?,
+        address,
+        len: region.len.checked_sub(distance).filter(|&len| len != 0)?,
+    })
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct BuildId {
+    bytes: [u8; 20],
+    len: u8,
+}
+
+impl BuildId {
+    pub(super) fn bytes(&self) -> &[u8] {
+        self.bytes.get(..self.len.into()).unwrap_or(&[])
+    }
+
+    /// Searches a segment of notes.
+    #[inline(never)]
+    fn find(source: &mut dyn Source, notes: Region, align: u64) -> Result<Self, End> {
+        let mut reader = Reader::new(source, notes);
+        let mask: u64 = if align == 8 { 7 } else { 3 };
+        let aligned = |position: u64| position.saturating_add(mask) & !mask;
+        let mut id = Self::default();
+
+        for _ in 0..MAX_NOTES {
+            let (name_len, len, kind) = (reader.u32()?, reader.u32()?, reader.u32()?);
+            let contents = aligned(reader.ahead(name_len.into())?);
+            let wanted = kind == NT_GNU_BUILD_ID && name_len == 4 && reader.bytes()? == *b"GNU\0";
+
+            reader.seek(contents);
+            if wanted {
+                for byte in id.bytes.iter_mut().take(len as usize) {
+                    *byte = reader.u8()?;
+                    id.len = id.len.wrapping_add(1);
+                }
+                break;
+            }
+            reader.seek(aligned(reader.ahead(len.into())?));
+        }
+        Ok(id)
+    }
+}
+
+/// The tables that the headers name.
+#[derive(Default)]
+pub(super) struct Found {
+    pub(super) sframe: Option<Region>,
+    pub(super) eh_frame_hdr: Option<Region>,
+    pub(super) eh_frame: Option<Region>,
+}
+
+impl Found {
+    /// Whether the section headers may name a table that the program headers do not.
+    ///
+    /// They are not loaded with the program, so reading them often means waiting for the disk.
+    pub(super) fn wants_sections(&self, code: &Code) -> bool {
+        match (self.sframe, self.eh_frame_hdr) {
+            (Some(_), Some(_)) => false,
+            // lld and mold give `.sframe` no segment. Unlike GNU ld, they put tables before code.
+            (None, Some(header)) => header.address < code.base(),
+            (_, None) => true,
+        }
+    }
+}
+
+struct Segment {
+    kind: u32,
+    flags: u32,
+    region: Region,
+    align: u64,
+}
+
+/// The ELF header of a little-endian file.
+pub(super) struct File {
+    /// The size of an address: 4 or 8.
+    word: u8,
+    machine: u16,
+    segments: Array,
+    sections: Array,
+    /// The section that holds the sections' names.
+    names: u16,
+}
+
+impl File {
+    #[inline(never)]
+    pub(super) fn open(source: &mut dyn Source) -> Result<Self, End> {
+        let whole = Region::whole(source);
+        let mut reader = Reader::new(source, whole);
+        let (word, segment_size, section_size) = match &reader.bytes()? {
+            b"\x7fELF\x01\x01" => (4, 32, 40),
+            b"\x7fELF\x02\x01" => (8, 56, 64),
+            _ => return Err(End::BadTable),
+        };
+
+        reader.seek(18);
+        let machine = reader.u16()?;
+        reader.skip(4)?;
+        let _entry = reader.unsigned(word)?;
+        let (segments, sections) = (reader.unsigned(word)?, reader.unsigned(word)?);
+        reader.skip(6)?;
+
+        let mut array = |start, stride: u8, limit: u16| {
+            let (size, count) = (reader.u16()?, reader.u16()?);
+            let count = if size == stride.into() { count } else { 0 };
+
+            Ok(Array {
+                start,
+                count: count.min(limit).into(),
+                stride,
+            })
+        };
+
+        Ok(Self {
+            word,
+            machine,
+            segments: array(segments, segment_size, MAX_PROGRAM_HEADERS)?,
+            sections: array(sections, section_size, MAX_SECTION_HEADERS)?,
+            names: reader.u16()?,
+        })
+    }
+
+    /// Whether this is a file whose tables the walker can use.
+    pub(super) fn is_native(&self) -> bool {
+        self.word == 8 && self.machine == ELF_MACHINE
+    }
+
+    /// Reads a program header. It takes one read of the source and no window.
+    fn segment(&self, source: &mut dyn Source, number: u32) -> Result<Segment, End> {
+        let header = record(source, &self.segments, number)?;
+        let half = |at| field(&header, at, 4);
+        let word = |at32, at64| match self.word {
+            4 => half(at32),
+            _ => field(&header, at64, 8),
+        };
+
+        Ok(Segment {
+            kind: half(0) as u32,
+            flags: half(if self.word == 4 { 24 } else { 4 }) as u32,
+            region: Region {
+                offset: word(4, 8),
+                address: word(8, 16),
+                len: word(16, 32),
+            },
+            align: word(28, 48),
+        })
+    }
+
+    /// Goes through the program headers.
+    pub(super) fn segments(
+        &self,
+        source: &mut dyn Source,
+        code: &mut Code,
+        build_id: &mut BuildId,
+    ) -> Result<Found, End> {
+        let mut found = Found::default();
+        let mut code = code.0.iter_mut();
+
+        for number in 0..self.segments.count {
+            let segment = self.segment(source, number)?;
+            let Some(region) = segment.region.within(source) else {
+                continue;
+            };
+
+            match segment.kind {
+                PT_LOAD if segment.flags & PF_X != 0 => {
+                    if let Some(place) = code.next() {
+                        *place = region;
+                    }
+                }
+                PT_NOTE if build_id.len == 0 => {
+                    let id = unless_damaged(BuildId::find(source, region, segment.align))?;
+                    *build_id = id.unwrap_or_default();
+                }
+                PT_GNU_EH_FRAME => found.eh_frame_hdr = Some(region),
+                PT_GNU_SFRAME => found.sframe = Some(region),
+                _ => {}
+            }
+        }
+        Ok(found)
+    }
+
+    /// What is loaded from `address` to the end of its segment.
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    pub(super) fn loaded_at(&self, source: &mut dyn Source, address: u64) -> Result<Region, End> {
+        for number in 0..self.segments.count {
+            let segment = self.segment(source, number)?;
+
+            if let (PT_LOAD, Some(rest)) = (segment.kind, tail(&segment.region, address)) {
+                return rest.within(source).ok_or(End::BadTable);
+            }
+        }
+        Err(End::BadTable)
+    }
+
+    /// Goes through the section headers of a 64-bit file, for tables that have no segment.
+    #[inline(never)]
+    pub(super) fn sections(&self, source: &mut dyn Source, found: &mut Found) -> Result<(), End> {
+        let contents = |header: &Record| Region {
+            address: field(header, 16, 8),
+            offset: field(header, 24, 8),
+            len: field(header, 32, 8),
+        };
+        if self.sections.count == 0 {
+            return Ok(());
+        }
+        let names = contents(&record(source, &self.sections, self.names.into())?);
+        let names = names.within(source).ok_or(End::BadTable)?;
+
+        for number in 0..self.sections.count {
+            let header = record(source, &self.sections, number)?;
+            let (kind, flags) = (field(&header, 4, 4) as u32, field(&header, 8, 8));
+
+            if !matches!(kind, SHT_PROGBITS | SHT_GNU_SFRAME | SHT_X86_64_UNWIND)
+                || flags & (SHF_ALLOC | SHF_EXECINSTR) != SHF_ALLOC
+            {
+                continue;
+            }
+
+            let at = field(&header, 0, 4);
+            let mut name = [0; 10];
+            let len = names.len.saturating_sub(at).min(name.len() as u64);
+            if let Some(buffer @ [_, ..]) = name.get_mut(..len as usize) {
+                source.read(FileOffset(names.offset.wrapping_add(at)), buffer)?;
+            }
+
+            if name.starts_with(b".sframe\0") {
+                found.sframe = found.sframe.or(contents(&header).within(source));
+            } else if name == *b".eh_frame\0" {
+                found.eh_frame = found.eh_frame.or(contents(&header).within(source));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A program header or a section header.
+type Record = [u8; 64];
+
+fn record(source: &mut dyn Source, array: &Array, number: u32) -> Result<Record, End> {
+    let mut record = [0; 64];
+    let offset = array.entry(number);
+
+    match record.get_mut(..array.stride.into()) {
+        Some(buffer) if source.size().saturating_sub(offset) >= buffer.len() as u64 => {
+            source.read(FileOffset(offset), buffer)?;
+            Ok(record)
+        }
+        _ => Err(End::BadTable),
+    }
+}
+
+/// The number of 4 or 8 bytes at `at`.
+#[inline(always)]
+fn field(record: &Record, at: usize, size: u8) -> u64 {
+    let bytes = record.get(at..).and_then(<[u8]>::first_chunk);
+    let value = bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes));
+
+    match size {
+        4 => value & u64::from(u32::MAX),
+        _ => value,
+    }
+}

@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads one part of a file through a small window.
+
+use crate::walk::tables::{FileOffset, Source};
+use crate::walk::trace::End;
+
+/// How many bytes one read of the source fetches at most.
+const WINDOW: usize = 128;
+
+/// Reading ahead stops at a multiple of this, so as not to wait for a page that is not needed.
+const PAGE: u64 = 4096;
+
+/// A part of a file, and the address that it was linked at.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Region {
+    pub(super) offset: u64,
+    pub(super) address: u64,
+    pub(super) len: u64,
+}
+
+impl Region {
+    /// All of a file.
+    pub(super) fn whole(source: &dyn Source) -> Self {
+        Self {
+            offset: 0,
+            address: 0,
+            len: source.size(),
+        }
+    }
+
+    /// What there is of the region in the file, if anything.
+    pub(super) fn within(mut self, source: &dyn Source) -> Option<Self> {
+        self.len = self.len.min(source.size().checked_sub(self.offset)?);
+        (self.len != 0).then_some(self)
+    }
+}
+
+/// A position in a [`Region`], and a copy of the bytes around it.
+///
+/// Reading past the region's end is [`End::BadTable`].
+pub(super) struct Reader<'a> {
+    source: &'a mut dyn Source,
+    region: Region,
+    /// The position of the window's first byte.
+    start: u64,
+    /// The next byte of the window to be read.
+    next: usize,
+    /// How much of the window holds the file's bytes.
+    filled: usize,
+    window: [u8; WINDOW],
+}
+
+impl<'a> Reader<'a> {
+    #[inline(always)]
+    pub(super) fn new(source: &'a mut dyn Source, region: Region) -> Self {
+        Self {
+            source,
+            region,
+            start: 0,
+            next: 0,
+            filled: 0,
+            window: [0; WINDOW],
+        }
+    }
+
+    /// The distance from the region's start.
+    #[inline]
+    pub(super) fn position(&self) -> u64 {
+        self.start.wrapping_add(self.next as u64)
+    }
+
+    /// The address that the next byte was linked at.
+    #[inline]
+    pub(super) fn address(&self) -> u64 {
+        self.region.address.wrapping_add(self.position())
+    }
+
+    /// The position `len` bytes on, which must not be past the region's end.
+    pub(super) fn ahead(&self, len: u64) -> Result<u64, End> {
+        self.position()
+            .checked_add(len)
+            .filter(|&end| end <= self.region.len)
+            .ok_or(End::BadTable)
+    }
+
+    #[inline]
+    pub(super) fn seek(&mut self, position: u64) {
+        let distance = position.wrapping_sub(self.start);
+
+        if distance <= self.filled as u64 {
+            self.next = distance as usize;
+        } else {
+            (self.start, self.next, self.filled) = (position, 0, 0);
+        }
+    }
+
+    pub(super) fn skip(&mut self, len: u64) -> Result<(), End> {
+        self.seek(self.ahead(len)?);
+        Ok(())
+    }
+
+    /// Moves the window here, with at least `need` bytes in it and at most `want`.
+    #[inline(never)]
+    fn fetch(&mut self, need: usize, want: usize) -> Result<(), End> {
+        let position = self.position();
+        let left = self.region.len.saturating_sub(position);
+        let offset = self.region.offset.wrapping_add(position);
+        let in_page = PAGE.wrapping_sub(offset % PAGE);
+        let len = need.max(left.min(in_page).min(want as u64) as usize);
+
+        (self.start, self.next, self.filled) = (position, 0, 0);
+        match self.window.get_mut(..len) {
+            Some(buffer) if len as u64 <= left => self.source.read(FileOffset(offset), buffer)?,
+            _ => return Err(End::BadTable),
+        }
+        self.filled = len;
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn bytes<const N: usize>(&mut self) -> Result<[u8; N], End> {
+        if self.next.wrapping_add(N) > self.filled {
+            self.fetch(N, WINDOW)?;
+        }
+        let bytes = self.window.get(self.next..).and_then(<[u8]>::first_chunk);
+        let bytes = *bytes.ok_or(End::BadTable)?;
+
+        self.next = self.next.wrapping_add(N);
+        Ok(bytes)
+    }
+
+    #[inline(always)]
+    pub(super) fn u8(&mut self) -> Result<u8, End> {
+        self.bytes().map(u8::from_le_bytes)
+    }
+
+    #[inline]
+    pub(super) fn u16(&mut self) -> Result<u16, End> {
+        self.bytes().map(u16::from_le_bytes)
+    }
+
+    #[inline]
+    pub(super) fn u32(&mut self) -> Result<u32, End> {
+        self.bytes().map(u32::from_le_bytes)
+    }
+
+    #[inline]
+    pub(super) fn u64(&mut self) -> Result<u64, End> {
+        self.bytes().map(u64::from_le_bytes)
+    }
+
+    /// Reads an unsigned number of 1, 2, 4 or 8 bytes.
+    #[inline]
+    pub(super) fn unsigned(&mut self, size: u8) -> Result<u64, End> {
+        match size {
+            1 => self.u8().map(u64::from),
+            2 => self.u16().map(u64::from),
+            4 => self.u32().map(u64::from),
+            8 => self.u64(),
+            _ => Err(End::BadTable),
+        }
+    }
+
+    /// Reads a signed number of 1, 2, 4 or 8 bytes.
+    #[inline]
+    pub(super) fn signed(&mut self, size: u8) -> Result<i64, End> {
+        let value = self.unsigned(size)?;
+
+        Ok(sign_extend(value, u32::from(size).wrapping_mul(8)))
+    }
+
+    /// Counts the leading entries of a sorted array whose key is at most `address`.
+    ///
+    /// `key` reads the key of the entry that the reader is at.
+    #[inline(always)]
+    pub(super) fn search(
+        &mut self,
+        array: Array,
+        address: u64,
+        key: impl Fn(&mut Self) -> Result<u64, End>,
+    ) -> Result<u32, End> {
+        let stride = usize::from(array.stride);
+        let (mut low, mut high) = (0, array.count);
+        let mut fetched = false;
+
+        while low < high {
+            let count = high.wrapping_sub(low);
+            let middle = low.wrapping_add(count / 2);
+            let span = (count as usize).wrapping_mul(stride);
+
+            if !fetched && span <= WINDOW {
+                self.seek(array.entry(low));
+                self.fetch(span, span)?;
+                fetched = true;
+            }
+            self.seek(array.entry(middle));
+            if !fetched {
+                self.fetch(stride, stride)?;
+            }
+            if key(self)? <= address {
+                low = middle.wrapping_add(1);
+            } else {
+                high = middle;
+            }
+        }
+        Ok(low)
+    }
+}
+
+/// Entries of one size, side by side in a region.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Array {
+    pub(super) start: u64,
+    pub(super) count: u32,
+    pub(super) stride: u8,
+}
+
+impl Array {
+    /// How many entries for empty functions a lookup steps back over.
+    const MAX_EMPTY: usize = 64;
+
+    /// The position of an entry.
+    #[inline]
+    pub(super) fn entry(&self, number: u32) -> u64 {
+        let distance = u64::from(number).wrapping_mul(self.stride.into());
+
+        self.start.wrapping_add(distance)
+    }
+
+    /// The positions of the entries that may cover an address, given what [`Reader::search`] said.
+    /// Only the first does, unless its function is empty.
+    pub(super) fn candidates(self, below: u32) -> impl Iterator<Item = u64> {
+        let numbers = (0..below).rev().take(Self::MAX_EMPTY);
+
+        numbers.map(move |number| self.entry(number))
+    }
+}
+
+/// Takes the low `bits` of `value` as a signed number.
+#[inline]
+pub(super) fn sign_extend(value: u64, bits: u32) -> i64 {
+    let spare = u64::BITS.saturating_sub(bits);
+
+    (value as i64).wrapping_shl(spare).wrapping_shr(spare)
+}
+
+/// Narrows a number from a table. One that does not fit is damage.
+#[inline]
+pub(super) fn narrow<T: TryFrom<U>, U>(value: U) -> Result<T, End> {
+    T::try_from(value).map_err(|_| End::BadTable)
+}
