@@ -58,6 +58,9 @@ def bootstrap(folder: Path) -> None:
         f"making a Debian {SUITE} root in {folder}",
         *("unshare", "--mount", str(_host_file("usr/bin/mmdebstrap", "mmdebstrap")), "--mode=root"),
         f"--keyring={_host_file(KEYRING, 'debian-archive-keyring')}",
+        # Its own mounts need more users than a namespace made without privilege has.
+        "--skip=chroot/mount",
+        '--extract-hook=touch "$1/dev/null" && mount --bind /dev/null "$1/dev/null"',
         *OPTIONS,
         *(f"--aptopt={option}" for option in host.apt_options()),
         *(SUITE, str(folder), *([mirror] if mirror else [])),
