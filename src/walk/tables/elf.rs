@@ -56,6 +56,11 @@ impl Code {
         })
     }
 
+    /// Where in the file the code at `address` is.
+    pub(super) fn offset(&self, address: u64) -> Option<FileOffset> {
+        Some(self.offsets(&(address..address))?.start)
+    }
+
     /// Where in the file the code at `addresses` is.
     pub(super) fn offsets(&self, addresses: &Range<u64>) -> Option<Range<FileOffset>> {
         let rest = self.segments().find_map(|s| tail(s, addresses.start))?;
@@ -148,6 +153,8 @@ pub(super) struct File {
     /// The size of an address: 4 or 8.
     word: u8,
     machine: u16,
+    /// The address that a process starts at.
+    pub(super) entry: u64,
     segments: Array,
     sections: Array,
     /// The section that holds the sections' names.
@@ -168,7 +175,7 @@ impl File {
         reader.seek(18);
         let machine = reader.u16()?;
         reader.skip(4)?;
-        let _entry = reader.unsigned(word)?;
+        let entry = reader.unsigned(word)?;
         let (segments, sections) = (reader.unsigned(word)?, reader.unsigned(word)?);
         reader.skip(6)?;
 
@@ -186,6 +193,7 @@ impl File {
         Ok(Self {
             word,
             machine,
+            entry,
             segments: array(segments, segment_size, MAX_PROGRAM_HEADERS)?,
             sections: array(sections, section_size, MAX_SECTION_HEADERS)?,
             names: reader.u16()?,

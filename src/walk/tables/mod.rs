@@ -11,13 +11,13 @@ mod eh_frame;
 mod elf;
 mod index;
 mod reader;
+mod repair;
 mod sframe;
 
 use core::ops::Range;
 
-use crate::walk::arch;
-use crate::walk::machine::{Memory, Position, Registers, WordSize};
-use crate::walk::rule::{Action, Row, Rule};
+use crate::walk::machine::{Memory, Position, Registers};
+use crate::walk::rule::Rule;
 use crate::walk::trace::{End, Method};
 
 pub use index::{IndexEntry, MAX_INDEXED_FUNCTIONS};
@@ -97,6 +97,8 @@ struct Function {
 pub struct Tables {
     code: elf::Code,
     build_id: elf::BuildId,
+    /// Where a process starts.
+    entry: Option<FileOffset>,
     sframe: Option<sframe::Section>,
     #[cfg(CONFIG_USTACK_EH_FRAME)]
     eh_frame: Option<eh_frame::Section>,
@@ -127,6 +129,7 @@ impl Tables {
         if !file.is_native() {
             return Ok(());
         }
+        self.entry = self.code.offset(file.entry);
         if found.wants_sections(&self.code) {
             unless_damaged(file.sections(source, &mut found))?;
         }
@@ -202,11 +205,13 @@ impl Tables {
         let Some(place) = self.place(offset, position) else {
             return Ok(None);
         };
+
         match self.find(source, index, scratch, place)? {
-            None if position != Position::AfterCall => {
-                self.after_clone(source, index, scratch, offset)
+            Some(rule) if position == Position::Exact => {
+                repair::realigned_epilogue(rule, source, offset).map(Some)
             }
-            rule => Ok(rule),
+            Some(rule) => Ok(Some(rule)),
+            None => self.fill_gap(source, index, scratch, offset, position),
         }
     }
 
@@ -217,35 +222,6 @@ impl Tables {
         Some(Place {
             address: address.wrapping_add(position.lookback()),
             position,
-        })
-    }
-
-    fn find(
-        &self,
-        source: &mut dyn Source,
-        index: &[IndexEntry],
-        scratch: &mut Scratch,
-        place: Place,
-    ) -> Result<Option<Rule>, End> {
-        let found = match self.sframe_row(source, index, place) {
-            Ok(Some(found)) => found,
-            Ok(None) => return self.eh_frame_rule(source, index, scratch, place),
-            Err(End::BadTable) => {
-                let rule = self.eh_frame_rule(source, index, scratch, place)?;
-                return rule.ok_or(End::BadTable).map(Some);
-            }
-            Err(end) => return Err(end),
-        };
-        let rule = found.rule();
-
-        if found.trust == sframe::Trust::Sound {
-            return Ok(Some(rule));
-        }
-        let other = unless_damaged(self.eh_frame_rule(source, index, scratch, place))?;
-        Ok(match other.flatten() {
-            Some(other) if !agree(&rule, &other) => Some(other),
-            None if found.trust == sframe::Trust::Wrong => None,
-            _ => Some(rule),
         })
     }
 
@@ -275,32 +251,6 @@ impl Tables {
             return section.rule(source, index, &mut scratch.eh_frame, place);
         }
         Ok(None)
-    }
-
-    /// Covers the instructions that glibc leaves out of its tables around `clone`, where one row
-    /// cannot describe both the parent and the child.
-    fn after_clone(
-        &self,
-        source: &mut dyn Source,
-        index: &[IndexEntry],
-        scratch: &mut Scratch,
-        offset: FileOffset,
-    ) -> Result<Option<Rule>, End> {
-        let Some(call) = arch::clone_call(source, offset)? else {
-            return Ok(None);
-        };
-        let Some(before) = self.place(call, Position::AfterCall) else {
-            return Ok(None);
-        };
-        let entry = Row::function_entry(WordSize::Eight);
-
-        Ok(match self.find(source, index, scratch, before)? {
-            Some(rule) if rule.action() != Action::FromSp || rule.row().cfa != entry.cfa => None,
-            Some(rule) if call != offset => {
-                Some(Rule::without_row(rule.method(), Action::AfterClone))
-            }
-            rule => rule,
-        })
     }
 
     /// Runs the frame's row against its `registers`: the slow way, which serves every row.
@@ -352,14 +302,4 @@ impl Caller {
         registers: Registers::unknown(),
         signal: false,
     };
-}
-
-/// Whether two rules agree on all that SFrame can say.
-fn agree(a: &Rule, b: &Rule) -> bool {
-    let said = |rule: &Rule| {
-        let row = rule.row();
-        (rule.action(), row.cfa, row.return_address, row.fp)
-    };
-
-    said(a) == said(b)
 }

@@ -218,7 +218,7 @@ pub(super) struct Array {
 
 impl Array {
     /// How many entries for empty functions a lookup steps back over.
-    const MAX_EMPTY: usize = 64;
+    const MAX_EMPTY: usize = 16;
 
     /// The position of an entry.
     #[inline]

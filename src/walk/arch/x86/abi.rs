@@ -3,8 +3,10 @@
 //! What readers of tables must know of x86-64 and of its C libraries.
 
 use crate::walk::arch::x86::code::Code;
+use crate::walk::arch::x86::decode::decode;
+use crate::walk::arch::x86::effect::Effect;
 use crate::walk::arch::{REGISTER_COUNT, SIGNAL_SP_OFFSET, SP};
-use crate::walk::machine::Register;
+use crate::walk::machine::{Register, WordSize};
 use crate::walk::rule::Cfa;
 use crate::walk::tables::{FileOffset, Source};
 use crate::walk::trace::End;
@@ -59,6 +61,60 @@ pub fn clone_call(source: &mut dyn Source, offset: FileOffset) -> Result<Option<
         }
     }
     Ok(None)
+}
+
+/// The effect of the instruction at `offset`, which is moved past it.
+fn next_effect(code: &mut Code<'_>, offset: &mut u64) -> Result<Effect, End> {
+    let Some(instruction) = decode(code.at(*offset)?, WordSize::Eight) else {
+        return Ok(Effect::Trap);
+    };
+
+    *offset = offset.wrapping_add(instruction.len.into());
+    Ok(instruction.effect(WordSize::Eight))
+}
+
+/// Whether `offset` is in the code that a process starts with, at `entry`.
+///
+/// A library's entry point can be any function. Real entry code is short and straight, makes a
+/// call, and ends in a trap or in the dynamic loader's jump to the program.
+pub fn in_entry_code(
+    source: &mut dyn Source,
+    entry: FileOffset,
+    offset: FileOffset,
+) -> Result<bool, End> {
+    const MAX_LEN: u64 = 128;
+
+    let mut code = Code::new(source);
+    let mut at = entry.0;
+    let mut calls = false;
+
+    while offset.0.wrapping_sub(entry.0) < MAX_LEN && at.wrapping_sub(entry.0) < MAX_LEN {
+        match next_effect(&mut code, &mut at)? {
+            Effect::Call => calls = true,
+            Effect::Trap | Effect::JumpAnywhere => return Ok(calls && offset.0 < at),
+            Effect::Return | Effect::Jump(_) | Effect::Branch(_) | Effect::JumpThroughSlot => break,
+            Effect::PushFp => break,
+            _ => {}
+        }
+    }
+    Ok(false)
+}
+
+/// Whether the code at `offset` is about to return, with the frame pointer as it is.
+pub fn returns_without_frame(source: &mut dyn Source, offset: FileOffset) -> Result<bool, End> {
+    const MAX_INSTRUCTIONS: usize = 16;
+
+    let mut code = Code::new(source);
+    let mut at = offset.0;
+
+    for _ in 0..MAX_INSTRUCTIONS {
+        match next_effect(&mut code, &mut at)? {
+            Effect::Return => return Ok(true),
+            Effect::None | Effect::MoveSp(0..) | Effect::LoseSp => {}
+            _ => break,
+        }
+    }
+    Ok(false)
 }
 
 /// Whether `bytes` start with a call of `rt_sigreturn`, and if so how long that is.

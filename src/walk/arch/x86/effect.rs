@@ -33,8 +33,10 @@ pub(super) enum Effect {
     JumpThroughSlot,
     /// Jumps to a computed address: a tail call or a `switch`.
     JumpAnywhere,
-    /// Traps, or leaves the stack pointer unknown.
-    Lost,
+    /// Leaves the stack pointer unknown.
+    LoseSp,
+    /// Traps, or goes where programs do not.
+    Trap,
 }
 
 impl Instruction {
@@ -42,7 +44,7 @@ impl Instruction {
         match (self.map, self.opcode) {
             (Map::OneByte, _) => self.one_byte_effect(word),
             (Map::TwoByte, 0x80..=0x8f) => Effect::Branch(self.immediate),
-            (Map::TwoByte, 0x0b | 0xb9 | 0xff) => Effect::Lost,
+            (Map::TwoByte, 0x0b | 0xb9 | 0xff) => Effect::Trap,
             (Map::TwoByte, 0x1e | 0x1f) => Effect::Padding,
             _ => Effect::None,
         }
@@ -59,7 +61,7 @@ impl Instruction {
         match (self.opcode, self.operand) {
             (0x55, _) if plain => Effect::PushFp,
             (0x5d, _) if plain => Effect::PopFp,
-            (0x5c | 0x94 | 0xbc, _) if plain => Effect::Lost,
+            (0x5c | 0x94 | 0xbc, _) if plain => Effect::LoseSp,
             (0x50..=0x57 | 0x68 | 0x6a | 0x9c, _) => push,
             (0x58..=0x5f | 0x8f | 0x9d, _) => pop,
             (0x90, _) if plain => Effect::Padding,
@@ -70,14 +72,15 @@ impl Instruction {
             (0xe8, _) => Effect::Call,
             (0xe9 | 0xeb, _) => Effect::Jump(self.immediate),
             (0x70..=0x7f | 0xe0..=0xe3, _) => Effect::Branch(self.immediate),
-            (0x60 | 0x61 | 0x9a | 0xc8 | 0xca..=0xcc | 0xcf | 0xea | 0xf4, _) => Effect::Lost,
+            (0x60 | 0x61 | 0xc8, _) => Effect::LoseSp,
+            (0x9a | 0xca..=0xcc | 0xcf | 0xea | 0xf4, _) => Effect::Trap,
 
             (0xff, operand) => match (extension, operand) {
                 (2, _) => Effect::Call,
                 (4, Operand::Fixed(_)) => Effect::JumpThroughSlot,
                 (4, Operand::Based(BX, _)) if word == WordSize::Four => Effect::JumpThroughSlot,
                 (4, _) => Effect::JumpAnywhere,
-                (3 | 5, _) => Effect::Lost,
+                (3 | 5, _) => Effect::Trap,
                 (6, _) => push,
                 _ => Effect::None,
             },
@@ -85,7 +88,7 @@ impl Instruction {
                 0 => Effect::MoveSp(self.immediate),
                 5 => Effect::MoveSp(self.immediate.wrapping_neg()),
                 7 => Effect::None,
-                _ => Effect::Lost,
+                _ => Effect::LoseSp,
             },
             _ => self.move_effect(),
         }
@@ -105,7 +108,7 @@ impl Instruction {
                 Effect::Leave
             }
             (0x01 | 0x09 | 0x21 | 0x29 | 0x31 | 0x87 | 0x89 | 0xc7, _, Register(SP))
-            | (0x03 | 0x0b | 0x23 | 0x2b | 0x33 | 0x87 | 0x8b | 0x8d, SP, _) => Effect::Lost,
+            | (0x03 | 0x0b | 0x23 | 0x2b | 0x33 | 0x87 | 0x8b | 0x8d, SP, _) => Effect::LoseSp,
             _ => Effect::None,
         }
     }

@@ -181,7 +181,7 @@ impl Search<'_> {
 
         path.at = path.at.wrapping_add(instruction.len.into());
         match instruction.effect(self.word) {
-            Effect::Lost => return Ok(Step::Abandon),
+            Effect::LoseSp | Effect::Trap => return Ok(Step::Abandon),
             Effect::Leave => return Ok(Step::Framed),
             Effect::None => {}
             Effect::Call => path.doubtful = true,

@@ -95,8 +95,9 @@ impl Sorted {
 enum Outcome<T> {
     Row(T),
     Elsewhere,
-    /// The entry covers nothing, and may hide one that starts at the same address.
-    Empty,
+    /// The entry covers nothing, and may hide one that starts at the same address. The entry after
+    /// it is at this position.
+    Empty(u64),
 }
 
 /// An `.eh_frame` section. Its region may run on to the end of its segment.
@@ -211,10 +212,16 @@ impl Section {
                 break;
             };
 
-            match self.run_entry(source, scratch, position, address, &mut use_row)? {
+            let mut run = |at| self.run_entry(source, scratch, at, address, &mut use_row);
+            let following = match run(position)? {
                 Outcome::Row(result) => return Ok(Some(result)),
                 Outcome::Elsewhere => break,
-                Outcome::Empty => {}
+                Outcome::Empty(following) => following,
+            };
+
+            // Of the functions at one address, lld lists the first alone.
+            if let Some(Outcome::Row(result)) = unless_damaged(run(following))? {
+                return Ok(Some(result));
             }
         }
         Ok(None)
@@ -238,7 +245,7 @@ impl Section {
 
         let fde = Fde::read(reader, &head, &cie)?;
         if fde.code.is_empty() {
-            return Ok(Outcome::Empty);
+            return Ok(Outcome::Empty(head.body.end));
         }
         if !fde.code.contains(&address) {
             return Ok(Outcome::Elsewhere);

@@ -195,6 +195,6 @@ impl Section {
         if !code.contains(&address) {
             return Ok(None);
         }
-        rows::find(&mut reader, &header, address.wrapping_sub(code.start))
+        rows::find(&mut reader, &header, &code, address)
     }
 }

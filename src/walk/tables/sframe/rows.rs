@@ -2,6 +2,8 @@
 
 //! SFrame: finds and decodes one row of a function.
 
+use core::ops::Range;
+
 use crate::walk::arch::{self, CALLEE_SAVED, FP, IP, SP};
 use crate::walk::machine::{Address, Memory, Register, Registers, WordSize};
 use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
@@ -13,8 +15,8 @@ use crate::walk::trace::{End, Method};
 /// How many rows a function may have. Version 3 cannot count more.
 const MAX_ROWS: u32 = u16::MAX as u32;
 
-/// The size of a PLT entry, for tables that do not give it.
-const DEFAULT_REPEAT: u64 = 16;
+/// The size of a PLT entry, which not all tables give.
+const STUB_SIZE: u64 = 16;
 
 const INFO_REPEATS: u8 = 1 << 4;
 const INFO_SIGNAL: u8 = 1 << 7;
@@ -169,12 +171,14 @@ impl Attributes {
     }
 }
 
-/// The row `distance` bytes into the function whose size the reader has just read.
+/// The row for `address`, in the function whose `code` the reader has just read.
 pub(super) fn find(
     reader: &mut Reader<'_>,
     header: &Header,
-    mut distance: u64,
+    code: &Range<u64>,
+    address: u64,
 ) -> Result<Option<Found>, End> {
+    let mut distance = address.wrapping_sub(code.start);
     let function = Attributes::read(reader, header)?;
     let start_size = width(function.info & 0xf)?;
     let repeats = function.info & INFO_REPEATS != 0;
@@ -193,7 +197,7 @@ pub(super) fn find(
     if repeats {
         distance = distance
             .checked_rem(function.repeat.into())
-            .unwrap_or(distance % DEFAULT_REPEAT);
+            .unwrap_or(distance % STUB_SIZE);
     }
 
     let mut best = None;
@@ -216,12 +220,16 @@ pub(super) fn find(
 
     reader.seek(position);
     let row = decode(reader, header, function.kind, words)?;
+    // The assembler has ignored directives that take the return address off the stack.
+    let frameless = header.version < 3 && row.cfa.base == SP && row.cfa.offset <= 8;
+    // ld has given the first stub of `.plt.sec` the rows of the PLT's head.
+    let like_stub = header.is_early() && code.end.wrapping_sub(code.start) == STUB_SIZE;
+
     let trust = if repeats && start == 0 && row.cfa != Row::function_entry(WordSize::Eight).cfa {
-        // Every stub is entered by a call, but ld describes `.plt.got` like the head of the PLT.
+        // Every stub is entered by a call, but ld describes `.plt.got` like the PLT's head.
         Trust::Wrong
-    } else if repeats || (header.is_early() && row.cfa.base == SP && row.cfa.offset <= 8) {
-        // ld has misplaced the push in IBT stubs, and the assembler has ignored directives that
-        // take the return address off the stack. Both leave rows of these kinds.
+    } else if repeats || frameless || like_stub {
+        // ld has also misplaced the push in the stubs that it makes for IBT.
         Trust::Doubtful
     } else {
         Trust::Sound

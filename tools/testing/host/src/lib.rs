@@ -7,3 +7,7 @@
 
 #[path = "../../../../src/walk/mod.rs"]
 pub mod walk;
+
+mod image;
+
+pub use image::{Bytes, Image};

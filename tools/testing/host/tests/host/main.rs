@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The walker's tests. They run in the toolchain root, and read its programs and libraries.
+
+mod dwarf;
+mod eh_frame;
+mod sframe;
+mod support;

@@ -1,0 +1,328 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! SFrame as binutils writes it, against its own `readelf` and against `.eh_frame`.
+
+use std::ops::Range;
+
+use ustack_host::walk::arch::{signal_registers, CALLEE_SAVED, FP, IP, SP};
+use ustack_host::walk::machine::{Address, Position, Register, WordSize};
+use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};
+use ustack_host::walk::tables::FileOffset;
+use ustack_host::walk::trace::{End, Method};
+use ustack_host::Bytes;
+
+use crate::dwarf::compare;
+use crate::support::*;
+
+/// A function in the output of `readelf --sframe`.
+#[derive(Default)]
+struct Dumped {
+    code: Range<u64>,
+    repeats: bool,
+    signal: bool,
+    rows: Vec<(u64, Row)>,
+}
+
+/// Parses `sp+8`, `c-16` or `(r10+0)`: the register if any, the offset, and whether it is loaded.
+fn operand(text: &str) -> (Option<Register>, i32, bool) {
+    let bare = text.trim_matches(['(', ')']);
+    let (name, offset) = bare.split_at(bare.find(['+', '-']).expect(text));
+    let register = match name {
+        "c" => None,
+        "sp" => Some(SP),
+        "fp" => Some(FP),
+        _ => Some(Register(name[1..].parse().expect(text))),
+    };
+
+    (register, offset.parse().unwrap(), bare != text)
+}
+
+fn saved(text: &str, unrecorded: Saved) -> Saved {
+    if matches!(text, "u" | "U" | "f") {
+        return unrecorded;
+    }
+    match operand(text) {
+        (None, offset, _) => Saved::AtCfa(offset),
+        (Some(register), offset, true) => Saved::AtRegister(register, offset),
+        (Some(register), 0, false) => Saved::InRegister(register),
+        _ => panic!("{text}"),
+    }
+}
+
+fn row(cfa: &str, fp: &str, return_address: Saved) -> Row {
+    let (base, offset, load) = operand(cfa);
+
+    Row {
+        cfa: Cfa {
+            then_load: load.then_some(0),
+            ..Cfa::at(base.unwrap(), offset)
+        },
+        return_address,
+        fp: saved(fp, Saved::Same),
+        callee_saved: [Saved::Unknown; CALLEE_SAVED.len()],
+    }
+}
+
+fn dump(name: &str) -> Vec<Dumped> {
+    let text = String::from_utf8(read(fixture_path(&format!("{name}.txt")))).unwrap();
+    let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).unwrap();
+    let mut functions = Vec::<Dumped>::new();
+
+    for line in text.split_once("Function Index :").unwrap().1.lines() {
+        let words: Vec<_> = line.split([' ', ',']).filter(|w| !w.is_empty()).collect();
+
+        if let ["func", "idx", _, "pc", "=", start, "size", "=", size, ..] = words[..] {
+            functions.push(Dumped {
+                code: hex(start)..hex(start) + size.parse::<u64>().unwrap(),
+                signal: line
+                    .split('"')
+                    .nth(1)
+                    .is_some_and(|attr| attr.contains('S')),
+                ..Dumped::default()
+            });
+        } else if let Some(function) = functions.last_mut() {
+            match words[..] {
+                [] => {}
+                [heading, "CFA", "FP", "RA"] => function.repeats = heading.ends_with("[m]"),
+                [at, "RA", "undefined"] => {
+                    function
+                        .rows
+                        .push((hex(at), row("sp+0", "u", Saved::Unknown)));
+                }
+                [at, cfa, fp, ra] => {
+                    function
+                        .rows
+                        .push((hex(at), row(cfa, fp, saved(ra, Saved::AtCfa(-8)))));
+                }
+                _ => panic!("{name}: {line}"),
+            }
+        }
+    }
+
+    let rows: usize = functions.iter().map(|function| function.rows.len()).sum();
+    assert!(text.contains(&format!("Num FREs: {rows}\n")), "{name}");
+    functions
+}
+
+fn matches_readelf(name: &str) {
+    let elf = Elf::fixture(name).sframe_only();
+
+    for function in dump(name) {
+        for address in function.code.clone() {
+            let at = format!("{name} at {address:#x}");
+            let key = match function.repeats {
+                true => (address - function.code.start) % 16,
+                false => address,
+            };
+            // Asked about the byte before, the lookup does not read the code to improve on a row.
+            let rule = elf.rule(address + 1, Position::AfterCall);
+            let registers = registers_at(address);
+            let offset = elf.offset(address);
+            let caller = elf
+                .image
+                .evaluate(offset, Position::Exact, 0, &registers, &mut Noise);
+            let caller = caller.expect(&at).expect(&at);
+
+            assert_eq!(caller.signal, function.signal, "{at}");
+            if function.signal {
+                let saved = signal_registers(Address(registers.get(SP).unwrap()), &mut Noise);
+                assert_eq!(
+                    rule,
+                    Some(Rule::without_row(Method::SFrame, Action::Signal))
+                );
+                assert_eq!(Ok(caller.registers), saved);
+                continue;
+            }
+
+            let (start, row) = function.rows.iter().rfind(|row| row.0 <= key).expect(&at);
+            if function.repeats && *start == 0 && row.cfa != Cfa::at(SP, 8) {
+                assert_eq!(rule, None, "{at}: no stub starts like this");
+            } else {
+                assert_eq!(
+                    rule,
+                    Some(Rule::new(Method::SFrame, row, WordSize::Eight)),
+                    "{at}"
+                );
+            }
+            if row.return_address == Saved::Unknown {
+                assert_eq!(caller.registers.get(IP), None, "{at}");
+                continue;
+            }
+            for (register, value) in apply(row, &registers) {
+                assert_eq!(caller.registers.get(register), value, "{at}: {register:?}");
+            }
+        }
+    }
+}
+
+fn release_matches_readelf(release: &str) {
+    for name in DUMPED.iter().filter(|name| name.starts_with(release)) {
+        matches_readelf(name);
+    }
+}
+
+#[test]
+fn binutils_2_40_matches_readelf() {
+    release_matches_readelf("2.40");
+}
+
+#[test]
+fn binutils_2_44_matches_readelf() {
+    release_matches_readelf("2.44");
+}
+
+#[test]
+fn binutils_2_45_matches_readelf() {
+    release_matches_readelf("2.45");
+}
+
+#[test]
+fn binutils_2_46_matches_readelf() {
+    release_matches_readelf("2.46");
+}
+
+#[test]
+fn wrong_rows_give_way_to_eh_frame() {
+    for name in DUMPED.into_iter().chain(INDEXED) {
+        let elf = Elf::fixture(name);
+        let census = compare(&elf, &elf, name);
+
+        assert!(census["SFrame"] > census["EhFrame"] / 2, "{name}");
+    }
+}
+
+/// lld and mold link the same objects as ld, whose dump therefore has their rows.
+#[test]
+fn unmerged_tables_are_indexed() {
+    let merged = Elf::fixture("2.44").sframe_only();
+    let functions = [
+        "leaf",
+        "early_returns",
+        "frame_of_100000",
+        "long_function",
+        "like_clone",
+    ];
+
+    for name in ["lld", "mold"] {
+        let elf = Elf::fixture(name).sframe_only();
+        assert!(elf.image.tables.needs_index());
+
+        for function in functions {
+            let (ours, theirs) = (elf.symbol(function), merged.symbol(function));
+            let dumped = dump("2.44").into_iter().rfind(|f| f.code.start == theirs);
+
+            for (start, row) in dumped.unwrap().rows {
+                let expected = Rule::new(Method::SFrame, &row, WordSize::Eight);
+                assert_eq!(
+                    elf.rule(start - theirs + ours, Position::Exact),
+                    Some(expected)
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn functions_are_listed_as_readelf_does() {
+    for name in DUMPED {
+        let elf = Elf::fixture(name);
+        let mut listed = Vec::new();
+        let visit = |method, code: Range<FileOffset>| {
+            listed.extend((method == Method::SFrame).then_some(code.start.0..code.end.0));
+        };
+        let Elf { image, .. } = &elf;
+        image
+            .tables
+            .for_each_function(&mut Bytes(&image.bytes), visit)
+            .unwrap();
+
+        // In these files, addresses are offsets.
+        assert_eq!(
+            listed,
+            Vec::from_iter(dump(name).into_iter().map(|f| f.code))
+        );
+    }
+}
+
+#[test]
+fn foreign_or_unknown_table_is_ignored() {
+    let elf = Elf::fixture("2.44");
+    let header = elf.section_bytes(".sframe").start;
+
+    for (field, value) in [(0, 0xe3), (2, 0), (2, 4), (4, 2)] {
+        let elf = elf.changed(|bytes| bytes[header + field] = value);
+        let rule = elf.rule(elf.symbol("leaf"), Position::Exact);
+        assert_eq!(rule.unwrap().method(), Method::EhFrame);
+    }
+}
+
+/// Where the entry of a function is in a version 2 or 3 fixture.
+fn entry_of(elf: &Elf, name: &str, function: &str, stride: usize) -> usize {
+    let start = elf.symbol(function);
+    let number = dump(name)
+        .iter()
+        .rposition(|f| f.code.start == start)
+        .unwrap();
+
+    elf.section_bytes(".sframe").start + 28 + number * stride
+}
+
+#[test]
+fn damaged_entry_spoils_only_its_function() {
+    let elf = Elf::fixture("2.44");
+    let info = entry_of(&elf, "2.44", "early_returns", 20) + 16;
+    let elf = elf.changed(|bytes| bytes[info] = 0xf);
+    let method = |elf: &Elf, function| {
+        let rule = elf.try_rule(elf.symbol(function), Position::Exact);
+        rule.map(|rule| rule.unwrap().method())
+    };
+
+    assert_eq!(method(&elf, "early_returns"), Ok(Method::EhFrame));
+    assert_eq!(
+        method(&elf.sframe_only(), "early_returns"),
+        Err(End::BadTable)
+    );
+    assert_eq!(method(&elf, "leaf"), Ok(Method::SFrame));
+}
+
+#[test]
+fn version_3_entry_without_rows_is_outermost() {
+    let elf = Elf::fixture("2.46.1");
+    let number = |at: usize| u32::from_le_bytes(elf.image.bytes[at..at + 4].try_into().unwrap());
+    let header = elf.section_bytes(".sframe").start;
+    let rows = number(header + 24) + number(entry_of(&elf, "2.46.1", "leaf", 16) + 12);
+    let elf = elf.changed(|bytes| bytes[header + 28 + rows as usize] = 0);
+
+    let rule = elf.rule(elf.symbol("leaf"), Position::Exact);
+    assert_eq!(
+        rule,
+        Some(Rule::without_row(Method::SFrame, Action::Outermost))
+    );
+}
+
+#[test]
+fn empty_function_hides_no_other() {
+    let elf = Elf::fixture("2.44").sframe_only();
+    let entry = entry_of(&elf, "2.44", "long_function", 20);
+    let swapped = elf.changed(|bytes| bytes[entry - 20..entry + 20].rotate_left(20));
+    let address = elf.symbol("long_function") + 1;
+
+    assert_eq!(
+        swapped.rule(address, Position::Exact).unwrap().row().cfa,
+        Cfa::at(SP, 16)
+    );
+}
+
+#[test]
+fn repeat_size_of_zero_means_a_stub() {
+    let elf = Elf::fixture("2.44").sframe_only();
+    let repeat = elf.section_bytes(".sframe").start + 28 + 20 + 17;
+    let zeroed = elf.changed(|bytes| assert_eq!(std::mem::take(&mut bytes[repeat]), 16));
+
+    for address in elf.section(".plt").unwrap() {
+        assert_eq!(
+            zeroed.rule(address, Position::Exact),
+            elf.rule(address, Position::Exact)
+        );
+    }
+}
