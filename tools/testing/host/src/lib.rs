@@ -9,5 +9,7 @@
 pub mod walk;
 
 mod image;
+pub mod model;
+pub mod properties;
 
 pub use image::{Bytes, Image};

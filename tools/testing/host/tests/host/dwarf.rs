@@ -6,13 +6,14 @@ use std::collections::BTreeMap;
 
 use gimli::{BaseAddresses, CfaRule, CieOrFde, EndianSlice, EvaluationResult, LittleEndian};
 use gimli::{RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow};
+use ustack_host::model::{apply, noise, registers_at, Noise, LOAD};
 use ustack_host::walk::arch::{CALLEE_SAVED, FP, IP, SP};
 use ustack_host::walk::machine::{Position, Register, Registers};
 use ustack_host::walk::rule::{Action, Saved};
 use ustack_host::walk::tables::Caller;
 use ustack_host::walk::trace::Method;
 
-use crate::support::{apply, noise, registers_at, Elf, Noise, LOAD};
+use crate::support::Elf;
 
 pub type Slice<'a> = EndianSlice<'a, LittleEndian>;
 pub type GimliRow = UnwindTableRow<usize>;

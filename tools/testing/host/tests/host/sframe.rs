@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use ustack_host::model::{apply, registers_at, Noise};
 use ustack_host::walk::arch::{signal_registers, CALLEE_SAVED, FP, IP, SP};
 use ustack_host::walk::machine::{Address, Position, Register, WordSize};
 use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};

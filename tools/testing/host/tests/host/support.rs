@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
-use ustack_host::walk::arch::{CALLEE_SAVED, FP, IP, SP};
-use ustack_host::walk::machine::{Address, Memory, Position, Register, Registers, WordSize};
-use ustack_host::walk::rule::{Row, Rule, Saved};
+use ustack_host::walk::machine::Position;
+use ustack_host::walk::rule::Rule;
 use ustack_host::walk::trace::End;
 use ustack_host::Image;
 
@@ -28,8 +27,6 @@ pub const DUMPED: [&str; 9] = [
 
 /// The fixtures that need an index.
 pub const INDEXED: [&str; 3] = ["lld", "mold", "static"];
-
-pub const POSITIONS: [Position; 3] = [Position::AfterCall, Position::Exact, Position::AfterSyscall];
 
 pub fn fixture_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -145,52 +142,4 @@ impl Elf {
         self.try_rule(address, position)
             .unwrap_or_else(|end| panic!("{address:#x}: {end:?}"))
     }
-}
-
-/// Memory in which each word differs from every other.
-pub struct Noise;
-
-pub fn noise(address: u64) -> u64 {
-    (address ^ 0x5555).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
-impl Memory for Noise {
-    fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End> {
-        Ok(noise(address.0) & (u64::MAX >> (64 - 8 * size as u32)))
-    }
-}
-
-/// Where the tests pretend that a file is loaded.
-pub const LOAD: u64 = 0x7f12_3456_7000;
-
-/// Registers that differ from each other, at a file's `address`.
-pub fn registers_at(address: u64) -> Registers {
-    let mut registers = Registers::new(std::array::from_fn(|number| noise(number as u64)));
-    registers.set(IP, Some(LOAD + address));
-    registers
-}
-
-/// The registers that a row describes, as it finds them in [`Noise`].
-pub fn apply(row: &Row, registers: &Registers) -> Vec<(Register, Option<u64>)> {
-    let get = |register| registers.get(register).unwrap();
-    let add = |value: u64, offset: i32| value.wrapping_add_signed(offset.into());
-    let index = row
-        .cfa
-        .index
-        .map_or(0, |(r, scale)| get(r).wrapping_mul(scale.into()));
-    let sum = add(get(row.cfa.base).wrapping_add(index), row.cfa.offset);
-    let cfa = row.cfa.then_load.map_or(sum, |more| add(noise(sum), more));
-
-    [(IP, row.return_address), (FP, row.fp)]
-        .into_iter()
-        .chain(CALLEE_SAVED.into_iter().zip(row.callee_saved))
-        .map(|(register, saved)| match saved {
-            Saved::Same => (register, Some(get(register))),
-            Saved::Unknown => (register, None),
-            Saved::AtCfa(offset) => (register, Some(noise(add(cfa, offset)))),
-            Saved::AtRegister(base, offset) => (register, Some(noise(add(get(base), offset)))),
-            Saved::InRegister(other) => (register, Some(get(other))),
-        })
-        .chain([(SP, Some(cfa))])
-        .collect()
 }

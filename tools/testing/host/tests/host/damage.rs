@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Damaged files, and files that cannot be read.
+
+use std::ops::Range;
+
+use ustack_host::properties::{check_file, wrap, Table};
+use ustack_host::walk::machine::Position;
+use ustack_host::walk::tables::{FileOffset, IndexEntry, Scratch, Source, Tables};
+use ustack_host::walk::trace::End;
+use ustack_host::{Bytes, Image};
+
+use crate::support::{build, Elf, DUMPED, INDEXED};
+
+const ROUNDS: usize = 1000;
+
+/// Calls `check` with copies of `bytes` that have a few changes in one of `places`.
+pub fn with_damage(bytes: &[u8], places: &[Range<usize>], check: impl Fn(&[u8])) {
+    let mut random = fastrand::Rng::with_seed(bytes.len() as u64);
+
+    for _ in 0..ROUNDS {
+        let mut damaged = bytes.to_vec();
+        let place = random.choice(places).unwrap();
+
+        for _ in 0..random.usize(1..6) {
+            let at = random.usize(place.clone());
+            match random.u8(..4) {
+                0 => damaged[at] ^= 1 << random.u8(..8),
+                1 => damaged[at] = random.u8(..),
+                _ => {
+                    let end = place.end.min(at + random.usize(1..10));
+                    damaged[at..end].fill(random.choice([0, 0x7f, 0x80, 0xff]).unwrap());
+                }
+            }
+        }
+        check(&damaged);
+    }
+}
+
+fn table_survives_damage(kind: Table, table: &[u8]) {
+    let whole = Image::new(wrap(kind, table)).unwrap();
+    let covered = (0..4096).filter(|&at| whole.rule(at, Position::Exact) != Ok(None));
+    assert!(covered.count() > 500);
+
+    with_damage(table, std::slice::from_ref(&(0..table.len())), |table| {
+        check_file(&wrap(kind, table), true);
+    });
+}
+
+#[test]
+fn damaged_sframe() {
+    for name in ["2.40", "2.44", "2.45.1", "2.46.1"] {
+        let elf = Elf::fixture(name);
+        table_survives_damage(
+            Table::SFrame,
+            &elf.image.bytes[elf.section_bytes(".sframe")],
+        );
+    }
+}
+
+#[test]
+fn damaged_eh_frame() {
+    for name in ["2.40", "2.44", "2.46.1-ibt"] {
+        let elf = Elf::fixture(name);
+        let both = elf.section_bytes(".eh_frame_hdr").start..elf.section_bytes(".eh_frame").end;
+        table_survives_damage(Table::EhFrame, &elf.image.bytes[both]);
+    }
+}
+
+#[test]
+fn damaged_headers_and_indexed_tables() {
+    for name in INDEXED {
+        let elf = Elf::fixture(name);
+        let len = elf.image.bytes.len();
+        let tables = [".sframe", ".eh_frame"].map(|name| elf.section_bytes(name));
+        let places = [&[0..64, 64..700, len - 1500..len][..], &tables].concat();
+
+        with_damage(&elf.image.bytes, &places, |file| check_file(file, false));
+    }
+}
+
+#[test]
+fn truncated_files() {
+    for name in ["2.46.1", "lld", "static"] {
+        let bytes = Elf::fixture(name).image.bytes;
+        for len in (0..bytes.len()).step_by(7) {
+            check_file(&bytes[..len], false);
+        }
+    }
+}
+
+/// A file one of whose reads would wait.
+struct Flaky<'a>(Bytes<'a>, usize);
+
+impl Source for Flaky<'_> {
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
+        self.1 = self.1.wrapping_sub(1);
+        match self.1 {
+            0 => Err(End::WouldWait),
+            _ => self.0.read(offset, buffer),
+        }
+    }
+}
+
+/// An answer that is cached must never come from a read that failed.
+#[test]
+fn every_failing_read_is_passed_on() {
+    for name in ["2.40", "2.46.1", "mold", "static"] {
+        let elf = Elf::fixture(name);
+        let places = ["leaf", "like_openssl", "realigned_frame", "clone_syscall"];
+        let places = places.map(|symbol| FileOffset(elf.offset(elf.symbol(symbol) + 2)));
+        let work = |source: &mut Flaky<'_>| {
+            let tables = Tables::parse(source)?;
+            let mut index = vec![IndexEntry::default(); tables.index_len(source)?];
+            let used = tables.build_index(source, &mut index)?;
+
+            places.iter().try_for_each(|&at| {
+                let scratch = &mut Scratch::new();
+                let rule = tables.rule(source, &index[..used], scratch, at, Position::Exact)?;
+                assert!(rule.is_some());
+                Ok(())
+            })
+        };
+
+        let mut counter = Flaky(Bytes(&elf.image.bytes), 0);
+        assert_eq!(work(&mut counter), Ok(()));
+        for failing in 1..=counter.1.wrapping_neg() {
+            let result = work(&mut Flaky(Bytes(&elf.image.bytes), failing));
+            assert_eq!(result, Err(End::WouldWait), "{name}: read {failing}");
+        }
+    }
+}
+
+#[test]
+fn build_ids_are_found_and_cut() {
+    for name in DUMPED.into_iter().chain(INDEXED) {
+        let elf = Elf::fixture(name);
+        let expected = object::Object::build_id(&elf.object()).unwrap().unwrap();
+        assert_eq!(
+            elf.image.tables.build_id(),
+            &expected[..expected.len().min(20)]
+        );
+    }
+
+    let link = "gcc -fPIC -shared -nostdlib compiled.c -o $OUT -Wl,--build-id";
+    let long = Elf::new(build("long-id", &format!("{link}=0x{}", "ab".repeat(32))));
+    let none = Elf::new(build("no-id", &format!("{link}=none")));
+    let narrow = Elf::new(build("narrow-id", &format!("{link}=0x010203 -m32")));
+
+    assert_eq!(long.image.tables.build_id(), [0xab; 20]);
+    assert_eq!(none.image.tables.build_id(), []);
+    assert_eq!(narrow.image.tables.build_id(), [1, 2, 3]);
+    assert_eq!(narrow.rule(narrow.symbol("leaf"), Position::Exact), None);
+}
