@@ -23,7 +23,7 @@ KBUILD = tree=$$(python3 tools/lib/ustack_kdir.py --trees $(TREES) $(KDIR)) && m
 MAKEFLAGS += --no-print-directory
 TEST_ENV := tools/env --with test
 
-.PHONY: modules demo test lint test-programs guest-test install-test stress bench clean help
+.PHONY: modules demo test lint test-programs guest-test install-test stress fuzz bench clean help
 
 modules:
 	@+$(KBUILD) modules
@@ -52,6 +52,9 @@ install-test:
 stress:
 	@$(TEST_ENV) tools/testing/run --stress
 
+fuzz:
+	@$(TEST_ENV) tools/testing/fuzz/run $(T)
+
 bench:
 	@$(TEST_ENV) tools/bench/run
 
@@ -70,5 +73,6 @@ help:
 	@echo 'make guest-test     run the guest tests on KERNEL=stock, debug or 7.2; T=PATTERN picks some'
 	@echo 'make install-test   test each way of installing'
 	@echo 'make stress         run the long versions of the stress tests'
+	@echo 'make fuzz           fuzz the walker, for an hour of CPU time a target; T=NAME picks some'
 	@echo 'make bench          measure ustack beside its peers'
 	@echo 'make clean          remove build/'
