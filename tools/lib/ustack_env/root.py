@@ -54,9 +54,10 @@ def _host_file(path: str, package: str) -> Path:
 def bootstrap(folder: Path) -> None:
     """Make a minimal Debian system with backports in the empty `folder`."""
     mirror = host.debian_mirror()
+    mmdebstrap = _host_file("usr/bin/mmdebstrap", "mmdebstrap")
     step(
         f"making a Debian {SUITE} root in {folder}",
-        *("unshare", "--mount", str(_host_file("usr/bin/mmdebstrap", "mmdebstrap")), "--mode=root"),
+        *("unshare", "--mount", str(mmdebstrap), "--mode=root"),
         f"--keyring={_host_file(KEYRING, 'debian-archive-keyring')}",
         # Its own mounts need more users than a namespace made without privilege has.
         "--skip=chroot/mount",
@@ -64,7 +65,8 @@ def bootstrap(folder: Path) -> None:
         *OPTIONS,
         *(f"--aptopt={option}" for option in host.apt_options()),
         *(SUITE, str(folder), *([mirror] if mirror else [])),
-        env={"PATH": f"{PATH}:/sbin:/bin"},
+        # It runs a Python script that lies beside it.
+        env={"PATH": f"{PATH}:/sbin:/bin:{mmdebstrap.parent}:{Path(sys.executable).parent}"},
         prepare=linux.ignore_owners,
     )
     sources = folder / "etc/apt/sources.list"
