@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The programs in cases/, and how their samples are judged.
+
+Lines of the form "// KEY: VALUE" at the top of a case describe it:
+
+flags     more options for gcc
+after     a command to run on the program, $@
+env       variables to run it with
+expect    a chain that every sample has, innermost first and adjacent; * is any one frame
+ends      the last frame: a name, *, or (thread) for a thread's entry point; _start by default
+uprobe    p or r, and the function to probe
+at probe  like expect, for the samples that the probe takes
+"""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import support
+
+from . import perf
+
+FEWEST_SAMPLES = 20
+SAMPLING = ("-e", "cpu-clock:u", "-F", 499)
+
+
+class Case:
+    def __init__(self, name: str) -> None:
+        source = Path(__file__).with_name("cases") / f"{name}.c"
+        self.name = name
+        self.thread = f"@{name}"[:15]
+        self.directives = dict(re.findall(r"^// ([a-z ]+): (.*)$", source.read_text(), re.M))
+
+    @property
+    def program(self) -> Path:
+        return support.program(f"stacks/case-{self.name}")
+
+    @property
+    def command(self) -> str:
+        return f"{self.directives.get('env', '')} '{self.program}'"
+
+    def is_right(self, sample: perf.Sample, key: str = "expect") -> bool:
+        chain, names = self.directives[key].split(), sample.names()
+        last = self.directives.get("ends", "_start")
+        if last == "(thread)":
+            ends_well = bool(names) and sample.frames()[-1].starts_thread()
+        else:
+            ends_well = last in ("*", *names[-1:])
+        return ends_well and any(
+            all(want in ("*", got) for want, got in zip(chain, names[start:], strict=False))
+            for start in range(len(names) - len(chain) + 1)
+        )
+
+    def check(self, samples: Iterable[perf.Sample], key: str = "expect") -> None:
+        """Fail unless this case has enough samples, and all of them are right."""
+        own = [sample for sample in samples if sample.thread == self.thread]
+        wrong = [sample for sample in set(own) if not self.is_right(sample, key)]
+        if wrong:
+            count = sum(map(own.count, wrong))
+            examples = "\n".join(map(str, wrong[:4]))
+            raise AssertionError(f"{count} of {len(own)} samples are wrong, such as\n{examples}")
+        if len(own) < FEWEST_SAMPLES:
+            raise AssertionError(f"only {len(own)} samples")
+
+
+def every_case() -> list[Case]:
+    return [Case(path.stem) for path in sorted(Path(__file__).with_name("cases").glob("*.c"))]
+
+
+def script(cases: Iterable[Case]) -> tuple[str, ...]:
+    """The end of a perf command line that runs `cases` one after another."""
+    return "--", "sh", "-ec", "; ".join(case.command for case in cases)

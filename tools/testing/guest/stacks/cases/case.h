@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What every case shares. Only samples taken inside HOT() are judged, by the
+ * directives at the top of the case: see ../case.py.
+ */
+#define _GNU_SOURCE
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/time.h>
+
+#include "../frame.h"
+
+static atomic_int time_is_up;
+
+static void on_timer(int number)
+{
+	time_is_up = 1;
+}
+
+/* Repeat a statement for 0.4 s of CPU time, under the thread name "@" CASE. */
+#define HOT(statement)							\
+	do {								\
+		struct itimerval once = { .it_value.tv_usec = 400000 };	\
+									\
+		time_is_up = 0;						\
+		signal(SIGPROF, on_timer);				\
+		setitimer(ITIMER_PROF, &once, NULL);			\
+		prctl(PR_SET_NAME, "@" CASE);				\
+		while (!time_is_up) {					\
+			statement;					\
+		}							\
+		prctl(PR_SET_NAME, "cold");				\
+	} while (0)
+
+/* main() calls outer(), which calls this: the case names it with FIRST. */
+void FIRST(void);
+
+/* Cases that define these do so in assembly. */
+void chase(void *node);
+void cipher(void);
+
+FRAME void outer(void)
+{
+	FIRST();
+	KEEP();
+}
+
+int main(void)
+{
+	outer();
+	KEEP();
+	return 0;
+}

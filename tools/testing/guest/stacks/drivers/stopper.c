@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * stopper COUNT COMMAND...
+ *
+ * Stops a command's threads at random, and compares ustack's walk with
+ * libunwind's, until COUNT have been compared. Runs it as often as that takes.
+ *
+ * In code without a table libunwind guesses. A stop at which the two differ
+ * after such a guess is no comparison, but ustack's stack must still be whole.
+ */
+#define _GNU_SOURCE
+#include <err.h>
+#include <libunwind-ptrace.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "walk.h"
+
+#define MAX_TASKS	64
+#define MAX_REPORTS	10
+#define PAGE		4096UL
+
+struct task {
+	pid_t tid;
+	int memory;
+	bool interrupted;
+	unw_addr_space_t space;
+	void *context;
+};
+
+static struct task tasks[MAX_TASKS];
+static unsigned int nr_tasks, compared, frames, wrong, peer_guessed;
+
+/* The last page read: a system call for each word would be slow. */
+static struct {
+	int memory;
+	unsigned long address;
+	char bytes[PAGE + sizeof(unw_word_t)];
+} window;
+
+static int read_word(unw_addr_space_t space, unw_word_t address, unw_word_t *value,
+		     int write, void *context)
+{
+	unsigned long page = address & ~(PAGE - 1);
+
+	if (!page || window.address != page) {
+		window.address = 0;
+		if (pread(window.memory, window.bytes, sizeof(window.bytes), page) < (long)PAGE)
+			return -UNW_EINVAL;
+		window.address = page;
+	}
+	memcpy(value, window.bytes + address - page, sizeof(*value));
+	return 0;
+}
+
+/* Forgets all about the task's address space, as its execve or exit requires. */
+static void forget(struct task *task)
+{
+	if (task->space) {
+		_UPT_destroy(task->context);
+		unw_destroy_addr_space(task->space);
+		close(task->memory);
+	}
+	task->space = NULL;
+}
+
+static void prepare(struct task *task)
+{
+	unw_accessors_t accessors = _UPT_accessors;
+
+	accessors.access_mem = read_word;
+	task->space = unw_create_addr_space(&accessors, 0);
+	unw_set_caching_policy(task->space, UNW_CACHE_GLOBAL);
+	task->context = _UPT_create(task->tid);
+	task->memory = open_memory(task->tid);
+}
+
+static void ask_libunwind(const struct task *task, struct stack *stack)
+{
+	unw_cursor_t cursor;
+
+	window.memory = task->memory;
+	window.address = 0;
+	stack->nr = 0;
+	if (unw_init_remote(&cursor, task->space, task->context))
+		return;
+	do {
+		unw_get_reg(&cursor, UNW_REG_IP, &stack->addresses[stack->nr++]);
+	} while (stack->nr < MAX_FRAMES && unw_step(&cursor) > 0);
+}
+
+/* Whether libunwind has no table for the last frame on which the two agree. */
+static bool libunwind_guessed(const struct task *task, const struct walk *walk,
+			      const struct stack *expected)
+{
+	unsigned int same = agreeing_frames(walk, expected);
+	unw_proc_info_t info;
+
+	return same && _UPT_find_proc_info(task->space, expected->addresses[same - 1] - (same > 1),
+					   &info, 0, task->context);
+}
+
+static void compare(struct task *task)
+{
+	static struct stack expected;
+	static struct walk walk;
+
+	if (!task->space)
+		prepare(task);
+	walk_task(&walk, task->tid, task->memory);
+	ask_libunwind(task, &expected);
+
+	/* Another thread ended the process under us. */
+	if (ptrace(PTRACE_GETSIGINFO, task->tid, 0, &(siginfo_t){}))
+		return;
+
+	if (!walk_is(&walk, &expected)) {
+		if (walk.end == USTACK_END_OUTERMOST && libunwind_guessed(task, &walk, &expected)) {
+			peer_guessed++;
+			return;
+		}
+		if (wrong++ < MAX_REPORTS)
+			print_both(task->tid, &walk, &expected);
+	}
+	compared++;
+	frames += expected.nr;
+}
+
+static struct task *find_task(pid_t tid)
+{
+	for (unsigned int i = 0; i < nr_tasks; i++)
+		if (tasks[i].tid == tid)
+			return &tasks[i];
+	if (nr_tasks == MAX_TASKS)
+		errx(2, "too many tasks");
+	tasks[nr_tasks] = (struct task){ .tid = tid };
+	return &tasks[nr_tasks++];
+}
+
+static void on_event(struct task *task, int status)
+{
+	long event = status >> 16;
+
+	if (!WIFSTOPPED(status)) {
+		if (status)
+			errx(2, "the command ended with status %#x", status);
+		forget(task);
+		*task = tasks[--nr_tasks];
+		return;
+	}
+	if (event == PTRACE_EVENT_EXEC)
+		forget(task);
+	if (event == PTRACE_EVENT_STOP && task->interrupted)
+		compare(task);
+	task->interrupted = false;
+	ptrace(PTRACE_CONT, task->tid, 0, event ? 0 : WSTOPSIG(status));
+}
+
+static bool is_running(const struct task *task)
+{
+	char text[128] = {};
+	FILE *file;
+
+	snprintf(text, sizeof(text), "/proc/%d/stat", task->tid);
+	file = fopen(text, "re");
+	if (!file)
+		return false;
+	fgets(text, sizeof(text), file);
+	fclose(file);
+	return strstr(text, ") R ");
+}
+
+/* Sleeping threads repeat themselves, so most stops go to running ones. */
+static void interrupt_one(void)
+{
+	struct task *task = &tasks[rand() % nr_tasks];
+
+	if (!task->interrupted && (rand() % 32 == 0 || is_running(task)))
+		task->interrupted = !ptrace(PTRACE_INTERRUPT, task->tid, 0, 0);
+}
+
+int main(int argc, char **argv)
+{
+	int status;
+	pid_t tid;
+
+	if (argc < 3)
+		errx(2, "usage: stopper COUNT COMMAND...");
+	while (compared < atoi(argv[1])) {
+		if (!nr_tasks)
+			ptrace(PTRACE_CONT, find_task(start_traced(argv + 2))->tid, 0, 0);
+		usleep(rand() % 8000 / nr_tasks);
+		interrupt_one();
+		while (compared < atoi(argv[1]) &&
+		       (tid = waitpid(-1, &status, __WALL | WNOHANG)) > 0)
+			on_event(find_task(tid), status);
+	}
+	printf("compared=%u frames=%u wrong=%u peer_guessed=%u\n",
+	       compared, frames, wrong, peer_guessed);
+	return 0;
+}

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0
+"""At every instruction of a program, the walk equals a shadow stack."""
+
+import unittest
+
+import support
+
+from .verdict import Verdict
+
+COMPILERS = [
+    f"{cc}-{o}{s}" for cc in ("gcc", "clang") for o in ("O0", "O2") for s in ("", "-sframe")
+]
+LINKERS = ["gcc-O2-static", "gcc-O2-ibt", "clang-O2-lld", "gcc-O2-mold"]
+
+
+class Stepping(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.enterClassContext(support.loaded("ustack"))
+
+    def step(self, build, *arguments, options=(), lazy=support.STRESS):
+        """Binding a symbol takes a thousand steps, so most quick runs have it done beforehand."""
+        verdict = Verdict.of(
+            *("env", f"LD_BIND_NOW={'' if lazy else 1}", support.program("stacks/stepper")),
+            *(*options, support.program(f"stacks/stepped-{build}"), *arguments),
+        )
+        self.assertEqual((verdict["wrong_and_trusted"], verdict["wrong"]), (0, 0), verdict.text)
+        self.assertGreater(verdict["steps"], 1000)
+        self.assertEqual(verdict["by_sframe"] > 100, "sframe" in build)
+        return verdict
+
+    @support.stock_only
+    def test_lazy_binding(self):
+        self.step("gcc-O2-sframe", lazy=True)
+
+    def test_clone_and_vfork(self):
+        self.assertEqual(self.step("gcc-O2", "tasks")["tasks"], 5)
+
+    @support.stress_only
+    def test_the_loader(self):
+        self.step("gcc-O2", options=["--loader"])
+
+
+def add(build):
+    def test(self):
+        self.step(build)
+
+    on_both = build in ("gcc-O2-sframe", "clang-O2-lld")
+    name = f"test_{build.replace('-', '_')}"
+    setattr(Stepping, name, test if on_both else support.stock_only(test))
+
+
+for each in COMPILERS + LINKERS:
+    add(each)

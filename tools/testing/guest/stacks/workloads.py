@@ -1,0 +1,102 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Real programs at work, for tests and benchmarks. Size 1 is about a second under emulation."""
+
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import support
+
+from . import perf
+
+HERE = Path(__file__).resolve().parent
+SOCKET = "/tmp/stacks-memcached"
+NAMES = ("python3", "perl", "bash", "xz", "openssl", "gcc", "cxx", "rust", "go", "server")
+
+PYTHON = """
+import json, re, sys
+for n in range(25 * int(sys.argv[1])):
+    text = json.dumps([{"key": str(i * n), "values": [i / 7] * 3} for i in range(100)])
+    sorted(re.findall(r"[0-9]+", text), key=lambda word: -int(word))
+    json.loads(text)
+"""
+PERL = """
+for my $n (1 .. 12 * $ARGV[0]) {
+    my %seen;
+    $seen{sprintf("%x", $_ * $n % 1009) =~ s/([a-f])/\\U$1/gr}++ for 1 .. 1000;
+    my @sorted = sort { $seen{$a} <=> $seen{$b} or $a cmp $b } keys %seen;
+}
+"""
+BASH = """
+fib() {
+    if (($1 < 2)); then r=$1; else fib $(($1 - 1)); local a=$r; fib $(($1 - 2)); ((r += a)); fi
+}
+for ((n = 0; n < 2 * $1; n++)); do fib 13; text=$(printf '%s' "${r//3/x}"); done
+"""
+
+
+class Workload(NamedTuple):
+    command: list[str]
+    # How the names of its threads begin.
+    threads: tuple[str, ...]
+
+
+def get(name: str, size: int) -> Workload:
+    def own(program: str) -> Workload:
+        return Workload([str(support.program(f"stacks/{program}")), str(size)], (program,))
+
+    sources = [str(HERE / "programs/stepped.c")] * (size // 3) or [str(HERE / "cases/signal.c")]
+    ciphers = ["sha256"] if size < 5 else "sha256 sha512 aes-128-cbc ecdhx25519 rsa2048".split()
+    workloads = {
+        "python3": lambda: Workload(["python3", "-c", PYTHON, str(size)], ("python3",)),
+        "perl": lambda: Workload(["perl", "-e", PERL, str(size)], ("perl",)),
+        "bash": lambda: Workload(["bash", "-c", BASH, "bash", str(size)], ("bash",)),
+        "xz": lambda: Workload(["xz", "-3", "-T2", "-c", *["/usr/bin/make"] * size], ("xz",)),
+        "openssl": lambda: Workload(
+            [*"openssl speed -elapsed -bytes 1024 -seconds 1".split(), *ciphers], ("openssl",)
+        ),
+        "gcc": lambda: Workload(
+            ["env", "-C", "/tmp", "gcc", "-O2", '-DCASE=""', "-c", *sources], ("gcc", "cc1", "as")
+        ),
+        "cxx": lambda: own("throws"),
+        "rust": lambda: own("words"),
+        "go": lambda: own("gopher"),
+        "server": lambda: Workload(
+            ["memcached", "-u", "root", "-A", "-t", "4", "-s", SOCKET], ("memcached", "mc-")
+        ),
+    }
+    return workloads[name]()
+
+
+def client_command(size: int) -> list[str]:
+    """A client that gives each server that starts its work, and then stops it."""
+    return ["perl", str(HERE / "programs/client.pl"), SOCKET, str(15 * size)]
+
+
+@contextmanager
+def client(size: int) -> Iterator[None]:
+    with subprocess.Popen(client_command(size)) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+class Share(NamedTuple):
+    """A workload's samples. Those in execve and exit are never whole, and are kept apart."""
+
+    judged: int
+    broken: list[perf.Sample]
+    in_execve: int
+    in_exit: int
+
+    @classmethod
+    def of(cls, name: str, samples: list[perf.Sample]) -> "Share":
+        threads = get(name, 1).threads
+        own = [sample for sample in samples if sample.thread.startswith(threads)]
+        judged = [sample for sample in own if not sample.in_execve() and not sample.in_exit()]
+        in_execve = sum(sample.in_execve() for sample in own)
+        broken = [sample for sample in judged if not sample.is_whole()]
+        return cls(len(judged), broken, in_execve, len(own) - len(judged) - in_execve)
