@@ -1,0 +1,43 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# Run from the top of the checkout.
+
+SRC := tools/bench/programs
+OUT := build/bench
+LIBRARIES := plain sframe pointers large huge large_unindexed huge_unindexed
+
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all module
+
+all: module $(addprefix $(OUT)/,traced untraced exits $(LIBRARIES:%=%-0.so))
+$(shell mkdir -p $(OUT)/module)
+
+module:
+	$(MAKE) -C $(KDIR) M=$(CURDIR)/tools/bench/module MO=$(CURDIR)/$(OUT)/module \
+		KBUILD_EXTRA_SYMBOLS=$(CURDIR)/build/stock/Module.symvers
+
+$(OUT)/traced $(OUT)/untraced: $(OUT)/%: $(SRC)/%.c $(wildcard $(SRC)/*.h) tools/bench/module/bench.h
+	gcc -O2 -Wall -Werror -fno-omit-frame-pointer -Iinclude/uapi -o $@ $<
+$(OUT)/exits: $(SRC)/exits.S
+	gcc -nostdlib -static -o $@ $<
+
+FLAGS_sframe := -Wa,--gsframe
+FLAGS_pointers := -fno-omit-frame-pointer
+$(OUT)/links.h:
+	seq -f 'LINK(%g)' 0 255 >$@
+$(OUT)/chain-%.o: $(SRC)/chain.c $(SRC)/chain.h $(OUT)/links.h
+	gcc -O2 -fPIC -I$(OUT) $(FLAGS_$*) -c -o $@ $<
+$(OUT)/padding-%.o: $(SRC)/padding.S
+	gcc -DFUNCTIONS=$* -c -o $@ $<
+
+$(OUT)/plain-0.so: $(OUT)/chain-plain.o
+$(OUT)/sframe-0.so: $(OUT)/chain-sframe.o
+$(OUT)/pointers-0.so: $(OUT)/chain-pointers.o
+$(OUT)/large-0.so $(OUT)/large_unindexed-0.so: $(OUT)/padding-4000.o $(OUT)/chain-plain.o
+$(OUT)/huge-0.so $(OUT)/huge_unindexed-0.so: $(OUT)/padding-40000.o $(OUT)/chain-plain.o
+$(OUT)/%-0.so:
+	for n in 3 2 1 0; do \
+		gcc -shared -Wl,-soname,$*-$$n.so $(if $(findstring unindexed,$*),-Xlinker --no-eh-frame-hdr) \
+			-o $(OUT)/$*-$$n.so $^ || exit; \
+	done
