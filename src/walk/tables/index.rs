@@ -3,11 +3,41 @@
 //! A sorted index for tables that come without one, built in linear time.
 
 use crate::walk::tables::reader::narrow;
-use crate::walk::tables::{Function, Source, Tables};
+use crate::walk::tables::{FileOffset, Function, Source, Tables};
 use crate::walk::trace::End;
 
 /// How many functions an index holds at most. A file with more is [`End::BadTable`].
 pub const MAX_INDEXED_FUNCTIONS: usize = 1 << 19;
+
+/// How many reads one pass over a file's tables may make. Entries need not describe functions, so
+/// their number is no bound.
+const MAX_READS: usize = 4 * MAX_INDEXED_FUNCTIONS;
+
+/// A file that can be read only so often, and then gives [`End::Budget`].
+struct Metered<'a> {
+    source: &'a mut dyn Source,
+    reads_left: usize,
+}
+
+impl<'a> Metered<'a> {
+    fn new(source: &'a mut dyn Source) -> Self {
+        Self {
+            source,
+            reads_left: MAX_READS,
+        }
+    }
+}
+
+impl Source for Metered<'_> {
+    fn size(&self) -> u64 {
+        self.source.size()
+    }
+
+    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
+        self.reads_left = self.reads_left.checked_sub(1).ok_or(End::Budget)?;
+        self.source.read(offset, buffer)
+    }
+}
 
 /// One function in an index.
 #[derive(Clone, Copy, Debug, Default)]
@@ -72,7 +102,7 @@ impl Tables {
     pub fn index_len(&self, source: &mut impl Source) -> Result<usize, End> {
         let mut count = 0usize;
 
-        self.scan(source, false, &mut |_| {
+        self.scan(&mut Metered::new(source), false, &mut |_| {
             count = count.wrapping_add(1);
             match count {
                 ..=MAX_INDEXED_FUNCTIONS => Ok(()),
@@ -93,7 +123,7 @@ impl Tables {
         let base = self.code.base();
         let mut used = 0;
 
-        self.scan(source, false, &mut |function| {
+        self.scan(&mut Metered::new(source), false, &mut |function| {
             if let Some(entry) = IndexEntry::new(&function, base) {
                 *entries.get_mut(used).ok_or(End::BadTable)? = entry;
                 used = used.wrapping_add(1);

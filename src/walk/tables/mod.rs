@@ -60,7 +60,7 @@ impl Default for Scratch {
 }
 
 /// The frame that a row leads to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Caller {
     /// Its registers. The instruction pointer is unknown if there is no caller.
     pub registers: Registers,

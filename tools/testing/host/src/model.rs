@@ -2,7 +2,7 @@
 
 //! A made-up frame. Two rows that find the same caller for it mean the same.
 
-use crate::walk::arch::{CALLEE_SAVED, FP, IP, SP};
+use crate::walk::arch::{CALLEE_SAVED, FP, IP, REGISTER_COUNT, SP};
 use crate::walk::machine::{Address, Memory, Register, Registers, WordSize};
 use crate::walk::rule::{Row, Saved};
 use crate::walk::trace::End;
@@ -29,6 +29,11 @@ pub fn registers_at(address: u64) -> Registers {
     let mut registers = Registers::new(std::array::from_fn(|number| noise(number as u64)));
     registers.set(IP, Some(LOAD + address));
     registers
+}
+
+/// What is known of each register.
+pub fn values(registers: &Registers) -> [Option<u64>; REGISTER_COUNT] {
+    std::array::from_fn(|number| registers.get(Register(number as u8)))
 }
 
 /// The registers that a row describes, as it finds them in [`Noise`].

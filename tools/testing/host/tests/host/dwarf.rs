@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use gimli::{BaseAddresses, CfaRule, CieOrFde, EndianSlice, EvaluationResult, LittleEndian};
 use gimli::{RegisterRule, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow};
-use ustack_host::model::{apply, noise, registers_at, Noise, LOAD};
+use ustack_host::model::{apply, noise, registers_at, values, Noise, LOAD};
 use ustack_host::walk::arch::{CALLEE_SAVED, FP, IP, SP};
 use ustack_host::walk::machine::{Position, Register, Registers};
 use ustack_host::walk::rule::{Action, Saved};
@@ -182,7 +182,8 @@ pub fn compare(ours: &Elf, truth: &Elf, name: &str) -> Census {
                 );
                 continue;
             };
-            assert_eq!((&found, interrupted), (&expected, signal), "{at}");
+            assert_eq!(values(&found), values(&expected), "{at}");
+            assert_eq!(interrupted, signal, "{at}");
             assert_eq!(rule.action() == Action::Signal, signal, "{at}");
 
             match rule.action() {

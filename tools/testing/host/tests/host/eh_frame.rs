@@ -2,11 +2,13 @@
 
 //! `.eh_frame` as toolchains write it, against gimli.
 
-use ustack_host::walk::machine::Position;
+use ustack_host::model::{registers_at, values, Noise};
+use ustack_host::walk::arch::{signal_registers, SP};
+use ustack_host::walk::machine::{Address, Position};
 use ustack_host::walk::rule::{Action, Row, Rule};
 use ustack_host::walk::trace::Method;
 
-use crate::dwarf::{compare, Census};
+use crate::dwarf::{compare, Census, Dwarf};
 use crate::support::{build, read, Elf, DUMPED, INDEXED};
 
 pub const LIBC: &str = "/usr/lib/x86_64-linux-gnu/libc.so.6";
@@ -31,6 +33,33 @@ fn libc_agrees_with_gimli() {
     let census = installed_agrees(LIBC, 24);
 
     assert!(census["Signal"] > 0 && census["Outermost"] > 0);
+}
+
+#[test]
+fn signal_frame_has_every_register_where_libc_says() {
+    let libc = Elf::new(read(LIBC));
+    let (dwarf, registers) = (Dwarf::new(&libc), registers_at(0));
+    let ours = signal_registers(Address(registers.get(SP).unwrap()), &mut Noise).unwrap();
+    let mut theirs = Vec::new();
+
+    dwarf.each_row(|row, signal| theirs.extend(signal.then(|| dwarf.caller(row, &registers))));
+    assert_eq!(values(&ours), values(theirs[0].as_ref().unwrap()));
+}
+
+#[test]
+fn vdso_agrees_with_gimli() {
+    let maps = String::from_utf8(read("/proc/self/maps")).unwrap();
+    let line = maps.lines().find(|line| line.ends_with("[vdso]")).unwrap();
+    let mut bounds = line
+        .split(['-', ' '])
+        .map(|hex| u64::from_str_radix(hex, 16).unwrap());
+    let (start, end) = (bounds.next().unwrap(), bounds.next().unwrap());
+    let mut image = vec![0; (end - start) as usize];
+    let memory = std::fs::File::open("/proc/self/mem").unwrap();
+
+    std::os::unix::fs::FileExt::read_exact_at(&memory, &mut image, start).unwrap();
+    let vdso = Elf::new(image);
+    assert!(compare(&vdso, &vdso, "the vDSO")["FromSp"] > 5);
 }
 
 #[test]

@@ -5,5 +5,7 @@
 mod damage;
 mod dwarf;
 mod eh_frame;
+mod guess;
 mod sframe;
 mod support;
+mod written;

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use ustack_host::model::{apply, registers_at, Noise};
+use ustack_host::model::{apply, registers_at, values, Noise};
 use ustack_host::walk::arch::{signal_registers, CALLEE_SAVED, FP, IP, SP};
 use ustack_host::walk::machine::{Address, Position, Register, WordSize};
 use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};
@@ -131,7 +131,7 @@ fn matches_readelf(name: &str) {
                     rule,
                     Some(Rule::without_row(Method::SFrame, Action::Signal))
                 );
-                assert_eq!(Ok(caller.registers), saved);
+                assert_eq!(values(&caller.registers), values(&saved.unwrap()));
                 continue;
             }
 
@@ -326,4 +326,41 @@ fn repeat_size_of_zero_means_a_stub() {
             elf.rule(address, Position::Exact)
         );
     }
+}
+
+#[test]
+fn table_that_is_not_sorted_is_indexed() {
+    let elf = Elf::fixture("2.45.1").sframe_only();
+    let flags = elf.section_bytes(".sframe").start + 3;
+    let [first, last] = ["leaf", "like_clone"].map(|name| entry_of(&elf, "2.45.1", name, 20));
+    let shuffled = elf.changed(|bytes| {
+        let (before, after) = bytes.split_at_mut(last);
+        before[first..first + 20].swap_with_slice(&mut after[..20]);
+        // A start is relative to its field, which has moved.
+        for (to, from) in [(first, last), (last, first)] {
+            let start = bytes[to..].first_chunk_mut().unwrap();
+            *start = (i32::from_le_bytes(*start) + from as i32 - to as i32).to_le_bytes();
+        }
+        bytes[flags] &= !1;
+    });
+
+    assert!(shuffled.image.tables.needs_index() && !elf.image.tables.needs_index());
+    for address in elf.section(".text").unwrap() {
+        assert_eq!(
+            shuffled.rule(address, Position::Exact),
+            elf.rule(address, Position::Exact)
+        );
+    }
+}
+
+#[test]
+fn function_that_the_assembler_left_out_is_found_in_eh_frame() {
+    let elf = Elf::fixture("2.44");
+    let address = elf.symbol("like_openssl");
+
+    assert_eq!(elf.sframe_only().rule(address, Position::Exact), None);
+    assert_eq!(
+        elf.rule(address, Position::Exact).unwrap().method(),
+        Method::EhFrame
+    );
 }
