@@ -56,11 +56,21 @@ impl Position {
 pub struct Register(pub u8);
 
 /// The registers of one frame, as far as they are known.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Registers {
     values: [u64; REGISTER_COUNT],
     known: u64,
 }
+
+impl PartialEq for Registers {
+    fn eq(&self, other: &Self) -> bool {
+        (0..REGISTER_COUNT as u8)
+            .map(Register)
+            .all(|register| self.get(register) == other.get(register))
+    }
+}
+
+impl Eq for Registers {}
 
 impl Registers {
     /// A register file in which all values are known.
@@ -86,6 +96,12 @@ impl Registers {
         let value = *self.values.get(usize::from(register.0))?;
 
         (self.known & (1 << register.0) != 0).then_some(value)
+    }
+
+    /// Forgets every value.
+    #[inline]
+    pub fn forget_all(&mut self) {
+        self.known = 0;
     }
 
     /// Sets or forgets a value. Registers that a walk does not track are ignored.

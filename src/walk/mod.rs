@@ -18,5 +18,7 @@
 pub mod arch;
 pub mod machine;
 pub mod rule;
+mod step;
 pub mod tables;
 pub mod trace;
+pub mod walker;

@@ -174,6 +174,15 @@ impl Rule {
     const NO_INDEX: u8 = u8::MAX;
     const NO_LOAD: i16 = i16::MIN;
 
+    /// What [`Rule::frame_pointer`] gives for 64-bit code.
+    pub const FRAME_POINTER_64: Self = Self {
+        base: FP,
+        offset: 16,
+        return_address: Packed(-8),
+        fp: Packed(-16),
+        ..Self::without_row(Method::FramePointer, Action::FromFp)
+    };
+
     /// A rule that has no row: any action but the first three.
     pub const fn without_row(method: Method, action: Action) -> Self {
         Self {

@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0
+
+# Outside a kernel tree nothing reads Kconfig. The command line overrides these.
+ifneq ($(KBUILD_EXTMOD),)
+CONFIG_USTACK := m
+CONFIG_USTACK_EH_FRAME := y
+CONFIG_USTACK_PERF := $(if $(and $(CONFIG_KPROBES),$(CONFIG_PERF_EVENTS)),m)
+CONFIG_USTACK_BPF := $(if $(and $(CONFIG_BPF_EVENTS),$(CONFIG_DEBUG_INFO_BTF_MODULES)),m)
+CONFIG_USTACK_SAMPLES := $(if $(CONFIG_DEBUG_FS),m)
+export CONFIG_USTACK CONFIG_USTACK_PERF CONFIG_USTACK_BPF CONFIG_USTACK_SAMPLES
+
+rustflags-$(CONFIG_USTACK_EH_FRAME) += --cfg CONFIG_USTACK_EH_FRAME
+endif
+
+subdir-ccflags-y += -I$(src)/include -I$(src)/include/uapi
+
+obj-$(CONFIG_USTACK) += ustack.o
+
+ustack-y := src/ustack_core.o
+ustack-y += $(addprefix src/glue/,exports.o file.o hooks.o mm.o services.o task.o)
+ustack-y += src/glue/arch/$(SRCARCH).o
+
+obj-$(CONFIG_USTACK_SAMPLES) += samples/
+obj-$(CONFIG_USTACK_TEST) += tools/testing/modules/
+
+# Rust sees src/glue/glue.h through bindgen, and all else through kernel::bindings.
+ustack-bindings := src/glue/bindings_generated.rs
+ustack-bindgen-cflags = \
+	$(filter -I% -D% -std=% -nostdinc -fms-% -Wp%,$(c_flags)) -w -DMODULE -D__BINDGEN__ \
+	$(foreach header,compiler-version kconfig compiler_types, \
+		-include $(srctree)/include/linux/$(header).h)
+
+quiet_cmd_ustack_bindgen = BINDGEN $@
+      cmd_ustack_bindgen = $(BINDGEN) $< -o $@ --use-core --ctypes-prefix ffi \
+	--rust-target 1.82 --no-layout-tests --no-recursive-allowlist --no-doc-comments \
+	--no-prepend-enum-name --with-derive-default \
+	--allowlist-function 'ustack_glue_.*' --allowlist-type 'ustack_.*' \
+	--allowlist-type unwind_stacktrace --allowlist-var '(ustack|USTACK)_.*|UNWIND_USED' \
+	-- $(ustack-bindgen-cflags)
+
+$(obj)/$(ustack-bindings): $(src)/src/glue/glue.h FORCE
+	$(call if_changed_dep,ustack_bindgen)
+
+targets += $(ustack-bindings)
+
+$(obj)/src/ustack_core.o: $(obj)/$(ustack-bindings)
+$(obj)/src/ustack_core.o: export USTACK_BINDINGS = $(abspath $(obj)/$(ustack-bindings))

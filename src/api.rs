@@ -1,0 +1,246 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The C API. `<linux/ustack.h>` and `Documentation/api.rst` state what callers must guarantee.
+
+use core::ptr::{self, NonNull};
+use core::slice;
+
+use kernel::bindings::{task_struct, unwind_callback_t, unwind_work};
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel::task::Task;
+
+use crate::deferred::registry::{self, Number};
+use crate::deferred::{faultable, request};
+use crate::glue::c::{self, unwind_stacktrace};
+use crate::process::options::Options;
+use crate::process::remote;
+use crate::process::stack::{FrameSize, Stack, Trace};
+use crate::process::thread::Current;
+
+#[inline(always)]
+fn errno(body: impl FnOnce() -> Result<c_int>) -> c_int {
+    body().unwrap_or_else(Error::to_errno)
+}
+
+/// Reads a `struct ustack_opts` of any release: the options, and the timeout.
+///
+/// # Safety
+///
+/// `opts` is null, or valid for as many bytes as it says.
+#[inline(always)]
+unsafe fn read_options(opts: *const c::ustack_opts) -> Result<(Options, u32)> {
+    const KNOWN: usize = size_of::<c::ustack_opts>();
+
+    if opts.is_null() {
+        return Ok((Options::default(), 0));
+    }
+    // SAFETY: By the caller's guarantee.
+    let size = unsafe { (*opts).size } as usize;
+    let unknown = size.checked_sub(KNOWN).ok_or(EINVAL)?;
+    // SAFETY: By the caller's guarantee.
+    let rest = || unsafe { slice::from_raw_parts(opts.add(1).cast::<u8>(), unknown) };
+    if size > PAGE_SIZE || rest().iter().any(|&byte| byte != 0) {
+        return Err(E2BIG);
+    }
+
+    // SAFETY: It is at least as large as this release's.
+    let opts = unsafe { &*opts };
+    let options = Options::new(opts.flags, opts.max_stack, opts.stack_skip)?;
+    Ok((options, opts.timeout_ms))
+}
+
+/// Writes `frame` in `size` bytes.
+///
+/// # Safety
+///
+/// That many bytes at `to` can be written.
+unsafe fn write_frame(frame: &c::ustack_frame, to: *mut u8, size: FrameSize) {
+    let known = size.bytes().min(FrameSize::WHOLE);
+
+    // SAFETY: By the caller's guarantee. The structure has no padding.
+    unsafe {
+        ptr::copy_nonoverlapping(ptr::from_ref(frame).cast(), to, known);
+        if size.bytes() > known {
+            to.add(known)
+                .write_bytes(0, size.bytes().wrapping_sub(known));
+        }
+    }
+}
+
+#[no_mangle]
+unsafe extern "C" fn ustack_init(
+    work: *mut unwind_work,
+    func: unwind_callback_t,
+    opts: *const c::ustack_opts,
+) -> c_int {
+    // SAFETY: By the caller's guarantees.
+    errno(|| unsafe {
+        let options = read_options(opts).map(|(options, _)| options);
+        registry::register(NonNull::new(work).ok_or(EINVAL)?, func, options).map(|()| 0)
+    })
+}
+
+#[no_mangle]
+unsafe extern "C" fn unwind_deferred_init(
+    work: *mut unwind_work,
+    func: unwind_callback_t,
+) -> c_int {
+    // SAFETY: By the caller's guarantees.
+    unsafe { ustack_init(work, func, ptr::null()) }
+}
+
+#[no_mangle]
+unsafe extern "C" fn unwind_deferred_cancel(work: *mut unwind_work) {
+    if let Some(work) = NonNull::new(work) {
+        // SAFETY: By the caller's guarantee.
+        unsafe { registry::cancel(work) }
+    }
+}
+
+/// `unwind_deferred_request`, once the glue has turned preemption off. `task` is the current one.
+#[no_mangle]
+unsafe extern "C" fn ustack_rust_request(
+    work: NonNull<unwind_work>,
+    cookie: &mut u64,
+    task: *mut task_struct,
+) -> c_int {
+    // SAFETY: By the caller's guarantees.
+    unsafe {
+        match request::repeated(&Current::from_raw(task), Number::of(work)) {
+            Some(same) => {
+                *cookie = same;
+                1
+            }
+            None => new_request(work, cookie, task),
+        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`ustack_rust_request`].
+#[inline(never)]
+unsafe fn new_request(work: NonNull<unwind_work>, out: &mut u64, task: *mut task_struct) -> c_int {
+    // SAFETY: By the caller's guarantees.
+    let (cookie, result) =
+        match unsafe { request::request(&Current::from_raw(task), Number::of(work)) } {
+            Ok(ticket) => (ticket.cookie, ticket.repeat.into()),
+            Err(refusal) => (0, refusal.report().to_errno()),
+        };
+
+    *out = cookie;
+    result
+}
+
+#[no_mangle]
+unsafe extern "C" fn unwind_user_faultable(trace: *mut unwind_stacktrace) -> c_int {
+    errno(|| {
+        // SAFETY: The task is dropped at the end of the statement.
+        let addresses = faultable::walk(&unsafe { Current::get() })?;
+        let result = unwind_stacktrace {
+            nr: addresses.len() as u32,
+            entries: addresses.as_ptr().cast(),
+        };
+
+        // SAFETY: By the caller's guarantee.
+        unsafe { trace.write(result) };
+        Ok(0)
+    })
+}
+
+#[no_mangle]
+extern "C" fn ustack_trace_of(trace: *const unwind_stacktrace) -> *const c_void {
+    trace.cast()
+}
+
+#[no_mangle]
+extern "C" fn ustack_trace_end(trace: &Trace<'_>) -> c::ustack_end {
+    trace.end as c::ustack_end
+}
+
+#[no_mangle]
+unsafe extern "C" fn ustack_trace_frame(
+    trace: &Trace<'_>,
+    index: c_uint,
+    frame: *mut c::ustack_frame,
+    size: usize,
+) -> c_int {
+    errno(|| {
+        let size = FrameSize::new(size)?;
+        let found = trace.frame(index as usize, size).ok_or(ENOENT)?;
+
+        // SAFETY: By the caller's guarantee.
+        unsafe { write_frame(&found, frame.cast(), size) };
+        Ok(0)
+    })
+}
+
+#[inline(always)]
+fn walk_task(task: &Task, options: Options, timeout_ms: u32) -> Result<Stack> {
+    // SAFETY: It is dropped before this function returns.
+    let current = unsafe { Current::get() };
+
+    if task.as_ptr() != current.as_ptr() {
+        remote::walk(task, remote::mm_of(task)?, options, timeout_ms)
+    } else if current.has_user_stack() {
+        Ok(current.walk_now(&options))
+    } else {
+        Err(EINVAL)
+    }
+}
+
+/// Writes all of `trace`.
+///
+/// # Safety
+///
+/// `to` has room for its frames, of `size` bytes each.
+#[inline(always)]
+unsafe fn write_frames(trace: &Trace<'_>, mut to: *mut u8, size: FrameSize) {
+    if size.bytes() == FrameSize::ADDRESS {
+        for (index, &address) in trace.addresses.iter().enumerate() {
+            // SAFETY: By the caller's guarantee. Volatile keeps this from becoming a call of
+            // `memcpy`, which moves a byte at a time where the processor has fast strings.
+            unsafe { to.cast::<u64>().add(index).write_volatile(address) };
+        }
+        return;
+    }
+    for frame in (0..trace.addresses.len()).map_while(|index| trace.frame(index, size)) {
+        // SAFETY: By the caller's guarantee.
+        unsafe { write_frame(&frame, to, size) };
+        to = to.wrapping_add(size.bytes());
+    }
+}
+
+#[no_mangle]
+unsafe extern "C" fn ustack_walk_task(
+    task: *mut task_struct,
+    opts: *const c::ustack_opts,
+    frames: *mut u8,
+    frame_size: usize,
+    max_frames: c_uint,
+    end: *mut c::ustack_end,
+) -> c_int {
+    errno(|| {
+        // SAFETY: By the caller's guarantees. `Task` is transparent.
+        let (task, opts) = unsafe { (task.cast::<Task>().as_ref(), read_options(opts)) };
+        let (mut options, timeout_ms) = opts?;
+        let size = FrameSize::new(frame_size)?;
+        if frames.is_null() || max_frames == 0 {
+            return Err(EINVAL);
+        }
+
+        options.max_stack = options.most().min(max_frames as usize) as u32;
+        let stack = walk_task(task.ok_or(EINVAL)?, options, timeout_ms)?;
+        let trace = stack.trace(&options);
+
+        // SAFETY: By the caller's guarantees. The trace has at most `max_frames` frames.
+        unsafe {
+            write_frames(&trace, frames, size);
+            if let Some(end) = end.as_mut() {
+                *end = trace.end as c::ustack_end;
+            }
+        }
+        Ok(trace.addresses.len() as c_int)
+    })
+}

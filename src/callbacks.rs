@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the glue's hooks call. Each is for the context that its hook has.
+
+use kernel::bindings;
+use kernel::prelude::*;
+use kernel::seq_file::SeqFile;
+use kernel::uaccess::UserPtr;
+
+use crate::deferred::{hooks, reserve, slots};
+use crate::process::cache;
+use crate::process::thread::Current;
+use crate::{device, stats};
+
+#[inline(always)]
+fn with_current(hook: fn(&Current)) {
+    // SAFETY: It is dropped before the glue returns.
+    hook(&unsafe { Current::get() });
+}
+
+#[no_mangle]
+extern "C" fn ustack_rust_before_exec() {
+    with_current(hooks::before_exec);
+}
+
+#[no_mangle]
+extern "C" fn ustack_rust_exec() {
+    with_current(hooks::exec);
+}
+
+#[no_mangle]
+extern "C" fn ustack_rust_exit() {
+    with_current(hooks::exit);
+}
+
+#[no_mangle]
+extern "C" fn ustack_rust_signal() {
+    with_current(hooks::signal);
+}
+
+#[no_mangle]
+extern "C" fn ustack_rust_upkeep() {
+    // Without memory the reserve stays low, and the next request that needs it calls again.
+    let _ = reserve::upkeep();
+    cache::upkeep();
+}
+
+#[no_mangle]
+extern "C" fn ustack_rust_cache_count() -> usize {
+    cache::reclaimable()
+}
+
+#[no_mangle]
+extern "C" fn ustack_rust_cache_shrink(count: usize) -> usize {
+    cache::reclaim(count)
+}
+
+#[no_mangle]
+unsafe extern "C" fn ustack_rust_show_stats(file: *mut bindings::seq_file) {
+    let (cache_files, cache_bytes) = cache::size();
+    let (slots, slot_bytes) = slots::size();
+    let gauges = [
+        ("cache_files", cache_files),
+        ("cache_bytes", cache_bytes),
+        ("slots", slots),
+        ("slot_bytes", slot_bytes),
+    ];
+
+    // SAFETY: The glue passes the file that is being shown.
+    stats::show(unsafe { SeqFile::from_raw(file) }, &gauges);
+}
+
+#[no_mangle]
+extern "C" fn ustack_rust_ioctl(command: c_uint, argument: usize) -> c_long {
+    match device::ioctl(command, UserPtr::from_addr(argument)) {
+        Ok(()) => 0,
+        Err(error) => error.to_errno() as c_long,
+    }
+}

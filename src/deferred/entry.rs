@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The current kernel entry: its cookie, and the stack that the task entered with.
+//!
+//! The cookie is kept where the kernel keeps its own, in `current->unwind_info`. So perf shares
+//! it, and the kernel clears it on the way to user space.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::deferred::ledger::{Cookie, Debt};
+use crate::glue::c;
+use crate::process::patience::Patience;
+use crate::process::stack::Stack;
+use crate::process::thread::{Current, Mark};
+use crate::walk::trace::End;
+
+/// `union unwind_task_id`: the CPU's number plus one, under that CPU's count.
+#[inline(always)]
+fn id(task: &Current) -> &AtomicU64 {
+    // SAFETY: The task is alive, the field is aligned, and only this task's CPU touches it.
+    unsafe { AtomicU64::from_ptr(&raw mut (*task.as_ptr()).unwind_info.id.id) }
+}
+
+/// This entry's cookie, if it has one.
+#[inline(always)]
+pub(super) fn cookie(task: &Current) -> Option<Cookie> {
+    Some(Cookie(id(task).load(Relaxed))).filter(|cookie| cookie.0 as u32 != 0)
+}
+
+/// This entry's cookie, which is minted if need be.
+///
+/// The kernel's counts are odd and these are even, so the two never collide.
+///
+/// # Safety
+///
+/// Preemption is off.
+#[inline(always)]
+pub(super) unsafe fn mint(task: &Current) -> Cookie {
+    let seen = id(task).load(Relaxed);
+    if seen as u32 != 0 {
+        return Cookie(seen);
+    }
+
+    // An NMI can find that the kernel has written its count and not yet the CPU, which is this one.
+    let mut count = (seen >> 32) as u32;
+    while count == 0 {
+        // SAFETY: By the caller's guarantee.
+        count = unsafe { c::ustack_glue_next_cookie_count() };
+    }
+    // SAFETY: By the caller's guarantee.
+    let cpu = unsafe { c::ustack_glue_cpu() }.wrapping_add(1);
+    let new = (u64::from(count) << 32) | u64::from(cpu);
+
+    task.unwind_mask().fetch_or(c::UNWIND_USED.into(), Relaxed);
+    // On failure, a nested request was first.
+    Cookie(
+        match id(task).compare_exchange(seen, new, Relaxed, Relaxed) {
+            Ok(_) => new,
+            Err(theirs) => theirs,
+        },
+    )
+}
+
+/// Walks the stack that `debt` is for, or says that it is gone.
+#[inline(always)]
+pub(super) fn stack(task: &Current, debt: &Debt, depth: usize, patience: Patience<'_>) -> Stack {
+    let now = task.registers();
+    let unmoved = now.place() == debt.origin.place;
+
+    if task.is_marked(Mark::ANY) || (now.look_restored() && task.was_restored(patience)) {
+        return Stack::empty(End::StackGone);
+    }
+    if cookie(task) != Some(debt.cookie) {
+        // That entry has ended. Only an NMI's interrupt keeps the program from having run since.
+        if !(debt.forced && unmoved) {
+            return Stack::empty(End::StackGone);
+        }
+    } else if !unmoved && !debt.origin.interrupted {
+        return moved_stack(task, debt, depth, patience);
+    }
+    task.walk(now, depth, patience)
+}
+
+/// The kernel moves a task to restart a system call, and to get past a uprobe. Neither changes the
+/// stack. Anything else, such as a debugger, may have.
+#[cold]
+#[inline(never)]
+fn moved_stack(task: &Current, debt: &Debt, depth: usize, patience: Patience<'_>) -> Stack {
+    let now = task.registers();
+
+    if task.has_hit_uprobes() || now.restarts(debt.origin.place) {
+        task.walk(&now.moved_to(debt.origin.place), depth, patience)
+    } else {
+        Stack::empty(End::StackGone)
+    }
+}

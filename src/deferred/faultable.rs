@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The walk whose result stays with the task until it returns to user space.
+
+use core::ptr::NonNull;
+
+use kernel::alloc::flags::__GFP_NOWARN;
+use kernel::bindings;
+use kernel::prelude::*;
+use kernel::sync::rcu;
+
+use crate::deferred::entry;
+use crate::deferred::ledger::Cookie;
+use crate::deferred::reserve::Room;
+use crate::deferred::slots::{self, Slot};
+use crate::glue::{self, Array};
+use crate::process::options::Options;
+use crate::process::thread::Current;
+
+/// The addresses of one entry's stack.
+pub(super) struct Kept {
+    pub(super) cookie: Cookie,
+    addresses: Array<u64>,
+}
+
+fn slot(task: &Current) -> Result<&Slot> {
+    if let Some(slot) = slots::own(task) {
+        return Ok(slot);
+    }
+    let room = Room::new()?;
+    let _rcu = rcu::read_lock();
+
+    // SAFETY: The guard is held. An exiting task may be past the hook that frees its slot, so it
+    // gets the work, which does that too: with an address space, its last task work is yet to come.
+    unsafe {
+        let slot = slots::add(task, room);
+        if task.is_exiting() && slot.ledger.must_queue() {
+            slot.queue(bindings::task_work_notify_mode_TWA_NONE);
+        }
+        Ok(slot)
+    }
+}
+
+/// The current task's stack. It is valid, and the same for each call, until the entry ends.
+pub(crate) fn walk(task: &Current) -> Result<NonNull<[u64]>> {
+    if !task.has_user_stack() {
+        return Err(EINVAL);
+    }
+    let slot = slot(task)?;
+    // SAFETY: Preemption is off in the closure.
+    let cookie = glue::without_preemption(|| unsafe { entry::mint(task) });
+
+    let mut kept = match slot.kept.take().filter(|kept| kept.cookie == cookie) {
+        Some(kept) => kept,
+        None => {
+            let gfp = GFP_KERNEL | __GFP_NOWARN;
+            let stack = task.walk_now(&Options::default());
+            let mut addresses = Array::with_capacity(stack.addresses().len(), gfp)?;
+            addresses.extend_from_slice(stack.addresses(), gfp)?;
+            KBox::new(Kept { cookie, addresses }, gfp)?
+        }
+    };
+    let addresses = NonNull::from(kept.addresses.as_mut_slice());
+
+    slot.kept.set(Some(kept));
+    Ok(addresses)
+}

@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which tracers one task owes a callback, and for which kernel entry.
+//!
+//! This file needs `core` and `super::atomic` alone, so that a model checker can run it.
+//!
+//! # Who runs it
+//!
+//! Requests run on the task's CPU with preemption off. They nest: an interrupt or an NMI makes a
+//! whole request between any two steps of another, or of the worker. The worker is the task's own
+//! task work, and never runs inside a request. Only [`Ledger::forget`] comes from another CPU, and
+//! it only clears the bit of a tracer that makes no more requests. So what matters is the order of
+//! the steps in the program, which `Acquire` and `Release` keep.
+//!
+//! # States
+//!
+//! In the record of an entry, each tracer goes from *nothing* to *owed* by a request, and from
+//! there to *served* by the worker, which sets the new bit before it clears the old one.
+//!
+//! A request can follow the kernel's last look for task work. Its record is then still owed when
+//! the next entry opens one, so two records take turns. The work runs before that next entry ends,
+//! so two are enough.
+
+use super::atomic::Ordering::{AcqRel, Acquire, Release};
+use super::atomic::{AtomicBool, AtomicU64};
+
+/// Names one kernel entry. Never zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Cookie(pub(crate) u64);
+
+/// A set of tracers, a bit for each.
+pub(crate) type Tracers = u64;
+
+/// What the first request of an entry saw.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Origin {
+    /// The user's instruction, stack and frame pointers.
+    pub(crate) place: [u64; 3],
+    /// Whether it was made in an interrupt or an NMI, which may see the registers half written.
+    pub(crate) interrupted: bool,
+}
+
+/// What became of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Claim {
+    /// The tracer is owed, and the caller must queue the work.
+    MustQueue,
+    /// The tracer is owed, and the work is queued already, or about to be.
+    Queued,
+    /// The tracer has asked before in this entry.
+    Repeat,
+    /// Two earlier entries are still owed.
+    Full,
+}
+
+/// What is owed for one entry at one moment.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Debt {
+    pub(crate) cookie: Cookie,
+    pub(crate) tracers: Tracers,
+    pub(crate) origin: Origin,
+    /// Whether an NMI asked, and so forced the task into the kernel before it could run on.
+    pub(crate) forced: bool,
+}
+
+/// The requests of one entry.
+#[derive(Default)]
+pub(crate) struct Record {
+    cookie: AtomicU64,
+    owed: AtomicU64,
+    served: AtomicU64,
+    /// The cookie again, once an NMI has asked. A flag would have to be cleared, in a race.
+    forced: AtomicU64,
+    place: [AtomicU64; 3],
+    interrupted: AtomicBool,
+}
+
+impl Record {
+    #[inline(always)]
+    fn is_for(&self, cookie: Cookie) -> bool {
+        self.cookie.load(Acquire) == cookie.0
+    }
+
+    /// Gives the record to a new entry, unless it is owed.
+    ///
+    /// A nested request may do all of this too, and then set `owed`. No step here undoes that.
+    #[inline(always)]
+    fn open(&self, cookie: Cookie, origin: Origin) -> bool {
+        if self.owed.load(Acquire) != 0 {
+            return self.is_for(cookie);
+        }
+        self.served.store(0, Release);
+        for (to, from) in self.place.iter().zip(origin.place) {
+            to.store(from, Release);
+        }
+        self.interrupted.store(origin.interrupted, Release);
+        self.cookie.store(cookie.0, Release);
+        true
+    }
+
+    /// What is owed now, if anything.
+    #[inline(always)]
+    pub(crate) fn debt(&self) -> Option<Debt> {
+        // First, since a record that is owed keeps its entry.
+        let tracers = self.owed.load(Acquire);
+
+        (tracers != 0).then(|| {
+            let cookie = self.cookie.load(Acquire);
+            Debt {
+                cookie: Cookie(cookie),
+                tracers,
+                origin: Origin {
+                    place: self.place.each_ref().map(|word| word.load(Acquire)),
+                    interrupted: self.interrupted.load(Acquire),
+                },
+                forced: self.forced.load(Acquire) == cookie,
+            }
+        })
+    }
+
+    /// Marks `tracer` as served, and tells whether it was owed for `cookie` and must be called.
+    #[inline(always)]
+    pub(crate) fn settle(&self, cookie: Cookie, tracer: Tracers) -> bool {
+        if self.owed.load(Acquire) & tracer == 0 || !self.is_for(cookie) {
+            return false;
+        }
+        self.served.fetch_or(tracer, AcqRel);
+        self.owed.fetch_and(!tracer, AcqRel);
+        true
+    }
+
+    /// Drops the debt to a tracer that is being cancelled.
+    pub(crate) fn write_off(&self, tracer: Tracers) {
+        self.owed.fetch_and(!tracer, AcqRel);
+    }
+}
+
+/// The requests of one task.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    records: [Record; 2],
+    /// Which record is the newer.
+    turn: AtomicBool,
+    /// Whether the work is on the task's list, or off it and not yet begun.
+    queued: AtomicBool,
+}
+
+impl Ledger {
+    #[inline(always)]
+    fn record(&self, turn: bool) -> &Record {
+        let [first, second] = &self.records;
+
+        if turn {
+            second
+        } else {
+            first
+        }
+    }
+
+    /// Whether a request would be a [`Claim::Repeat`]. Writes nothing.
+    #[inline(always)]
+    pub(crate) fn has_asked(&self, cookie: Cookie, tracer: Tracers) -> bool {
+        let record = self.record(self.turn.load(Acquire));
+
+        record.is_for(cookie)
+            && (record.owed.load(Acquire) | record.served.load(Acquire)) & tracer != 0
+    }
+
+    /// Notes that `tracer` asks in the entry `cookie`. `forced` is set by an NMI.
+    #[inline(always)]
+    pub(crate) fn request(
+        &self,
+        cookie: Cookie,
+        tracer: Tracers,
+        origin: Origin,
+        forced: bool,
+    ) -> Claim {
+        let turn = self.turn.load(Acquire);
+        let mut record = self.record(turn);
+
+        if !record.is_for(cookie) {
+            record = self.record(!turn);
+            if !record.open(cookie, origin) {
+                return Claim::Full;
+            }
+            self.turn.store(!turn, Release);
+        }
+
+        if record.served.load(Acquire) & tracer != 0
+            || record.owed.fetch_or(tracer, AcqRel) & tracer != 0
+        {
+            return Claim::Repeat;
+        }
+        if forced {
+            record.forced.store(cookie.0, Release);
+        }
+        match self.must_queue() {
+            true => Claim::MustQueue,
+            false => Claim::Queued,
+        }
+    }
+
+    /// Takes on the duty to queue the work, unless somebody has.
+    #[inline(always)]
+    pub(crate) fn must_queue(&self) -> bool {
+        !self.queued.swap(true, AcqRel)
+    }
+
+    /// Whether the work is yet to run.
+    pub(crate) fn is_queued(&self) -> bool {
+        self.queued.load(Acquire)
+    }
+
+    /// Begins the work, and gives the records, the older first. Later requests queue it again.
+    #[inline(always)]
+    pub(crate) fn begin_work(&self) -> [&Record; 2] {
+        // Not a plain store, which a later load could pass.
+        self.queued.swap(false, AcqRel);
+        let turn = self.turn.load(Acquire);
+
+        [self.record(!turn), self.record(turn)]
+    }
+
+    /// The record of the latest entry that made a request.
+    pub(crate) fn newest(&self) -> &Record {
+        self.record(self.turn.load(Acquire))
+    }
+
+    /// Forgets a cancelled tracer, so that another can have its bit.
+    pub(crate) fn forget(&self, tracer: Tracers) {
+        for record in &self.records {
+            if (record.owed.load(Acquire) | record.served.load(Acquire)) & tracer != 0 {
+                record.owed.fetch_and(!tracer, AcqRel);
+                record.served.fetch_and(!tracer, AcqRel);
+            }
+        }
+    }
+}

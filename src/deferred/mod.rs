@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Requests from any context, and their delivery on the way back to user space.
+
+mod delivery;
+mod entry;
+pub(crate) mod faultable;
+pub(crate) mod hooks;
+mod ledger;
+pub(crate) mod registry;
+pub(crate) mod request;
+pub(crate) mod reserve;
+pub(crate) mod slots;
+
+/// The ledger's atomics. The model check puts its own in their place.
+use core::sync::atomic;

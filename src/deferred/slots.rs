@@ -1,0 +1,296 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Each traced task's state, and the table that finds it.
+//!
+//! A task adds its own slot, without a lock, at the head of a chain, and removes it as it exits,
+//! under a lock. Readers need RCU alone. The task's address is only ever compared, and the slot is
+//! gone before that address can be another task's.
+
+use core::cell::Cell;
+use core::iter;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+
+use kernel::bindings;
+use kernel::ffi::c_void;
+use kernel::prelude::*;
+use kernel::sync::{global_lock, rcu};
+use kernel::types::Opaque;
+
+use crate::deferred::delivery;
+use crate::deferred::faultable::Kept;
+use crate::deferred::ledger::{Cookie, Ledger, Tracers};
+use crate::deferred::reserve::{self, Room};
+use crate::glue::c;
+use crate::process::stack::Stack;
+use crate::process::thread::Current;
+
+const BUCKET_BITS: u32 = 15;
+
+type Link = AtomicPtr<Slot>;
+
+static BUCKETS: [Link; 1 << BUCKET_BITS] = [const { Link::new(ptr::null_mut()) }; 1 << BUCKET_BITS];
+static COUNT: AtomicUsize = AtomicUsize::new(0);
+static CLOSING: AtomicBool = AtomicBool::new(false);
+
+global_lock! {
+    // SAFETY: `Slots::new` initialises it, before any request.
+    unsafe(uninit) static REMOVAL: SpinLock<()> = ();
+}
+
+/// One task's state.
+///
+/// # Invariants
+///
+/// It is a `kmalloc` object. Other tasks touch only `next`, `task` and `ledger` until unloading.
+#[repr(C)]
+pub(super) struct Slot {
+    /// First, so that `kfree` can be the work's function. Last of all it is the RCU head.
+    work: Opaque<bindings::callback_head>,
+    next: Link,
+    task: *mut bindings::task_struct,
+    pub(super) ledger: Ledger,
+    /// A stack that was walked before `execve` or `exit` took it away. For task context only.
+    pub(super) captured: Cell<Option<(Cookie, Stack)>>,
+    /// What `unwind_user_faultable` last gave. For task context only.
+    pub(super) kept: Cell<Option<KBox<Kept>>>,
+}
+
+static_assert!(size_of::<Slot>() <= 256);
+
+impl Slot {
+    /// Puts the work on the task's list.
+    ///
+    /// # Safety
+    ///
+    /// The slot is the current task's, which has not run its last task work, and the ledger has
+    /// given the caller this duty.
+    #[inline(always)]
+    pub(super) unsafe fn queue(&self, mode: bindings::task_work_notify_mode) {
+        // SAFETY: The work is on no list, and the slot lasts until it has run. By the caller's
+        // guarantee this cannot fail.
+        unsafe { bindings::task_work_add(self.task, self.work.get(), mode) };
+    }
+
+    /// Frees what the slot holds. Does not sleep.
+    fn clear(&self) {
+        drop((self.captured.take(), self.kept.take()));
+    }
+}
+
+#[inline(always)]
+fn bucket(task: *mut bindings::task_struct) -> &'static Link {
+    let index = (task as u64).wrapping_mul(0x61c8_8646_80b5_83eb) >> (64 - BUCKET_BITS);
+
+    // SAFETY: The shift leaves `BUCKET_BITS` bits.
+    unsafe { BUCKETS.get_unchecked(index as usize) }
+}
+
+/// The slots from `first` on.
+///
+/// # Safety
+///
+/// `first` was read from the table in an RCU section, or under [`REMOVAL`], that lasts while the
+/// slots of other tasks are used.
+#[inline(always)]
+unsafe fn chain<'a>(first: *mut Slot) -> impl Iterator<Item = &'a Slot> {
+    let mut link = first;
+
+    iter::from_fn(move || {
+        // SAFETY: A slot is freed a grace period after its removal, which takes the lock.
+        let slot = unsafe { link.as_ref() }?;
+        link = slot.next.load(Acquire);
+        Some(slot)
+    })
+}
+
+/// The current task's slot, if it has one. It lasts until the task calls [`remove`].
+///
+/// # Safety
+///
+/// The caller is in an RCU section.
+#[inline(always)]
+pub(super) unsafe fn find(task: &Current) -> Option<&Slot> {
+    let task = task.as_ptr();
+
+    // SAFETY: By the caller's guarantee.
+    unsafe { chain(bucket(task).load(Acquire)) }.find(|slot| slot.task == task)
+}
+
+/// As [`find`], for task context.
+#[inline(always)]
+pub(super) fn own(task: &Current) -> Option<&Slot> {
+    let _rcu = rcu::read_lock();
+
+    // SAFETY: The guard is held.
+    unsafe { find(task) }
+}
+
+/// Gives the current task a slot in `room`, unless a nested request has just given it one.
+///
+/// # Safety
+///
+/// The caller is in an RCU section. The task is not exiting, or else the caller queues the work.
+#[cold]
+#[inline(never)]
+pub(super) unsafe fn add(task: &Current, room: Room) -> &Slot {
+    let task = task.as_ptr();
+    let head = bucket(task);
+    let new = room.as_ptr();
+    let slot = Slot {
+        work: Opaque::new(bindings::callback_head {
+            next: ptr::null_mut(),
+            func: Some(run),
+        }),
+        next: Link::default(),
+        task,
+        ledger: Ledger::default(),
+        captured: Cell::new(None),
+        kept: Cell::new(None),
+    };
+    // SAFETY: The room is for a slot, and nobody else has it.
+    let slot = unsafe {
+        new.write(slot);
+        &*new
+    };
+
+    // Each further round means that another task's slot came or went.
+    let mut first = head.load(Acquire);
+    loop {
+        // SAFETY: By the caller's guarantee.
+        if let Some(theirs) = unsafe { chain(first) }.find(|slot| slot.task == task) {
+            reserve::discard(room);
+            return theirs;
+        }
+        slot.next.store(first, Relaxed);
+        match head.compare_exchange(first, new, AcqRel, Acquire) {
+            Ok(_) => break,
+            Err(now) => first = now,
+        }
+    }
+    COUNT.fetch_add(1, Relaxed);
+    slot
+}
+
+/// Takes `slot` out of the table, if it is there. The caller holds [`REMOVAL`].
+fn unlink(slot: &Slot) {
+    let head = bucket(slot.task);
+    let this = ptr::from_ref(slot).cast_mut();
+    let next = slot.next.load(Acquire);
+
+    if let Err(first) = head.compare_exchange(this, next, AcqRel, Acquire) {
+        // SAFETY: The lock is held.
+        match unsafe { chain(first) }.find(|before| before.next.load(Relaxed) == this) {
+            Some(before) => before.next.store(next, Release),
+            None => return,
+        }
+    }
+    COUNT.fetch_sub(1, Relaxed);
+}
+
+/// Frees the current task's slot.
+///
+/// # Safety
+///
+/// The task makes no more requests, the work is not queued, and the slot is not used again.
+pub(super) unsafe fn remove(slot: NonNull<Slot>) {
+    // SAFETY: The slot is alive until the end of this function.
+    let own = unsafe { slot.as_ref() };
+
+    let lock = REMOVAL.lock();
+    unlink(own);
+    drop(lock);
+    own.clear();
+    // SAFETY: It is a `kmalloc` object that starts with an unused head, and cannot be found again.
+    unsafe { c::ustack_glue_free_rcu(slot.as_ptr().cast()) };
+}
+
+/// The task work.
+unsafe extern "C" fn run(work: *mut bindings::callback_head) {
+    // SAFETY: The work is at the start of the current task's slot, which is kept for it.
+    let (task, slot) = unsafe { (Current::get(), NonNull::new_unchecked(work.cast::<Slot>())) };
+
+    if !CLOSING.load(Relaxed) {
+        // SAFETY: As above. Unloading waits for those who did not see `CLOSING`.
+        let own = unsafe { slot.as_ref() };
+        delivery::deliver(&task, own);
+        if !task.is_exiting() || own.ledger.is_queued() {
+            return;
+        }
+    }
+    // SAFETY: The task is exiting or no tracer is left, and this was the last run of the work. If
+    // unloading has the slot in hand, it lets go before the lock is free.
+    unsafe { remove(slot) };
+}
+
+/// Clears a cancelled tracer from every slot.
+pub(super) fn forget(tracer: Tracers) {
+    for head in BUCKETS.iter().filter(|head| !head.load(Relaxed).is_null()) {
+        let _rcu = rcu::read_lock();
+
+        // SAFETY: The guard is held.
+        unsafe { chain(head.load(Acquire)) }.for_each(|slot| slot.ledger.forget(tracer));
+    }
+}
+
+/// How many slots there are, and the bytes that they take.
+pub(crate) fn size() -> (usize, usize) {
+    let count = COUNT.load(Relaxed);
+
+    (count, count.saturating_mul(reserve::SLOT_BYTES))
+}
+
+/// The table. Requests are possible while it exists.
+pub(crate) struct Slots(());
+
+impl Slots {
+    /// # Safety
+    ///
+    /// Is called once. When the result is dropped, no tracer and no hook is left.
+    pub(crate) unsafe fn new() -> Self {
+        // SAFETY: By the caller's guarantee.
+        unsafe {
+            REMOVAL.init();
+            c::ustack_glue_start_cookie_counts();
+        }
+        Self(())
+    }
+}
+
+impl Drop for Slots {
+    /// Waits for no sleeper: work that is still queued is left to free its own slot, by calling
+    /// `kfree` in place of this module.
+    fn drop(&mut self) {
+        type Free = unsafe extern "C" fn(*const c_void);
+        type Work = unsafe extern "C" fn(*mut bindings::callback_head);
+        // SAFETY: Both take one pointer, and the kernel is built without CFI.
+        let free = unsafe { core::mem::transmute::<Free, Work>(bindings::kfree) };
+
+        CLOSING.store(true, Relaxed);
+        // SAFETY: The context can sleep. Afterwards work does nothing but remove its slot.
+        unsafe { c::ustack_glue_wait_for_tasks() };
+
+        for head in BUCKETS.iter().filter(|head| !head.load(Relaxed).is_null()) {
+            let _lock = REMOVAL.lock();
+
+            // SAFETY: The lock is held.
+            while let Some(slot) = unsafe { chain(head.load(Acquire)) }.next() {
+                unlink(slot);
+                slot.clear();
+                let work = slot.work.get();
+                // SAFETY: Nothing adds slots or looks for them any more. One that is queued belongs
+                // to its task from this write on.
+                unsafe {
+                    match slot.ledger.is_queued() {
+                        true => (&raw mut (*work).func).write_volatile(Some(free)),
+                        false => c::ustack_glue_free_rcu(work.cast()),
+                    }
+                }
+            }
+        }
+
+        // SAFETY: The context can sleep. A task that read the old function leaves it meanwhile.
+        unsafe { c::ustack_glue_wait_for_tasks() };
+    }
+}

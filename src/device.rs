@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ioctl of `/dev/ustack`.
+//!
+//! Anyone may open the device. The right to see a stack is an open `/proc/PID/mem`, which the
+//! kernel gives only to those who may ptrace the process, and which is tied to one address space.
+
+use core::mem::offset_of;
+use core::ptr::NonNull;
+
+use kernel::fs::LocalFile;
+use kernel::ioctl::_IO;
+use kernel::mm::{Mm, MmWithUser};
+use kernel::page::PAGE_SIZE;
+use kernel::prelude::*;
+use kernel::sync::aref::ARef;
+use kernel::task::Task;
+use kernel::transmute::{AsBytes, FromBytes};
+use kernel::uaccess::{UserPtr, UserSlice};
+
+use crate::glue::c;
+use crate::process::options::Options;
+use crate::process::remote;
+use crate::process::stack::{FrameSize, Stack, Trace};
+use crate::process::thread::Current;
+
+/// `USTACK_IOC_WALK`, which bindgen cannot expand.
+const WALK: u32 = _IO(0xb9, 0x80);
+
+// SAFETY: Any bytes make its integers.
+unsafe impl FromBytes for c::ustack_walk {}
+// SAFETY: It is integers with no padding.
+unsafe impl AsBytes for c::ustack_frame {}
+
+/// Reads a `struct ustack_walk` of any release.
+fn read_argument(at: UserPtr) -> Result<c::ustack_walk> {
+    let size = UserSlice::new(at, size_of::<u32>())
+        .reader()
+        .read::<u32>()? as usize;
+    if size < size_of::<c::ustack_walk>() {
+        return Err(EINVAL);
+    }
+    if size > PAGE_SIZE {
+        return Err(E2BIG);
+    }
+
+    let mut reader = UserSlice::new(at, size).reader();
+    let argument = reader.read()?;
+    while !reader.is_empty() {
+        if reader.read::<u8>()? != 0 {
+            return Err(E2BIG);
+        }
+    }
+    Ok(argument)
+}
+
+/// The address space that the caller has a right to.
+fn granted(fd: i32) -> Result<ARef<MmWithUser>> {
+    let file = LocalFile::fget(fd as u32)?;
+    // SAFETY: The file is alive.
+    let mm = NonNull::new(unsafe { c::ustack_glue_proc_mem(file.as_ptr()) }).ok_or(EBADF)?;
+
+    // SAFETY: The file holds a reference to the address space.
+    unsafe { Mm::from_raw(mm.as_ptr()) }
+        .mmget_not_zero()
+        .ok_or(ESRCH)
+}
+
+fn walk(argument: &c::ustack_walk, options: Options) -> Result<Stack> {
+    let mm = granted(argument.mem_fd)?;
+    // SAFETY: The function takes any number.
+    let task = NonNull::new(unsafe { c::ustack_glue_find_task(argument.tid) }).ok_or(ESRCH)?;
+    // SAFETY: The glue gave a reference. `current` is dropped before this function returns.
+    let (task, current) = unsafe { (ARef::<Task>::from_raw(task.cast()), Current::get()) };
+
+    if task.as_ptr() != current.as_ptr() {
+        remote::walk(&task, mm, options, argument.timeout_ms)
+    } else if current.raw_mm() == mm.as_raw() {
+        Ok(current.walk_now(&options))
+    } else {
+        Err(ESRCH)
+    }
+}
+
+fn write_frames(trace: &Trace<'_>, at: UserPtr, size: FrameSize) -> Result {
+    let len = trace.addresses.len();
+    let mut writer = UserSlice::new(at, len.saturating_mul(size.bytes())).writer();
+
+    for frame in (0..len).map_while(|index| trace.frame(index, size)) {
+        let bytes = frame.as_bytes();
+        writer.write_slice(bytes.get(..size.bytes()).unwrap_or(bytes))?;
+        (bytes.len()..size.bytes()).try_for_each(|_| writer.write(&0u8))?;
+    }
+    Ok(())
+}
+
+pub(crate) fn ioctl(command: u32, at: UserPtr) -> Result {
+    if command != WALK {
+        return Err(ENOTTY);
+    }
+    let argument = read_argument(at)?;
+    let options = Options::new(argument.flags, argument.max_stack, argument.stack_skip)?;
+    let size = FrameSize::new(argument.frame_size as usize)?;
+    if argument.max_stack == 0 {
+        return Err(EINVAL);
+    }
+
+    let stack = walk(&argument, options)?;
+    let trace = stack.trace(&options);
+    write_frames(&trace, UserPtr::from_addr(argument.frames as usize), size)?;
+
+    let results = [trace.addresses.len() as u32, trace.end as u32];
+    let at = at.wrapping_byte_add(offset_of!(c::ustack_walk, nr));
+    UserSlice::new(at, size_of_val(&results))
+        .writer()
+        .write(&results)
+}

@@ -1,0 +1,197 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The border between ustack's Rust and what the kernel offers to C alone:
+ * macros, inline functions and per-CPU data. bindgen reads this file.
+ */
+#ifndef _USTACK_GLUE_H
+#define _USTACK_GLUE_H
+
+#include <linux/fs.h>
+#include <linux/mm_types.h>
+#include <linux/seq_file.h>
+#include <linux/ustack.h>
+
+/* services.c */
+
+#define USTACK_COUNTERS		32
+#define USTACK_DEPTH_LIMIT	65536
+
+extern unsigned int ustack_max_depth;
+extern unsigned int ustack_cache_limit_kb;
+
+void ustack_glue_count(unsigned int counter, u64 amount);
+u64 ustack_glue_count_sum(unsigned int counter);
+/* The next three need preemption off. */
+u32 ustack_glue_next_cookie_count(void);
+u32 ustack_glue_cpu(void);
+void ustack_glue_interrupt_self(void);
+void ustack_glue_start_cookie_counts(void);
+void *ustack_glue_swap_workspace(void *workspace);
+void *ustack_glue_drain_workspace(void);
+/* Zeroed memory, in any context with preemption off. */
+void *ustack_glue_alloc_nolock(size_t size);
+/* For a kmalloc() object that starts with a struct rcu_head. */
+void ustack_glue_free_rcu(void *object);
+void ustack_glue_free_anywhere(const void *memory);
+bool ustack_glue_module_get(void);
+void ustack_glue_module_put(void);
+void ustack_glue_wait_for_tasks(void);
+/* Has ustack_rust_upkeep() called soon. Any context. */
+void ustack_glue_schedule_upkeep(void);
+void ustack_glue_stop_upkeep(void);
+
+/* hooks.c */
+
+int ustack_glue_hooks_register(void);
+void ustack_glue_hooks_unregister(void);
+
+/* task.c */
+
+enum ustack_context {
+	USTACK_CONTEXT_TASK,
+	USTACK_CONTEXT_INTERRUPT,
+	USTACK_CONTEXT_NMI,
+};
+
+enum ustack_context ustack_glue_context(void);
+void ustack_glue_preempt_disable(void);
+void ustack_glue_preempt_enable(void);
+bool ustack_glue_killed(void);
+/* Sleeps for a tick or so. False if the task was killed. */
+bool ustack_glue_nap(void);
+bool ustack_glue_wait_a_tick(struct completion *done);
+struct task_struct *ustack_glue_find_task(pid_t tid);
+/* True, with the task's pi_lock held, if it is asleep and must stay so. */
+bool ustack_glue_hold_asleep(struct task_struct *task);
+void ustack_glue_release_asleep(struct task_struct *task);
+bool ustack_glue_task_work_cancel(struct task_struct *task, struct callback_head *work);
+/* The next two need a task that is current or held asleep, and give 0 for none. */
+unsigned long ustack_glue_hijacked_return(struct task_struct *task, unsigned long slot);
+unsigned long ustack_glue_stepped_address(struct task_struct *task, unsigned long ip);
+bool ustack_glue_has_hit_uprobes(struct task_struct *task);
+
+/* mm.c */
+
+/**
+ * struct ustack_space - an address space at one moment
+ * @id: is never used again for another address space
+ * @sequence: moves with every change of the mappings, and is odd during one
+ * @jiffies: the time
+ * @start_stack: the program's first stack pointer
+ * @probed: whether uprobes may have changed it
+ */
+struct ustack_space {
+	u64		id;
+	u32		sequence;
+	unsigned long	jiffies;
+	unsigned long	start_stack;
+	bool		probed;
+};
+
+enum ustack_code {
+	USTACK_CODE_FILE,
+	USTACK_CODE_VDSO,
+	USTACK_CODE_GENERATED,
+	USTACK_CODE_UPROBE_SLOTS,
+	USTACK_CODE_UPROBE_TRAMPOLINE,
+};
+
+/**
+ * struct ustack_area - one executable mapping
+ * @start: its first address
+ * @end: the address after its last
+ * @offset: the file offset of @start
+ * @code: what is behind it
+ * @file: for %USTACK_CODE_FILE, a new reference to the file
+ * @image: for %USTACK_CODE_VDSO, the kernel's own copy, which never goes away
+ * @image_size: the size of @image
+ */
+struct ustack_area {
+	unsigned long		start;
+	unsigned long		end;
+	u64			offset;
+	enum ustack_code	code;
+	struct file		*file;
+	const u8		*image;
+	size_t			image_size;
+};
+
+/* How long a page is worth waiting for. Each allows what those before it do. */
+enum ustack_effort {
+	USTACK_EFFORT_RESIDENT,	/* never sleep */
+	USTACK_EFFORT_START,	/* start reads, if that cannot take long */
+	USTACK_EFFORT_SWAP,	/* wait for swap */
+	USTACK_EFFORT_WAIT,	/* wait, killably, for anything but userfaultfd */
+};
+
+void ustack_glue_space(struct mm_struct *mm, struct ustack_space *space);
+/*
+ * These fail with -EAGAIN where more effort could help, and otherwise with
+ * -ENOMEM or -EFAULT. A page comes as its kernel address, with a reference.
+ */
+int ustack_glue_code_area(struct mm_struct *mm, unsigned long address,
+			  enum ustack_effort effort, struct ustack_area *area);
+const void *ustack_glue_user_page(struct mm_struct *mm, unsigned long address,
+				  enum ustack_effort effort);
+const void *ustack_glue_file_page(struct file *file, unsigned long index,
+				  enum ustack_effort effort, unsigned long *pages_read);
+/* A page of the current task that is mapped in, or NULL. Takes no lock. */
+const void *ustack_glue_mapped_page(unsigned long address);
+void ustack_glue_put_page(const void *page);
+
+/* file.c */
+
+/**
+ * struct ustack_identity - tells one state of one file from all others
+ * @ino: the inode number
+ * @stamp: see ustack_glue_stamp(); 0 too if the next write might not move it
+ * @size: the size
+ * @mtime: the modification time, in nanoseconds
+ * @generation: tells apart the files that have had @ino
+ * @dev: the filesystem's device number
+ * @bdi: tells apart the FUSE and network mounts that have had @dev
+ * @diskseq: tells apart the disks and images that have had @dev
+ * @uuid: the filesystem's own name for itself
+ */
+struct ustack_identity {
+	u64	ino;
+	u64	stamp;
+	u64	size;
+	u64	mtime;
+	u32	generation;
+	u32	dev;
+	u64	bdi;
+	u64	diskseq;
+	u8	uuid[16];
+};
+
+void ustack_glue_identity(struct file *file, struct ustack_identity *identity);
+/* The time of the last change, or 0 while someone can write to the file. */
+u64 ustack_glue_stamp(struct inode *inode);
+bool ustack_glue_has_page_cache(struct file *file);
+/* The address space that a readable /proc/PID/mem gives access to, or NULL. */
+struct mm_struct *ustack_glue_proc_mem(struct file *file);
+
+/* arch/ */
+
+void ustack_glue_arch_init(void);
+struct pt_regs *ustack_glue_user_regs(struct task_struct *task);
+/* Whether the current task is in a system call, whatever its registers say. */
+bool ustack_glue_entered_by_syscall(void);
+u64 ustack_glue_mm_id(struct mm_struct *mm);
+const u8 *ustack_glue_vdso(struct mm_struct *mm, size_t *size);
+
+/* What Rust provides, beside the functions of <linux/ustack.h>. */
+
+int ustack_rust_request(struct unwind_work *work, u64 *cookie, struct task_struct *task);
+void ustack_rust_before_exec(void);
+void ustack_rust_exec(void);
+void ustack_rust_exit(void);
+void ustack_rust_signal(void);
+void ustack_rust_upkeep(void);
+unsigned long ustack_rust_cache_count(void);
+unsigned long ustack_rust_cache_shrink(unsigned long count);
+void ustack_rust_show_stats(struct seq_file *file);
+long ustack_rust_ioctl(unsigned int cmd, unsigned long arg);
+
+#endif /* _USTACK_GLUE_H */

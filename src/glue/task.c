@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Tasks: their context, their sleep, their work list and their uprobe state.
+ */
+#include <linux/completion.h>
+#include <linux/pid.h>
+#include <linux/sched/signal.h>
+#include <linux/uprobes.h>
+
+#include "glue.h"
+
+enum ustack_context notrace ustack_glue_context(void)
+{
+	if (in_task())
+		return USTACK_CONTEXT_TASK;
+	return in_nmi() ? USTACK_CONTEXT_NMI : USTACK_CONTEXT_INTERRUPT;
+}
+
+void ustack_glue_preempt_disable(void)
+{
+	preempt_disable();
+}
+
+void ustack_glue_preempt_enable(void)
+{
+	preempt_enable();
+}
+
+bool ustack_glue_killed(void)
+{
+	return fatal_signal_pending(current);
+}
+
+bool ustack_glue_nap(void)
+{
+	schedule_timeout_killable(1);
+	return !fatal_signal_pending(current);
+}
+
+bool ustack_glue_wait_a_tick(struct completion *done)
+{
+	return wait_for_completion_killable_timeout(done, 1) > 0;
+}
+
+struct task_struct *ustack_glue_find_task(pid_t tid)
+{
+	guard(rcu)();
+	return get_pid_task(find_vpid(tid), PIDTYPE_PID);
+}
+
+/* A task that has left its CPU and its run queue needs pi_lock to come back. */
+static bool is_asleep(struct task_struct *task)
+{
+	unsigned int state = READ_ONCE(task->__state);
+
+	if (state == TASK_RUNNING || state & (TASK_WAKING | TASK_NEW | TASK_DEAD))
+		return false;
+
+	/* The state, the queue, then the CPU: the order in which a task leaves. */
+	smp_rmb();
+	if (task_is_runnable(task))
+		return false;
+	/* As above. */
+	smp_rmb();
+
+	/* Pairs with finish_task(), so all that the task wrote is visible. */
+	return !smp_load_acquire(&task->on_cpu);
+}
+
+bool ustack_glue_hold_asleep(struct task_struct *task)
+{
+	raw_spin_lock_irq(&task->pi_lock);
+	if (is_asleep(task))
+		return true;
+	raw_spin_unlock_irq(&task->pi_lock);
+	return false;
+}
+
+void ustack_glue_release_asleep(struct task_struct *task)
+{
+	raw_spin_unlock_irq(&task->pi_lock);
+}
+
+/*
+ * The kernel's own is not exported. A task takes pi_lock between detaching its
+ * list and running it, so under that lock the list's entries stay in being.
+ */
+bool ustack_glue_task_work_cancel(struct task_struct *task, struct callback_head *work)
+{
+	struct callback_head **link = &task->task_works, *entry;
+
+	guard(raw_spinlock_irq)(&task->pi_lock);
+	while ((entry = READ_ONCE(*link))) {
+		if (entry != work)
+			link = &entry->next;
+		else if (cmpxchg(link, work, work->next) == work)
+			return true;
+	}
+	return false;
+}
+
+static struct uprobe_task *uprobe_state(struct task_struct *task)
+{
+#ifdef CONFIG_UPROBES
+	return task->utask;
+#else
+	return NULL;
+#endif
+}
+
+bool notrace ustack_glue_has_hit_uprobes(struct task_struct *task)
+{
+	return uprobe_state(task);
+}
+
+#ifdef CONFIG_UPROBES
+/* The return address that a uretprobe took out of the stack word at @slot. */
+unsigned long ustack_glue_hijacked_return(struct task_struct *task, unsigned long slot)
+{
+	struct uprobe_task *state = uprobe_state(task);
+	struct return_instance *call;
+
+	for (call = state ? state->return_instances : NULL; call; call = call->next)
+		if (call->stack == slot)
+			return call->orig_ret_vaddr;
+	return 0;
+}
+
+/* Where @ip, in the slot where a probed instruction is run, really belongs. */
+unsigned long ustack_glue_stepped_address(struct task_struct *task, unsigned long ip)
+{
+	struct uprobe_task *state = uprobe_state(task);
+
+	if (!state || !state->active_uprobe || ip - state->xol_vaddr >= UPROBE_XOL_SLOT_BYTES)
+		return 0;
+	return state->vaddr + (ip - state->xol_vaddr);
+}
+#else
+unsigned long ustack_glue_hijacked_return(struct task_struct *task, unsigned long slot)
+{
+	return 0;
+}
+
+unsigned long ustack_glue_stepped_address(struct task_struct *task, unsigned long ip)
+{
+	return 0;
+}
+#endif

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! x86-64: the saved user registers, and the code that uprobes put into a process.
+
+use kernel::bindings;
+
+use crate::walk::machine::{Address, Position, Registers, WordSize};
+use crate::walk::walker::Frame;
+
+/// The code segment of 32-bit processes.
+const USER32_CS: u16 = 0x23;
+/// The length of each instruction that makes a system call.
+const SYSCALL_LEN: u64 = 2;
+/// In `orig_ax`: there is no system call to restart.
+const NO_SYSCALL: usize = usize::MAX;
+
+/// The registers with which a task entered the kernel.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct UserRegisters(bindings::pt_regs);
+
+impl UserRegisters {
+    #[inline(always)]
+    fn code_segment(&self) -> u16 {
+        // SAFETY: Every member of the union is plain bits.
+        unsafe { self.0.__bindgen_anon_1.cs }
+    }
+
+    /// Whether the task has ever been in user space.
+    #[inline(always)]
+    pub(crate) fn are_user(&self) -> bool {
+        self.code_segment() & 3 != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn word_size(&self) -> WordSize {
+        match self.code_segment() {
+            USER32_CS => WordSize::Four,
+            _ => WordSize::Eight,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn ip(&self) -> Address {
+        Address(self.0.ip as u64)
+    }
+
+    /// The instruction, stack and frame pointers.
+    #[inline(always)]
+    pub(crate) fn place(&self) -> [u64; 3] {
+        [self.0.ip, self.0.sp, self.0.bp].map(|value| value as u64)
+    }
+
+    /// These registers, at another place.
+    pub(crate) fn moved_to(mut self, place: [u64; 3]) -> Self {
+        [self.0.ip, self.0.sp, self.0.bp] = place.map(|value| value as usize);
+        self
+    }
+
+    /// Whether these are at `place`, but set back to make its system call again.
+    pub(crate) fn restarts(&self, [ip, sp, fp]: [u64; 3]) -> bool {
+        self.place() == [ip.wrapping_sub(SYSCALL_LEN), sp, fp]
+    }
+
+    /// Whether `sigreturn` may have loaded these. After a system call, it is likely.
+    #[inline(always)]
+    pub(crate) fn look_restored(&self) -> bool {
+        self.0.orig_ax == NO_SYSCALL && self.0.ax.wrapping_neg() != bindings::ENOSYS as usize
+    }
+
+    /// The innermost frame.
+    #[inline(always)]
+    pub(crate) fn frame(&self) -> Frame {
+        let r = &self.0;
+        let mut values = [
+            r.ax, r.dx, r.cx, r.bx, r.si, r.di, r.bp, r.sp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13,
+            r.r14, r.r15, r.ip,
+        ]
+        .map(|value| value as u64);
+
+        let position = match self.word_size() {
+            // The `syscall` instruction leaves its return address in `rcx`.
+            WordSize::Eight if r.orig_ax != NO_SYSCALL && r.cx == r.ip => Position::AfterSyscall,
+            WordSize::Eight => Position::Exact,
+            WordSize::Four => {
+                values = values.map(|value| value & u64::from(u32::MAX));
+                Position::Exact
+            }
+        };
+        Frame {
+            registers: Registers::new(values),
+            position,
+        }
+    }
+}
+
+/// The size of the first slot in the uprobes page, which holds the uretprobe trampoline.
+pub(crate) const URETPROBE_LEN: u64 = 128;
+
+/// How many words the uretprobe trampoline has pushed at `offset`.
+///
+/// It pushes three registers, makes a system call, pops two and returns through the third's place.
+/// For 32-bit processes it is a breakpoint.
+pub(crate) fn uretprobe_pushes(offset: u64, word: WordSize) -> i64 {
+    match offset {
+        _ if word == WordSize::Four => 0,
+        0 => 0,
+        1 | 16.. => 1,
+        2 | 15 => 2,
+        _ => 3,
+    }
+}
+
+/// How many words the trampoline of optimised uprobes has pushed at `offset`.
+///
+/// It pushes three registers, makes a system call, pops them and returns.
+pub(crate) fn trampoline_pushes(offset: u64) -> i64 {
+    match offset {
+        0 | 17.. => 0,
+        1..=2 | 16 => 1,
+        3 | 14..=15 => 2,
+        _ => 3,
+    }
+}
+
+/// Where that trampoline's return instruction is.
+pub(crate) const TRAMPOLINE_RETURN: i64 = 17;
+
+/// What an optimised uprobe does before it enters the trampoline.
+pub(crate) struct Detour {
+    /// The length of its code, which ends with the call.
+    pub(crate) len: i64,
+    /// How far that code lowers the stack pointer, beside the call.
+    pub(crate) skipped: i64,
+}
+
+impl Detour {
+    /// The length of the call, and of the step over the red zone that may come before it.
+    pub(crate) const STEP: i64 = 5;
+    pub(crate) const OVER_RED_ZONE: Self = Self {
+        len: 2 * Self::STEP,
+        skipped: 128,
+    };
+
+    /// The detour that goes with a trampoline's return instruction. Older kernels only call.
+    pub(crate) fn ending_in(opcode: u8) -> Self {
+        match opcode {
+            0xc3 => Self {
+                len: Self::STEP,
+                skipped: 0,
+            },
+            _ => Self::OVER_RED_ZONE,
+        }
+    }
+
+    /// If `code` steps over the red zone and calls, the distance from its end to the target.
+    pub(crate) fn target(code: [u8; 10]) -> Option<i64> {
+        match code {
+            [0x48, 0x8d, 0x64, 0x24, 0x80, 0xe8, to @ ..] => Some(i32::from_le_bytes(to).into()),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What lies behind an executable mapping, opened for one walk.
+//!
+//! Tables are read from the file and never from the process, which can rewrite its own copy.
+
+use core::ptr::{self, NonNull};
+
+use kernel::bindings;
+use kernel::error::to_result;
+use kernel::fs::File;
+use kernel::mm::MmWithUser;
+use kernel::prelude::*;
+use kernel::sync::{aref::ARef, Arc};
+
+use crate::glue::{c, Array};
+use crate::process::cache::{self, Identity, Object};
+use crate::process::pages::{UserMemory, Window};
+use crate::process::patience::Allowance;
+use crate::walk::machine::Address;
+use crate::walk::tables::{FileOffset, IndexEntry, Source, Tables};
+use crate::walk::trace::End;
+
+/// What kind of code a mapping holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A file's, or the vDSO's.
+    File,
+    /// Anything that has no file to read tables from.
+    Generated,
+    /// The kernel's page for uretprobes and for running probed instructions.
+    UprobeSlots,
+    /// The kernel's page that optimised uprobes call.
+    UprobeTrampoline,
+}
+
+enum Contents {
+    None,
+    File(ARef<File>, Window),
+    Image(&'static [u8]),
+}
+
+/// An executable mapping as it is now.
+pub(super) struct Code {
+    pub(super) start: Address,
+    pub(super) end: Address,
+    /// The file offset of `start`.
+    pub(super) offset: u64,
+    pub(super) kind: Kind,
+    pub(super) identity: Identity,
+    contents: Contents,
+    object: Option<Arc<Object>>,
+}
+
+impl Code {
+    /// Finds the executable mapping that holds `address`.
+    pub(super) fn at(
+        mm: &MmWithUser,
+        address: Address,
+        allowance: &mut Allowance<'_>,
+    ) -> Result<Option<Self>, End> {
+        let mut area = c::ustack_area::default();
+
+        allowance.spend(8)?;
+        match allowance.obtain(|effort, _| {
+            // SAFETY: `mm` has a user, and `obtain` allows no more than the context does.
+            to_result(unsafe {
+                c::ustack_glue_code_area(mm.as_raw(), address.0 as usize, effort, &mut area)
+            })
+        }) {
+            Err(End::Unreadable) => return Ok(None),
+            other => other?,
+        }
+
+        let (kind, identity, contents) = if let Some(file) = NonNull::new(area.file) {
+            let mut identity = c::ustack_identity::default();
+            // SAFETY: The glue gave a new reference to the file. Its position is never used.
+            let file = unsafe {
+                c::ustack_glue_identity(file.as_ptr(), &mut identity);
+                ARef::from_raw(file.cast())
+            };
+            let contents = Contents::File(file, Window::empty());
+            (Kind::File, identity.into(), contents)
+        } else if !area.image.is_null() {
+            // SAFETY: The glue gave the kernel's vDSO, which is read-only after boot.
+            let image = unsafe { core::slice::from_raw_parts(area.image, area.image_size) };
+            (
+                Kind::File,
+                Identity::of_image(image),
+                Contents::Image(image),
+            )
+        } else {
+            let kind = match area.code {
+                c::USTACK_CODE_UPROBE_SLOTS => Kind::UprobeSlots,
+                c::USTACK_CODE_UPROBE_TRAMPOLINE => Kind::UprobeTrampoline,
+                _ => Kind::Generated,
+            };
+            (kind, Identity::default(), Contents::None)
+        };
+
+        Ok(Some(Self {
+            start: Address(area.start as u64),
+            end: Address(area.end as u64),
+            offset: area.offset,
+            kind,
+            identity,
+            contents,
+            object: None,
+        }))
+    }
+
+    pub(super) fn contains(&self, address: Address) -> bool {
+        (self.start..self.end).contains(&address)
+    }
+
+    pub(super) fn offset_of(&self, address: Address) -> FileOffset {
+        FileOffset(
+            self.offset
+                .wrapping_add(address.0.wrapping_sub(self.start.0)),
+        )
+    }
+
+    /// The file's inode, or null.
+    pub(super) fn inode(&self) -> *mut bindings::inode {
+        match &self.contents {
+            // SAFETY: The file is alive, and its inode never changes.
+            Contents::File(file, _) => unsafe { (*file.as_ptr()).f_inode },
+            _ => ptr::null_mut(),
+        }
+    }
+
+    /// Whether all that was read came from the state of the file that `identity` names.
+    pub(super) fn is_unchanged(&self) -> bool {
+        let inode = self.inode();
+
+        // SAFETY: The file keeps its inode.
+        inode.is_null() || unsafe { c::ustack_glue_stamp(inode) } == self.identity.stamp
+    }
+
+    /// The file, for the readers of tables.
+    pub(super) fn source<'a, 'b>(&'a mut self, allowance: &'a mut Allowance<'b>) -> Bytes<'a, 'b> {
+        Bytes {
+            code: self,
+            allowance,
+            failure: None,
+        }
+    }
+
+    /// What the file's headers say: from the cache, or parsed now.
+    pub(super) fn object(&mut self, allowance: &mut Allowance<'_>) -> Result<Arc<Object>, End> {
+        let known = self.object.take().or_else(|| cache::find(&self.identity));
+        let object = match known {
+            Some(object) => object,
+            None => self.parse(allowance)?,
+        };
+
+        Ok(self.object.insert(object).clone())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn parse(&mut self, allowance: &mut Allowance<'_>) -> Result<Arc<Object>, End> {
+        let tables = Tables::parse(&mut self.source(allowance))?;
+        let index = match tables.needs_index() {
+            true => allowance.unmetered(|allowance| self.index(&tables, allowance))?,
+            false => Array::new(),
+        };
+        if !self.is_unchanged() {
+            self.identity.stamp = 0;
+        }
+
+        let gfp = allowance.gfp();
+        let object = Arc::new(Object::new(&self.identity, tables, index), gfp);
+        let object = object.map_err(|_| End::NoMemory)?;
+        Ok(cache::share(&self.identity, object, gfp))
+    }
+
+    fn index(
+        &mut self,
+        tables: &Tables,
+        allowance: &mut Allowance<'_>,
+    ) -> Result<Array<IndexEntry>, End> {
+        let gfp = allowance.gfp();
+        let len = tables.index_len(&mut self.source(allowance))?;
+        // Sorting takes twice the room of the result.
+        if Object::bytes_with(len / 2) > cache::room() {
+            return Err(End::Budget);
+        }
+
+        let mut room = Array::from_elem(IndexEntry::default(), len, gfp);
+        let room = room.as_mut().map_err(|_| End::NoMemory)?;
+        let used = tables.build_index(&mut self.source(allowance), room)?;
+
+        let mut index = Array::with_capacity(used, gfp).map_err(|_| End::NoMemory)?;
+        let used = room.get(..used).ok_or(End::BadTable)?;
+        index
+            .extend_from_slice(used, gfp)
+            .map_err(|_| End::NoMemory)?;
+        Ok(index)
+    }
+}
+
+/// A file's bytes.
+pub(super) struct Bytes<'a, 'b> {
+    code: &'a mut Code,
+    allowance: &'a mut Allowance<'b>,
+    /// Why a read of bytes that the file has failed. What was made of that must not be cached.
+    pub(super) failure: Option<End>,
+}
+
+impl Source for Bytes<'_, '_> {
+    fn size(&self) -> u64 {
+        self.code.identity.size
+    }
+
+    #[inline(never)]
+    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
+        let end = offset.0.checked_add(buffer.len() as u64);
+        let end = end
+            .filter(|&end| end <= self.size())
+            .ok_or(End::Unreadable)?;
+
+        let result = self
+            .allowance
+            .spend(1)
+            .and_then(|()| match &mut self.code.contents {
+                Contents::File(file, window) => {
+                    window.read_file(file, offset.0, buffer, self.allowance)
+                }
+                Contents::Image(image) => {
+                    let bytes = image.get(offset.0 as usize..end as usize);
+                    buffer.copy_from_slice(bytes.ok_or(End::Unreadable)?);
+                    Ok(())
+                }
+                Contents::None => Err(End::Unreadable),
+            });
+        result.inspect_err(|&end| self.failure = Some(end))
+    }
+}
+
+/// The bytes of a mapping that has no file, counted from its start.
+pub(super) struct Generated<'a, 'b> {
+    pub(super) start: Address,
+    pub(super) len: u64,
+    pub(super) memory: UserMemory<'a>,
+    pub(super) allowance: &'a mut Allowance<'b>,
+}
+
+impl Source for Generated<'_, '_> {
+    fn size(&self) -> u64 {
+        self.len
+    }
+
+    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
+        let address = Address(self.start.0.wrapping_add(offset.0));
+
+        self.allowance.spend(1)?;
+        self.memory.read(address, buffer, self.allowance)
+    }
+}

@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A live process, as the walker sees it.
+
+use kernel::sync::rcu;
+
+use crate::process::code::{Code, Generated, Kind};
+use crate::process::mappings::{Mapping, Range, Space};
+use crate::process::pages::UserMemory;
+use crate::process::patience::Allowance;
+use crate::process::rules::{self, View};
+use crate::process::thread::Thread;
+use crate::walk::arch;
+use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
+use crate::walk::rule::Rule;
+use crate::walk::tables::{Caller, FileOffset, Scratch};
+use crate::walk::trace::End;
+use crate::walk::walker::{Frame, Process};
+
+/// How far from the first stack pointer a program's entry code moves it: it pops the argument
+/// count, aligns, and pushes the arguments for the C library.
+const ENTRY_FRAME: core::ops::RangeInclusive<i64> = -48..=64;
+
+static FRAME_POINTER: Rule = Rule::FRAME_POINTER_64;
+
+/// One walk's view of a process.
+pub(super) struct Live<'a> {
+    pub(super) thread: Thread<'a>,
+    pub(super) word: WordSize,
+    pub(super) memory: UserMemory<'a>,
+    pub(super) allowance: Allowance<'a>,
+    pub(super) space: &'a mut Space,
+    pub(super) scratch: &'a mut Scratch,
+    pub(super) start_stack: Address,
+    /// Whether uprobes may have changed the process.
+    pub(super) probed: bool,
+    /// The mapping that was last read from.
+    pub(super) open: Option<Code>,
+    /// How many rules were not in the cache.
+    pub(super) misses: usize,
+}
+
+/// The address of a frame's instruction.
+#[inline(always)]
+fn instruction(ip: Address, position: Position) -> Address {
+    Address(ip.0.wrapping_sub(position.lookback()))
+}
+
+impl Live<'_> {
+    /// Makes `open` the mapping that holds `address`, if there is one.
+    fn open(&mut self, address: Address) -> Result<(), End> {
+        if !self.open.as_ref().is_some_and(|it| it.contains(address)) {
+            self.open = Code::at(self.memory.mm, address, &mut self.allowance)?;
+        }
+        Ok(())
+    }
+
+    /// The executable mapping that holds `address`.
+    #[inline(never)]
+    pub(super) fn mapping(&mut self, address: Address) -> Result<Option<Mapping>, End> {
+        if let Some(known) = self.space.find(address) {
+            return Ok(Some(*known));
+        }
+        self.open(address)?;
+        let Some(code) = &mut self.open else {
+            return Ok(None);
+        };
+
+        let bare = Mapping::new(code);
+        let mapping = match self.space.recall(&bare) {
+            Some(earlier) => earlier,
+            None if code.kind == Kind::File => {
+                let object = code.object(&mut self.allowance)?;
+                Mapping::of_file(code, object.keys, object.tables.build_id())
+            }
+            None => bare,
+        };
+        self.space.insert(mapping, || self.allowance.gfp())?;
+        Ok(Some(mapping))
+    }
+
+    #[inline(always)]
+    fn cached(&self, range: Range, ip: Address, position: Position) -> Option<Rule> {
+        let key = range.key(ip).with(position);
+
+        View::new(&rcu::read_lock()).get(key).copied()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn find_rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
+        let Some(mapping) = self.mapping(instruction(ip, position))? else {
+            return Ok(None);
+        };
+        if mapping.kind != Kind::File {
+            return Ok(Some(self.guess_generated(&mapping, ip, position)));
+        }
+        match self.cached(mapping.range, ip, position) {
+            Some(rule) => Ok(Some(rule)),
+            None => self.read_rule(&mapping, ip, position),
+        }
+    }
+
+    /// Generated code may be rewritten at any time, so nothing is kept of it.
+    fn guess_generated(&mut self, mapping: &Mapping, ip: Address, position: Position) -> Rule {
+        if position == Position::AfterCall {
+            return Rule::frame_pointer(self.word);
+        }
+        let mut code = Generated {
+            start: mapping.start(),
+            len: mapping.len(),
+            memory: self.memory.second_window(),
+            allowance: &mut self.allowance,
+        };
+        let offset = FileOffset(ip.0.wrapping_sub(mapping.start().0));
+
+        arch::guess(&mut code, offset, position, self.word)
+    }
+
+    /// Works a rule out from the file, and caches it.
+    #[inline(never)]
+    fn read_rule(
+        &mut self,
+        known: &Mapping,
+        ip: Address,
+        position: Position,
+    ) -> Result<Option<Rule>, End> {
+        self.misses = self.misses.wrapping_add(1);
+        self.open(instruction(ip, position))?;
+        let Some(code) = self.open.as_mut().filter(|code| code.kind == Kind::File) else {
+            return Ok(None);
+        };
+        let object = code.object(&mut self.allowance)?;
+        let offset = code.offset_of(ip);
+
+        let mut file = code.source(&mut self.allowance);
+        let tabled = match self.word {
+            WordSize::Eight => {
+                (object.tables).rule(&mut file, &object.index, self.scratch, offset, position)?
+            }
+            WordSize::Four => None,
+        };
+        let rule = tabled.unwrap_or_else(|| arch::guess(&mut file, offset, position, self.word));
+        if let Some(end) = file.failure {
+            return Err(end);
+        }
+
+        // The key comes from the file that was read. `known` may be older than that.
+        let mapping = Mapping::of_file(code, object.keys, object.tables.build_id());
+        if mapping.has_keys() && code.is_unchanged() {
+            rules::insert(mapping.range.key(ip).with(position), rule);
+        }
+        if mapping.range.key(ip).0 != known.range.key(ip).0 {
+            self.space.insert(mapping, || self.allowance.gfp())?;
+        }
+        Ok(Some(rule))
+    }
+}
+
+impl Memory for Live<'_> {
+    #[inline(always)]
+    fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End> {
+        self.memory.word(address, size, &mut self.allowance)
+    }
+}
+
+impl Process for Live<'_> {
+    #[inline(always)]
+    fn warm(
+        &mut self,
+    ) -> (
+        impl FnMut(Address) -> Option<Rule>,
+        impl Fn(Address) -> Option<u64>,
+    ) {
+        let rcu = rcu::read_lock();
+        // SAFETY: The closure owns the guard, and lets nothing of the view out.
+        let rules = unsafe { View::new(&rcu).outlive() };
+        let space = &mut *self.space;
+        let mut range = Range::NONE;
+
+        let rule_at = move |ip: Address| {
+            let _rcu = &rcu;
+            let call = instruction(ip, Position::AfterCall);
+            if !range.contains(call) {
+                range = space.find(call)?.range;
+            }
+            match rules.get(range.key(ip)) {
+                Some(rule) => Some(*rule),
+                None => (space.find(call)?.kind == Kind::Generated).then_some(FRAME_POINTER),
+            }
+        };
+        (rule_at, self.memory.at_hand())
+    }
+
+    #[inline(always)]
+    fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
+        let known = self.space.find(instruction(ip, position)).map(|m| m.range);
+
+        match known.and_then(|range| self.cached(range, ip, position)) {
+            Some(rule) => Ok(Some(rule)),
+            None => self.find_rule(ip, position),
+        }
+    }
+
+    #[inline(never)]
+    fn evaluate(
+        &mut self,
+        ip: Address,
+        position: Position,
+        registers: &Registers,
+    ) -> Result<Option<Caller>, End> {
+        self.misses = self.misses.wrapping_add(1);
+        self.open(instruction(ip, position))?;
+        let Some(code) = self.open.as_mut().filter(|code| code.kind == Kind::File) else {
+            return Ok(None);
+        };
+        let object = code.object(&mut self.allowance)?;
+        let offset = code.offset_of(ip);
+        let bias = ip.0.wrapping_sub(offset.0);
+
+        let mut second = self.allowance.lend();
+        let mut stack = Stack(&mut self.memory, &mut second);
+        let mut file = code.source(&mut self.allowance);
+        let (index, scratch) = (&object.index, &mut *self.scratch);
+
+        (object.tables).evaluate(
+            &mut file, index, scratch, offset, position, bias, registers, &mut stack,
+        )
+    }
+
+    #[inline(always)]
+    fn undo_probes(&mut self, frame: &mut Frame) -> Result<(), End> {
+        match self.probed {
+            true => self.undo_uprobes(frame),
+            false => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn is_first_frame(&self, sp: Address) -> bool {
+        ENTRY_FRAME.contains(&(sp.0.wrapping_sub(self.start_stack.0) as i64))
+    }
+}
+
+/// The process's memory, while the rest of it is lent out.
+struct Stack<'a, 'b>(&'a mut UserMemory<'b>, &'a mut Allowance<'b>);
+
+impl Memory for Stack<'_, '_> {
+    fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End> {
+        self.0.word(address, size, self.1)
+    }
+}

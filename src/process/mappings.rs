@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The executable mappings that earlier walks of an address space went through.
+//!
+//! While the address space's sequence number stands still they are known without a lock.
+
+use core::mem;
+
+use kernel::alloc::Flags;
+use kernel::bindings;
+use kernel::mm::MmWithUser;
+use kernel::prelude::*;
+use kernel::sync::rcu;
+
+use crate::glue::c;
+use crate::process::code::{Code, Kind};
+use crate::process::rules::{Key, KeyBase};
+use crate::walk::machine::Address;
+use crate::walk::trace::End;
+
+/// The most mappings that are kept from one walk to the next, and that one walk may pass through.
+const KEPT: usize = 256;
+const MOST: usize = 2048;
+
+/// How long a sequence number is believed, in jiffies: far too short for it to wrap around.
+const LIFETIME: usize = 8 * bindings::CONFIG_HZ as usize;
+
+/// A file's GNU build ID.
+#[derive(Clone, Copy, Default)]
+pub(super) struct BuildId {
+    pub(super) len: u8,
+    pub(super) bytes: [u8; c::USTACK_BUILD_ID_MAX as usize],
+}
+
+impl BuildId {
+    fn new(id: &[u8]) -> Self {
+        let mut new = Self::default();
+
+        for (to, from) in new.bytes.iter_mut().zip(id) {
+            (*to, new.len) = (*from, new.len.wrapping_add(1));
+        }
+        new
+    }
+}
+
+/// What the tight loop needs of a mapping.
+#[derive(Clone, Copy)]
+pub(super) struct Range {
+    start: u64,
+    len: u64,
+    /// What turns an address into the key of its rule.
+    to_key: u64,
+}
+
+impl Range {
+    pub(super) const NONE: Self = Self {
+        start: 0,
+        len: 0,
+        to_key: Key::NEVER.0,
+    };
+
+    #[inline(always)]
+    pub(super) fn contains(&self, address: Address) -> bool {
+        address.0.wrapping_sub(self.start) < self.len
+    }
+
+    /// The key of a frame whose instruction the range contains.
+    #[inline(always)]
+    pub(super) fn key(&self, ip: Address) -> Key {
+        Key(ip.0.wrapping_add(self.to_key))
+    }
+}
+
+/// One executable mapping.
+#[derive(Clone, Copy)]
+pub(super) struct Mapping {
+    pub(super) range: Range,
+    /// The file offset of the first byte.
+    offset: u64,
+    /// The file's inode, or null. It is alive for as long as the mapping is.
+    inode: *mut bindings::inode,
+    ino: u64,
+    stamp: u64,
+    pub(super) kind: Kind,
+    pub(super) build_id: BuildId,
+}
+
+// SAFETY: `inode` is only read, under RCU, which any thread can do.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    /// A mapping whose rules are not cached.
+    pub(super) fn new(code: &Code) -> Self {
+        Self {
+            range: Range {
+                start: code.start.0,
+                len: code.end.0.wrapping_sub(code.start.0),
+                ..Range::NONE
+            },
+            offset: code.offset,
+            inode: code.inode(),
+            ino: code.identity.ino,
+            stamp: code.identity.stamp,
+            kind: code.kind,
+            build_id: BuildId::default(),
+        }
+    }
+
+    /// Adds what the file's headers say.
+    pub(super) fn of_file(code: &Code, keys: Option<KeyBase>, build_id: &[u8]) -> Self {
+        let mut mapping = Self::new(code);
+        let range = &mut mapping.range;
+        let size = code.identity.size.min(KeyBase::SPAN);
+
+        // Further past the file's end the keys would be another file's.
+        let fits = code.offset.saturating_add(range.len) <= size.wrapping_add(KeyBase::SLACK);
+        if let Some(keys) = keys.filter(|_| fits) {
+            range.to_key = keys.at(code.offset).0.wrapping_sub(range.start);
+        }
+        mapping.build_id = BuildId::new(build_id);
+        mapping
+    }
+
+    pub(super) fn has_keys(&self) -> bool {
+        self.range.to_key != Range::NONE.to_key
+    }
+
+    pub(super) fn start(&self) -> Address {
+        Address(self.range.start)
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.range.len
+    }
+
+    pub(super) fn offset_of(&self, address: Address) -> u64 {
+        (self.offset).wrapping_add(address.0.wrapping_sub(self.range.start))
+    }
+
+    /// Whether `other` is the same part of the same state of the same file, at the same place.
+    fn is_same(&self, other: &Self) -> bool {
+        let what = |m: &Self| {
+            (
+                m.range.start,
+                m.range.len,
+                m.offset,
+                m.inode,
+                m.ino,
+                m.stamp,
+            )
+        };
+
+        self.stamp != 0 && what(self) == what(other)
+    }
+}
+
+/// One address space.
+///
+/// # Invariants
+///
+/// `current` is sorted, and its mappings do not overlap. All were seen in address space `id`, no
+/// earlier than `since`, when its sequence number was `sequence` or later.
+pub(super) struct Space {
+    id: u64,
+    sequence: u32,
+    since: usize,
+    current: KVec<Mapping>,
+    /// What was current before the last change. Most of it is likely to be there still.
+    earlier: KVec<Mapping>,
+    /// For a hash of an address, the index in `current` that last held one like it.
+    hints: [u8; 256],
+}
+
+impl Space {
+    pub(super) const fn new() -> Self {
+        Self {
+            id: 0,
+            sequence: 1,
+            since: 0,
+            current: KVec::new(),
+            earlier: KVec::new(),
+            hints: [0; 256],
+        }
+    }
+
+    /// Describes `mm`. The guard keeps the inodes that it maps at this moment.
+    #[inline]
+    pub(super) fn observe(mm: &MmWithUser, _rcu: &rcu::Guard) -> c::ustack_space {
+        let mut now = c::ustack_space::default();
+
+        // SAFETY: `mm` is alive.
+        unsafe { c::ustack_glue_space(mm.as_raw(), &mut now) };
+        now
+    }
+
+    pub(super) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Forgets what may no longer hold.
+    ///
+    /// # Safety
+    ///
+    /// `now` comes from [`Space::observe`], under an RCU guard that is still held.
+    #[inline]
+    pub(super) unsafe fn refresh(&mut self, now: &c::ustack_space) {
+        let unmoved = (self.id, self.sequence) == (now.id, now.sequence)
+            && now.sequence % 2 == 0
+            && now.jiffies.wrapping_sub(self.since) < LIFETIME;
+        let unwritten = |mapping: &Mapping| {
+            // SAFETY: No mapping changed between being seen and `now`, so the inode was alive at
+            // the start of the caller's RCU section, and inodes are freed by RCU.
+            mapping.inode.is_null()
+                || (mapping.stamp != 0
+                    && mapping.stamp == unsafe { c::ustack_glue_stamp(mapping.inode) })
+        };
+
+        if !(unmoved && self.current.len() <= KEPT && self.current.iter().all(unwritten)) {
+            self.start_over(now);
+        }
+    }
+
+    #[cold]
+    fn start_over(&mut self, now: &c::ustack_space) {
+        if self.current.len() > KEPT {
+            self.current = KVec::new();
+        }
+        mem::swap(&mut self.current, &mut self.earlier);
+        self.current.clear();
+        if self.id != now.id {
+            self.earlier.clear();
+        }
+        // INVARIANT: `current` is empty.
+        (self.id, self.sequence, self.since) = (now.id, now.sequence, now.jiffies);
+    }
+
+    /// The mapping that holds `address`, if one is known.
+    #[inline(always)]
+    pub(super) fn find(&mut self, address: Address) -> Option<&Mapping> {
+        let hint = self.hints.get_mut(usize::from((address.0 >> 12) as u8))?;
+
+        match self.current.get(usize::from(*hint)) {
+            Some(mapping) if mapping.range.contains(address) => Some(mapping),
+            _ => {
+                let (index, mapping) = search(&self.current, address)?;
+                *hint = index as u8;
+                Some(mapping)
+            }
+        }
+    }
+
+    /// As [`Space::find`], for those who may not write.
+    pub(super) fn lookup(&self, address: Address) -> Option<&Mapping> {
+        Some(search(&self.current, address)?.1)
+    }
+
+    /// What was known of `bare` before the last change, if it is still the same.
+    pub(super) fn recall(&self, bare: &Mapping) -> Option<Mapping> {
+        let (_, earlier) = search(&self.earlier, bare.start())?;
+
+        earlier.is_same(bare).then_some(*earlier)
+    }
+
+    /// Adds a mapping that was seen since [`Space::refresh`], in place of those it overlaps.
+    pub(super) fn insert(&mut self, new: Mapping, gfp: impl FnOnce() -> Flags) -> Result<(), End> {
+        let list = &mut self.current;
+
+        list.retain(|old| !old.range.contains(new.start()) && !new.range.contains(old.start()));
+        if list.len() >= MOST {
+            return Err(End::Budget);
+        }
+        if list.len() == list.capacity() {
+            list.reserve(8, gfp()).map_err(|_| End::NoMemory)?;
+        }
+        // INVARIANT: It overlaps nothing, and goes in at its place.
+        let index = list.partition_point(|old| old.start() < new.start());
+        list.insert_within_capacity(index, new)
+            .map_err(|_| End::NoMemory)
+    }
+}
+
+#[inline(always)]
+fn search(list: &[Mapping], address: Address) -> Option<(usize, &Mapping)> {
+    let after = list.partition_point(|mapping| mapping.start() <= address);
+    let index = after.checked_sub(1)?;
+
+    Some((
+        index,
+        list.get(index).filter(|m| m.range.contains(address))?,
+    ))
+}

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How long a walk may wait, and how much work it may do.
+
+use kernel::alloc::{flags, Flags};
+use kernel::prelude::*;
+use kernel::time::{Delta, Instant, Monotonic};
+
+use crate::glue::{self, c, ModuleRef};
+use crate::stats::Counter;
+use crate::walk::trace::End;
+
+/// The reads of tables and code that any walk may make, and what each frame of its depth adds.
+const BUDGET: usize = 1 << 16;
+const BUDGET_PER_FRAME: usize = 64;
+/// The reads of a walk that cannot sleep.
+const ATOMIC_BUDGET: usize = 1 << 14;
+/// The pages of the stack that one row may read.
+const ROW_BUDGET: usize = 1 << 10;
+
+/// A moment by which a walk must be over.
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline {
+    start: Instant<Monotonic>,
+    allowed: Delta,
+}
+
+impl Deadline {
+    pub(crate) fn after_millis(millis: u32) -> Self {
+        Self {
+            start: Instant::now(),
+            allowed: Delta::from_millis(millis.into()),
+        }
+    }
+
+    pub(crate) fn has_passed(&self) -> bool {
+        self.start.elapsed() >= self.allowed
+    }
+}
+
+/// What a walk does about a page or a lock that is not to be had.
+#[derive(Clone, Copy)]
+pub(crate) enum Patience<'a> {
+    /// Gives up. The context cannot sleep, or the task can no longer be killed.
+    Atomic,
+    /// Starts the read, and gives up.
+    NoWait,
+    /// Starts the read, and tries again each tick.
+    Until(&'a Deadline),
+    /// Waits until the task is killed.
+    Killable,
+}
+
+/// What is left of one walk's time and work.
+pub(super) struct Allowance<'a> {
+    patience: Patience<'a>,
+    budget: usize,
+    /// Taken before the first thing that may sleep.
+    module: Option<ModuleRef>,
+}
+
+impl<'a> Allowance<'a> {
+    #[inline]
+    pub(super) fn new(patience: Patience<'a>, depth: usize) -> Self {
+        Self {
+            patience,
+            budget: match patience {
+                Patience::Atomic => ATOMIC_BUDGET,
+                _ => depth.wrapping_mul(BUDGET_PER_FRAME).wrapping_add(BUDGET),
+            },
+            module: None,
+        }
+    }
+
+    /// Asks for leave to sleep from now until the end of the walk.
+    pub(super) fn may_sleep(&mut self) -> bool {
+        if !matches!(self.patience, Patience::Atomic) && self.module.is_none() {
+            self.module = ModuleRef::get();
+        }
+        self.module.is_some()
+    }
+
+    /// The flags to allocate with.
+    pub(super) fn gfp(&mut self) -> Flags {
+        flags::__GFP_NOWARN
+            | match self.may_sleep() {
+                true => GFP_KERNEL,
+                false => flags::GFP_NOWAIT,
+            }
+    }
+
+    /// Takes `work` from the budget.
+    #[inline]
+    pub(super) fn spend(&mut self, work: usize) -> Result<(), End> {
+        self.budget = self.budget.checked_sub(work).ok_or(End::Budget)?;
+        Ok(())
+    }
+
+    /// A second allowance, for the few words of the stack that one row reads.
+    pub(super) fn lend(&self) -> Self {
+        Self {
+            patience: self.patience,
+            budget: ROW_BUDGET,
+            module: None,
+        }
+    }
+
+    /// Runs `job`, which has limits of its own, outside the budget if the walk can be preempted.
+    pub(super) fn unmetered<T>(&mut self, job: impl FnOnce(&mut Self) -> T) -> T {
+        if !self.may_sleep() {
+            return job(self);
+        }
+        let budget = core::mem::replace(&mut self.budget, usize::MAX);
+        let result = job(self);
+        self.budget = budget;
+        result
+    }
+
+    /// Gets something through the glue, with as much effort and as many tries as are allowed.
+    ///
+    /// `attempt` fails with `EAGAIN` where more effort or time could help.
+    pub(super) fn obtain<T>(
+        &mut self,
+        mut attempt: impl FnMut(c::ustack_effort, &mut usize) -> Result<T>,
+    ) -> Result<T, End> {
+        let mut effort = c::USTACK_EFFORT_RESIDENT;
+
+        loop {
+            let mut pages_read = 0;
+            let result = attempt(effort, &mut pages_read);
+            if pages_read != 0 {
+                Counter::PAGES_READ.add(pages_read);
+            }
+            match result {
+                Ok(thing) => return Ok(thing),
+                Err(error) if error == ENOMEM => return Err(End::NoMemory),
+                Err(error) if error != EAGAIN => return Err(End::Unreadable),
+                Err(_) => effort = self.next_effort(effort).ok_or(End::WouldWait)?,
+            }
+        }
+    }
+
+    #[cold]
+    fn next_effort(&mut self, last: c::ustack_effort) -> Option<c::ustack_effort> {
+        if !self.may_sleep() {
+            return None;
+        }
+        let first = last == c::USTACK_EFFORT_RESIDENT;
+
+        match self.patience {
+            Patience::NoWait if first => Some(c::USTACK_EFFORT_START),
+            Patience::Until(_) if first => Some(c::USTACK_EFFORT_SWAP),
+            Patience::Until(deadline) => {
+                // SAFETY: `may_sleep` has allowed it.
+                let go_on = !deadline.has_passed() && unsafe { c::ustack_glue_nap() };
+                go_on.then_some(last)
+            }
+            // A page that was read can be locked again, by whatever is evicting it.
+            Patience::Killable if !glue::killed() => {
+                self.spend(64).ok().and(Some(c::USTACK_EFFORT_WAIT))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All the memory that one walk needs, and the pool that it comes from.
+//!
+//! Each CPU keeps one idle workspace. A walk takes it along, so it may sleep and migrate, and
+//! whoever comes meanwhile makes another.
+
+use core::ops::{Deref, DerefMut};
+use core::ptr::{self, NonNull};
+
+use kernel::alloc::Flags;
+use kernel::mm::MmWithUser;
+use kernel::prelude::*;
+use kernel::sync::rcu;
+
+use crate::glue::{self, c, Array};
+use crate::process::arch::UserRegisters;
+use crate::process::live::Live;
+use crate::process::mappings::Space;
+use crate::process::pages::UserMemory;
+use crate::process::patience::{Allowance, Patience};
+use crate::process::stack::Stack;
+use crate::process::thread::Thread;
+use crate::stats::Counter;
+use crate::walk::machine::Address;
+use crate::walk::tables::Scratch;
+use crate::walk::trace::{End, Method};
+use crate::walk::walker;
+
+/// How many address spaces a workspace remembers.
+const SPACES: usize = 8;
+
+pub(super) struct Workspace {
+    addresses: Array<u64>,
+    methods: Array<Method>,
+    /// Which of `spaces` was last used, and which is the next to be given to another.
+    last: usize,
+    victim: usize,
+    spaces: [Space; SPACES],
+    scratch: Scratch,
+}
+
+impl Workspace {
+    #[cold]
+    #[inline(never)]
+    fn new(depth: usize, gfp: Flags) -> Result<KBox<Self>> {
+        let init = try_init!(Self {
+            addresses: Array::from_elem(0, depth, gfp)?,
+            methods: Array::from_elem(Method::Registers, depth, gfp)?,
+            last: 0,
+            victim: 0,
+            spaces <- pin_init::init_array_from_fn(|_| Space::new()),
+            scratch: const { Scratch::new() },
+        });
+
+        KBox::init(init, gfp)
+    }
+
+    #[inline(always)]
+    pub(super) fn addresses(&self) -> &[u64] {
+        &self.addresses
+    }
+
+    #[inline(always)]
+    pub(super) fn methods(&self) -> &[Method] {
+        &self.methods
+    }
+
+    /// The mappings that the last walk went through.
+    pub(super) fn space(&self) -> Option<&Space> {
+        self.spaces.get(self.last)
+    }
+
+    /// Makes `last` the place of the address space `id`.
+    #[inline(always)]
+    fn turn_to(&mut self, id: u64) {
+        if self.space().is_some_and(|space| space.id() == id) {
+            return;
+        }
+        self.last = (self.spaces.iter().position(|space| space.id() == id)).unwrap_or_else(|| {
+            self.victim = self.victim.wrapping_add(1) % SPACES;
+            self.victim
+        });
+    }
+}
+
+/// A workspace that is out of the pool. Dropping it does not sleep.
+///
+/// # Invariants
+///
+/// The pointer is from a `KBox`, which the lease owns.
+pub(super) struct Lease(NonNull<Workspace>);
+
+// SAFETY: By the invariant it is as a box, and a workspace can go to another thread.
+unsafe impl Send for Lease {}
+
+impl Lease {
+    /// A workspace with room for `depth` frames.
+    #[inline(always)]
+    fn take(depth: usize, allowance: &mut Allowance<'_>) -> Option<Self> {
+        // SAFETY: The pool holds nothing but workspaces.
+        let idle = unsafe { from_pool(c::ustack_glue_swap_workspace(ptr::null_mut())) };
+        let workspace = match idle {
+            Some(idle) if idle.addresses.len() >= depth => idle,
+            _ => Workspace::new(depth.max(glue::max_depth()), allowance.gfp()).ok()?,
+        };
+
+        NonNull::new(KBox::into_raw(workspace)).map(Self)
+    }
+}
+
+/// # Safety
+///
+/// `workspace` is null, or was just taken out of the pool.
+#[inline(always)]
+unsafe fn from_pool(workspace: *mut c_void) -> Option<KBox<Workspace>> {
+    // SAFETY: Only leases go into the pool, and they own boxes.
+    (!workspace.is_null()).then(|| unsafe { KBox::from_raw(workspace.cast()) })
+}
+
+impl Drop for Lease {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: The pool takes this workspace over, and gives up the one that it had.
+        drop(unsafe { from_pool(c::ustack_glue_swap_workspace(self.0.as_ptr().cast())) });
+    }
+}
+
+impl Deref for Lease {
+    type Target = Workspace;
+
+    #[inline(always)]
+    fn deref(&self) -> &Workspace {
+        // SAFETY: By the invariant.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl DerefMut for Lease {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Workspace {
+        // SAFETY: By the invariant.
+        unsafe { self.0.as_mut() }
+    }
+}
+
+/// Empties the pool when dropped, which is after the last walk.
+pub(crate) struct Pool;
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // SAFETY: The glue takes a workspace out of the pool.
+        while unsafe { from_pool(c::ustack_glue_drain_workspace()) }.is_some() {}
+    }
+}
+
+/// Walks `thread`, whose address space is `mm`, from `registers`.
+#[inline(never)]
+pub(super) fn walk(
+    thread: Thread<'_>,
+    mm: &MmWithUser,
+    registers: &UserRegisters,
+    depth: usize,
+    patience: Patience<'_>,
+) -> Stack {
+    let mut allowance = Allowance::new(patience, depth);
+    let Some(mut lease) = Lease::take(depth, &mut allowance) else {
+        return Stack::empty(End::NoMemory);
+    };
+    let workspace = &mut *lease;
+
+    let rcu = rcu::read_lock();
+    let now = Space::observe(mm, &rcu);
+    workspace.turn_to(now.id);
+    let (Some(space), Some(addresses)) = (
+        workspace.spaces.get_mut(workspace.last),
+        workspace.addresses.get_mut(..depth),
+    ) else {
+        return Stack::empty(End::NoMemory);
+    };
+    // SAFETY: The guard is still held.
+    unsafe { space.refresh(&now) };
+    drop(rcu);
+
+    let word = registers.word_size();
+    let mut process = Live {
+        thread,
+        word,
+        memory: UserMemory::new(mm, thread.is_current()),
+        allowance,
+        space,
+        scratch: &mut workspace.scratch,
+        start_stack: Address(now.start_stack as u64),
+        probed: now.probed,
+        open: None,
+        misses: 0,
+    };
+    let first = || registers.frame();
+    let outcome = walker::walk(&mut process, first, word, addresses, &mut workspace.methods);
+
+    Counter::WALKS.add(1);
+    Counter::CACHE_HITS.add(outcome.len.saturating_sub(process.misses));
+    if process.misses != 0 {
+        Counter::CACHE_MISSES.add(process.misses);
+    }
+    drop(process);
+    Stack::new(lease, outcome)
+}

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Per-CPU counters.
+
+use kernel::{prelude::*, seq_file::SeqFile, seq_print};
+
+use crate::glue::c;
+use crate::walk::trace::{End, Method};
+
+/// The counters' names, in the order of their numbers.
+const NAMES: [&str; 26] = [
+    "requests",
+    "repeats",
+    "deliveries",
+    "refused_no_stack",
+    "refused_exiting",
+    "refused_cancelled",
+    "refused_no_slot",
+    "walks",
+    "frames_registers",
+    "frames_sframe",
+    "frames_eh_frame",
+    "frames_signal",
+    "frames_frame_pointer",
+    "frames_guess",
+    "end_outermost",
+    "end_depth",
+    "end_no_rule",
+    "end_unreadable",
+    "end_would_wait",
+    "end_bad_table",
+    "end_no_memory",
+    "end_budget",
+    "end_stack_gone",
+    "cache_hits",
+    "cache_misses",
+    "pages_read",
+];
+
+static_assert!(NAMES.len() <= c::USTACK_COUNTERS as usize);
+
+/// One counter.
+///
+/// # Invariants
+///
+/// The number is an index of [`NAMES`].
+#[derive(Clone, Copy)]
+pub(crate) struct Counter(u32);
+
+impl Counter {
+    /// Requests that queued a callback.
+    pub(crate) const REQUESTS: Self = Self(0);
+    /// Requests of a tracer that had already asked in the same entry.
+    pub(crate) const REPEATS: Self = Self(1);
+    pub(crate) const DELIVERIES: Self = Self(2);
+    pub(crate) const REFUSED_NO_STACK: Self = Self(3);
+    pub(crate) const REFUSED_EXITING: Self = Self(4);
+    pub(crate) const REFUSED_CANCELLED: Self = Self(5);
+    pub(crate) const REFUSED_NO_SLOT: Self = Self(6);
+    pub(crate) const WALKS: Self = Self(7);
+    pub(crate) const CACHE_HITS: Self = Self(23);
+    pub(crate) const CACHE_MISSES: Self = Self(24);
+    pub(crate) const PAGES_READ: Self = Self(25);
+
+    /// The frames that were found by `method`.
+    pub(crate) const fn frames(method: Method) -> Self {
+        Self(8 + method as u32)
+    }
+
+    /// The walks that ended for this reason.
+    pub(crate) const fn ends(end: End) -> Self {
+        Self(14 + end as u32)
+    }
+
+    /// Counts on this CPU. For any context.
+    #[inline]
+    pub(crate) fn add(self, amount: usize) {
+        // SAFETY: By the type's invariant the number is in range.
+        unsafe { c::ustack_glue_count(self.0, amount as u64) }
+    }
+}
+
+/// Prints each counter's sum, then `gauges`, as lines of a name and a value.
+pub(crate) fn show(file: &SeqFile, gauges: &[(&str, usize)]) {
+    for (number, name) in (0..).zip(NAMES) {
+        // SAFETY: The number is an index of `NAMES`, and so in range.
+        let sum = unsafe { c::ustack_glue_count_sum(number) };
+        seq_print!(file, "{name} {sum}\n");
+    }
+    for (name, value) in gauges {
+        seq_print!(file, "{name} {value}\n");
+    }
+}

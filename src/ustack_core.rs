@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A deferred user-stack unwinder. `Documentation/design.rst` is the map.
+
+// A panic is a kernel BUG.
+#![deny(
+    clippy::arithmetic_side_effects,
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+mod api;
+mod callbacks;
+mod deferred;
+mod device;
+mod glue;
+mod process;
+mod stats;
+pub mod walk;
+
+use kernel::error::to_result;
+use kernel::prelude::*;
+
+use crate::deferred::{registry::Registry, reserve::Reserve, slots::Slots};
+use crate::glue::c;
+use crate::process::{cache::Cache, workspace::Pool};
+
+module! {
+    type: Ustack,
+    name: "ustack",
+    description: "Deferred user-stack unwinder",
+    license: "GPL",
+}
+
+/// The parts, each before those that it uses, which is the order in which they are dropped.
+struct Ustack {
+    _hooks: Hooks,
+    _slots: Slots,
+    _upkeep: Upkeep,
+    _registry: Registry,
+    _pool: Pool,
+    _reserve: Reserve,
+    _cache: Cache,
+}
+
+/// The kernel's calls into this module.
+struct Hooks;
+
+impl Drop for Hooks {
+    fn drop(&mut self) {
+        // SAFETY: They were registered, and the context can sleep.
+        unsafe { c::ustack_glue_hooks_unregister() }
+    }
+}
+
+/// The background work.
+struct Upkeep;
+
+impl Drop for Upkeep {
+    fn drop(&mut self) {
+        // SAFETY: The context can sleep.
+        unsafe { c::ustack_glue_stop_upkeep() }
+    }
+}
+
+impl kernel::Module for Ustack {
+    fn init(_module: &'static ThisModule) -> Result<Self> {
+        // SAFETY: A module is initialised once. The hooks come last, when all that they use is
+        // there, and tracers hold the module until they have cancelled.
+        unsafe {
+            let cache = Cache::new()?;
+            let reserve = Reserve::new()?;
+            let upkeep = Upkeep;
+            let slots = Slots::new();
+            c::ustack_glue_arch_init();
+            to_result(c::ustack_glue_hooks_register())?;
+
+            Ok(Self {
+                _hooks: Hooks,
+                _slots: slots,
+                _upkeep: upkeep,
+                _registry: Registry,
+                _pool: Pool,
+                _reserve: reserve,
+                _cache: cache,
+            })
+        }
+    }
+}

@@ -1,0 +1,348 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The walk loop.
+//!
+//! Nearly every frame has a common rule that is cached, and its words in the page that the frame
+//! before it used. A tight loop runs through those on three registers, and leaves each other frame
+//! to the general code. Should that need a register which was not followed, the walk starts again
+//! and follows them all.
+
+use crate::walk::arch::{self, CALLEE_SAVED, FP, IP, RESULT, SP};
+use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
+use crate::walk::rule::{Action, Row, Rule};
+use crate::walk::step::{execute, value, Cursor};
+use crate::walk::tables::Caller;
+use crate::walk::trace::{End, Method};
+
+/// The process that is walked.
+pub trait Process: Memory {
+    /// What is at hand for one run of the tight loop: the cached rule for a return address, and
+    /// an eight-byte word of the stack. A `None` from either costs time and nothing else.
+    fn warm(
+        &mut self,
+    ) -> (
+        impl FnMut(Address) -> Option<Rule>,
+        impl Fn(Address) -> Option<u64>,
+    );
+
+    /// The rule for a frame: a table's, else a guess. `None` if no code is mapped there.
+    fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End>;
+
+    /// Runs a frame's row against `registers`. `None` if no table has one.
+    fn evaluate(
+        &mut self,
+        ip: Address,
+        position: Position,
+        registers: &Registers,
+    ) -> Result<Option<Caller>, End>;
+
+    /// Undoes what the kernel's probes did to a frame.
+    fn undo_probes(&mut self, _frame: &mut Frame) -> Result<(), End> {
+        Ok(())
+    }
+
+    /// Whether `sp` is where the program started, which leaves no room for a caller.
+    fn is_first_frame(&self, _sp: Address) -> bool {
+        false
+    }
+}
+
+/// One frame's state.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    /// What is known of the registers. The instruction and stack pointers must be.
+    pub registers: Registers,
+    /// How execution stands to the instruction pointer.
+    pub position: Position,
+}
+
+/// What a walk found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outcome {
+    /// How many frames were written.
+    pub len: usize,
+    /// Why there are no more.
+    pub end: End,
+    /// Whether the outermost frame is certain. That vouches for what tables found beyond a guess.
+    pub confirmed: bool,
+}
+
+/// Walks from `first`, and writes each frame's address and method, as far as both have room.
+#[inline(always)]
+pub fn walk(
+    process: &mut impl Process,
+    first: impl Fn() -> Frame,
+    word: WordSize,
+    addresses: &mut [u64],
+    methods: &mut [Method],
+) -> Outcome {
+    let mut thorough = false;
+
+    loop {
+        let mut walk = Walk {
+            frame: first(),
+            method: Method::Registers,
+            word,
+            addresses,
+            methods,
+            len: 0,
+            floor: Address(u64::MAX),
+            ceiling: None,
+            thorough,
+        };
+        let (end, confirmed) = match walk.run(process) {
+            Stop::End(end) => (end, false),
+            Stop::Outermost => (End::Outermost, true),
+            Stop::Register if thorough || walk.len <= 1 => (End::NoRule, false),
+            Stop::Register => {
+                thorough = true;
+                continue;
+            }
+        };
+
+        return Outcome {
+            len: walk.len,
+            end,
+            confirmed,
+        };
+    }
+}
+
+enum Stop {
+    End(End),
+    /// A frame is known to have no caller.
+    Outermost,
+    /// A table needs a register that is not known.
+    Register,
+}
+
+impl From<End> for Stop {
+    fn from(end: End) -> Self {
+        Self::End(end)
+    }
+}
+
+struct Walk<'a> {
+    /// The frame to write next.
+    frame: Frame,
+    /// How it was found.
+    method: Method,
+    word: WordSize,
+    addresses: &'a mut [u64],
+    methods: &'a mut [Method],
+    len: usize,
+    /// The lowest stack pointer since the last signal frame.
+    floor: Address,
+    /// After a move to a lower stack, the bottom of the one that was left.
+    ceiling: Option<Address>,
+    /// Whether all registers are followed.
+    thorough: bool,
+}
+
+impl Walk<'_> {
+    #[inline(always)]
+    fn run(&mut self, process: &mut impl Process) -> Stop {
+        // Each round writes a frame, so the room for frames bounds the loop.
+        loop {
+            if let Err(stop) = self.one_frame(process) {
+                return stop;
+            }
+            if self.word == WordSize::Eight && self.frame.position == Position::AfterCall {
+                self.sprint(process);
+            }
+        }
+    }
+
+    /// The frame's three registers, unless the walk must look at more.
+    #[inline(always)]
+    fn cursor(&self) -> Option<Cursor> {
+        Cursor::of(&self.frame.registers).filter(|_| !self.thorough && self.ceiling.is_none())
+    }
+
+    /// Writes and leaves frames for as long as all they need is at hand.
+    #[inline(never)]
+    fn sprint(&mut self, process: &mut impl Process) {
+        let Some(mut cursor) = self.cursor() else {
+            return;
+        };
+        let room = self.addresses.len().min(self.methods.len());
+        let (Some(addresses), Some(methods)) =
+            (self.addresses.get_mut(..room), self.methods.get_mut(..room))
+        else {
+            return;
+        };
+        let (mut rule_at, word_at) = process.warm();
+        let (mut len, mut method) = (self.len, self.method);
+
+        while let (Some(address), Some(found_by)) = (addresses.get_mut(len), methods.get_mut(len)) {
+            (*address, *found_by) = (cursor.ip.0, method);
+            let Some(rule) = rule_at(cursor.ip) else {
+                break;
+            };
+            let Some(caller) = cursor.step(&rule, WordSize::Eight, &word_at) else {
+                break;
+            };
+            (cursor, method, len) = (caller, rule.method(), len.wrapping_add(1));
+        }
+
+        if len != self.len {
+            cursor.store(&mut self.frame.registers);
+            (self.len, self.method) = (len, method);
+        }
+    }
+
+    /// Writes one frame and leaves it, whatever that takes.
+    #[inline(always)]
+    fn one_frame(&mut self, process: &mut impl Process) -> Result<(), Stop> {
+        process.undo_probes(&mut self.frame)?;
+
+        let ip = Address(value(&self.frame.registers, IP)?);
+        let sp = Address(value(&self.frame.registers, SP)?);
+        let returns = self.frame.position == Position::AfterCall;
+        if returns && ip.0 == 0 && !self.method.is_guess() {
+            // Some runtimes start a thread with a null return address.
+            return Err(End::Outermost.into());
+        }
+
+        let (Some(address), Some(method)) = (
+            self.addresses.get_mut(self.len),
+            self.methods.get_mut(self.len),
+        ) else {
+            return Err(End::Depth.into());
+        };
+        (*address, *method) = (ip.0, self.method);
+
+        let rule = match process.rule(ip, self.frame.position) {
+            Ok(Some(rule)) => Ok(rule),
+            Ok(None) if returns && self.method.is_guess() => return Err(End::NoRule.into()),
+            Ok(None) if returns => return Err(End::BadTable.into()),
+            // A call through a bad pointer has just pushed its return address.
+            Ok(None) => Ok(Rule::new(
+                Method::Guess,
+                &Row::function_entry(self.word),
+                self.word,
+            )),
+            Err(end) => Err(end),
+        };
+        self.len = self.len.wrapping_add(1);
+        self.floor = self.floor.min(sp);
+        let rule = rule?;
+
+        if rule.action() == Action::Outermost
+            || (rule.method().is_guess() && process.is_first_frame(sp))
+        {
+            return Err(Stop::Outermost);
+        }
+
+        let mut failure = None;
+        let word = self.word;
+        let read = |at| process.read(at, word).map_err(|e| failure = Some(e)).ok();
+        match self.cursor().and_then(|at| at.step(&rule, word, read)) {
+            Some(caller) => {
+                caller.store(&mut self.frame.registers);
+                (self.method, self.frame.position) = (rule.method(), Position::AfterCall);
+                Ok(())
+            }
+            None => match failure {
+                Some(end) => Err(end),
+                None => self.leave(process, &rule, ip, sp),
+            }
+            .map_err(|end| match end {
+                End::Outermost if !rule.method().is_guess() => Stop::Outermost,
+                End::NoRule if !rule.method().is_guess() => Stop::Register,
+                // `rbp` is data in most code.
+                End::Unreadable if rule.method().is_guess() => End::NoRule.into(),
+                end => end.into(),
+            }),
+        }
+    }
+
+    /// Leaves a frame by any rule.
+    #[cold]
+    #[inline(never)]
+    fn leave(
+        &mut self,
+        process: &mut impl Process,
+        rule: &Rule,
+        ip: Address,
+        sp: Address,
+    ) -> Result<(), End> {
+        let Frame {
+            ref registers,
+            position,
+        } = self.frame;
+        let mut signal = false;
+
+        let mut caller = match rule.action() {
+            Action::Outermost => return Err(End::Outermost),
+            Action::Signal => {
+                signal = true;
+                arch::signal_registers(sp, process)?
+            }
+            Action::AfterClone if value(registers, RESULT)? == 0 => return Err(End::Outermost),
+            Action::AfterClone => {
+                let row = Row::function_entry(self.word);
+                execute(&row, registers, self.word, process)?
+            }
+            Action::Evaluate => {
+                let caller = process.evaluate(ip, position, registers)?;
+                let caller = caller.ok_or(End::BadTable)?;
+                caller.registers.get(IP).ok_or(End::Outermost)?;
+                signal = caller.signal;
+                caller.registers
+            }
+            Action::FromSp | Action::FromFp | Action::General => {
+                if rule.method() == Method::FramePointer {
+                    self.check_frame_pointer(sp)?;
+                }
+                execute(&rule.row(), registers, self.word, process)?
+            }
+        };
+
+        // SFrame does not say where the other registers were saved. The file's other table may.
+        if self.thorough && !signal && rule.method() == Method::SFrame {
+            if let Ok(Some(fuller)) = process.evaluate(ip, position, registers) {
+                for register in CALLEE_SAVED {
+                    caller.set(register, fuller.registers.get(register));
+                }
+            }
+        }
+
+        if signal {
+            // The interrupted stack may lie anywhere.
+            (self.floor, self.ceiling) = (Address(u64::MAX), None);
+            (self.method, self.frame.position) = (Method::Signal, Position::Exact);
+        } else {
+            if !self.makes_progress(sp, Address(value(&caller, SP)?)) {
+                let guessed = rule.method().is_guess();
+                return Err(if guessed { End::NoRule } else { End::BadTable });
+            }
+            (self.method, self.frame.position) = (rule.method(), Position::AfterCall);
+        }
+        self.frame.registers = caller;
+        Ok(())
+    }
+
+    /// A frame pointer that is null or below the stack is believed only as a link in a chain of
+    /// them: there it marks the end, or a move to another stack, as Go makes.
+    fn check_frame_pointer(&self, sp: Address) -> Result<(), End> {
+        match Address(value(&self.frame.registers, FP)?) {
+            fp if fp >= sp => Ok(()),
+            _ if !self.method.is_guess() => Err(End::NoRule),
+            Address(0) => Err(End::Outermost),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a caller at `to` lies where the walk has not been.
+    fn makes_progress(&mut self, from: Address, to: Address) -> bool {
+        if to < self.floor {
+            self.ceiling = Some(self.floor);
+            return true;
+        }
+        // Only code that stopped in mid-function can have its return address in a register.
+        let moved = to > from || (to == from && self.frame.position != Position::AfterCall);
+
+        moved && self.ceiling.is_none_or(|ceiling| to <= ceiling)
+    }
+}
