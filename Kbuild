@@ -20,6 +20,7 @@ ustack-y := src/ustack_core.o
 ustack-y += $(addprefix src/glue/,exports.o file.o hooks.o mm.o services.o task.o)
 ustack-y += src/glue/arch/$(SRCARCH).o
 
+obj-$(CONFIG_USTACK_PERF) += src/perf/
 obj-$(CONFIG_USTACK_SAMPLES) += samples/
 obj-$(CONFIG_USTACK_TEST) += tools/testing/modules/
 
