@@ -68,6 +68,9 @@ unsafe fn write_frame(frame: &c::ustack_frame, to: *mut u8, size: FrameSize) {
     }
 }
 
+/// # Safety
+///
+/// As for [`registry::register`] and [`read_options`].
 #[no_mangle]
 unsafe extern "C" fn ustack_init(
     work: *mut unwind_work,
@@ -81,6 +84,9 @@ unsafe extern "C" fn ustack_init(
     })
 }
 
+/// # Safety
+///
+/// As for [`registry::register`].
 #[no_mangle]
 unsafe extern "C" fn unwind_deferred_init(
     work: *mut unwind_work,
@@ -90,6 +96,9 @@ unsafe extern "C" fn unwind_deferred_init(
     unsafe { ustack_init(work, func, ptr::null()) }
 }
 
+/// # Safety
+///
+/// `work` is null or valid.
 #[no_mangle]
 unsafe extern "C" fn unwind_deferred_cancel(work: *mut unwind_work) {
     if let Some(work) = NonNull::new(work) {
@@ -98,7 +107,11 @@ unsafe extern "C" fn unwind_deferred_cancel(work: *mut unwind_work) {
     }
 }
 
-/// `unwind_deferred_request`, once the glue has turned preemption off. `task` is the current one.
+/// `unwind_deferred_request`, behind the glue.
+///
+/// # Safety
+///
+/// `work` is valid, `task` is the current task, and preemption is off.
 #[no_mangle]
 unsafe extern "C" fn ustack_rust_request(
     work: NonNull<unwind_work>,
@@ -123,16 +136,19 @@ unsafe extern "C" fn ustack_rust_request(
 #[inline(never)]
 unsafe fn new_request(work: NonNull<unwind_work>, out: &mut u64, task: *mut task_struct) -> c_int {
     // SAFETY: By the caller's guarantees.
-    let (cookie, result) =
-        match unsafe { request::request(&Current::from_raw(task), Number::of(work)) } {
-            Ok(ticket) => (ticket.cookie, ticket.repeat.into()),
-            Err(refusal) => (0, refusal.report().to_errno()),
-        };
+    let answer = unsafe { request::request(&Current::from_raw(task), Number::of(work)) };
+    let (cookie, result) = match answer {
+        Ok(ticket) => (ticket.cookie, ticket.repeat.into()),
+        Err(refusal) => (0, refusal.report().to_errno()),
+    };
 
     *out = cookie;
     result
 }
 
+/// # Safety
+///
+/// `trace` can be written.
 #[no_mangle]
 unsafe extern "C" fn unwind_user_faultable(trace: *mut unwind_stacktrace) -> c_int {
     errno(|| {
@@ -159,6 +175,9 @@ extern "C" fn ustack_trace_end(trace: &Trace<'_>) -> c::ustack_end {
     trace.end as c::ustack_end
 }
 
+/// # Safety
+///
+/// `size` bytes at `frame` can be written.
 #[no_mangle]
 unsafe extern "C" fn ustack_trace_frame(
     trace: &Trace<'_>,
@@ -212,6 +231,9 @@ unsafe fn write_frames(trace: &Trace<'_>, mut to: *mut u8, size: FrameSize) {
     }
 }
 
+/// # Safety
+///
+/// Each pointer is null or valid, and `frames` has room for `max_frames` of `frame_size` bytes.
 #[no_mangle]
 unsafe extern "C" fn ustack_walk_task(
     task: *mut task_struct,

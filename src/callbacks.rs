@@ -55,6 +55,9 @@ extern "C" fn ustack_rust_cache_shrink(count: usize) -> usize {
     cache::reclaim(count)
 }
 
+/// # Safety
+///
+/// `file` is being shown.
 #[no_mangle]
 unsafe extern "C" fn ustack_rust_show_stats(file: *mut bindings::seq_file) {
     let (cache_files, cache_bytes) = cache::size();
@@ -66,7 +69,7 @@ unsafe extern "C" fn ustack_rust_show_stats(file: *mut bindings::seq_file) {
         ("slot_bytes", slot_bytes),
     ];
 
-    // SAFETY: The glue passes the file that is being shown.
+    // SAFETY: By the caller's guarantee.
     stats::show(unsafe { SeqFile::from_raw(file) }, &gauges);
 }
 

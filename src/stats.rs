@@ -64,12 +64,12 @@ impl Counter {
 
     /// The frames that were found by `method`.
     pub(crate) const fn frames(method: Method) -> Self {
-        Self(8 + method as u32)
+        Self((method as u32).wrapping_add(8))
     }
 
     /// The walks that ended for this reason.
     pub(crate) const fn ends(end: End) -> Self {
-        Self(14 + end as u32)
+        Self((end as u32).wrapping_add(14))
     }
 
     /// Counts on this CPU. For any context.

@@ -207,6 +207,10 @@ pub(super) unsafe fn remove(slot: NonNull<Slot>) {
 }
 
 /// The task work.
+///
+/// # Safety
+///
+/// Only the kernel calls it, for work that [`Slot::queue`] added.
 unsafe extern "C" fn run(work: *mut bindings::callback_head) {
     // SAFETY: The work is at the start of the current task's slot, which is kept for it.
     let (task, slot) = unsafe { (Current::get(), NonNull::new_unchecked(work.cast::<Slot>())) };

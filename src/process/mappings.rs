@@ -210,9 +210,8 @@ impl Space {
         let unwritten = |mapping: &Mapping| {
             // SAFETY: No mapping changed between being seen and `now`, so the inode was alive at
             // the start of the caller's RCU section, and inodes are freed by RCU.
-            mapping.inode.is_null()
-                || (mapping.stamp != 0
-                    && mapping.stamp == unsafe { c::ustack_glue_stamp(mapping.inode) })
+            let stamp = || unsafe { c::ustack_glue_stamp(mapping.inode) };
+            mapping.inode.is_null() || (mapping.stamp != 0 && mapping.stamp == stamp())
         };
 
         if !(unmoved && self.current.len() <= KEPT && self.current.iter().all(unwritten)) {

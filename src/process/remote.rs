@@ -164,6 +164,9 @@ unsafe impl Send for Errand {}
 unsafe impl Sync for Errand {}
 
 impl Errand {
+    /// # Safety
+    ///
+    /// Only the kernel calls it, for work that [`Sent::new`] added.
     unsafe extern "C" fn run(work: *mut callback_head) {
         // SAFETY: The work is at the start of an errand, and brings its reference. This is task
         // work, so it runs in the task and may sleep.

@@ -21,6 +21,7 @@ use crate::glue::{self, Array};
 use crate::walk::machine::Position;
 use crate::walk::rule::Rule;
 
+const ENTRY_BYTES: usize = 32;
 const SMALLEST: usize = 4096;
 /// How far from its home an entry may lie. Bounds a lookup whatever keys were chosen.
 const PROBES: usize = 16;
@@ -83,7 +84,7 @@ struct Entry {
     rule: UnsafeCell<MaybeUninit<Rule>>,
 }
 
-static_assert!(size_of::<Entry>() == 32);
+static_assert!(size_of::<Entry>() == ENTRY_BYTES);
 
 /// # Invariants
 ///
@@ -245,7 +246,7 @@ pub(super) fn insert(key: Key, rule: Rule) {
 
 /// The most entries: half of the cache's bytes.
 fn largest() -> usize {
-    let fit = glue::cache_limit() / 2 / size_of::<Entry>();
+    let fit = glue::cache_limit() / (2 * ENTRY_BYTES);
 
     (1 << fit.checked_ilog2().unwrap_or(0)).max(SMALLEST)
 }
@@ -253,7 +254,7 @@ fn largest() -> usize {
 /// The table's size in bytes, and how many of them [`shrink`] would free.
 pub(super) fn bytes() -> (usize, usize) {
     let len = Table::current(&rcu::read_lock()).entries.len();
-    let bytes = |entries: usize| entries.saturating_mul(size_of::<Entry>());
+    let bytes = |entries: usize| entries.saturating_mul(ENTRY_BYTES);
 
     (bytes(len), bytes(len.saturating_sub(SMALLEST)))
 }
