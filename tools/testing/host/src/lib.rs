@@ -10,6 +10,9 @@ pub mod walk;
 
 mod image;
 pub mod model;
+pub mod process;
 pub mod properties;
+mod rules;
+pub mod walks;
 
 pub use image::{Bytes, Image};

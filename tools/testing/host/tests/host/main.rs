@@ -7,5 +7,7 @@ mod dwarf;
 mod eh_frame;
 mod guess;
 mod sframe;
+mod simulator;
 mod support;
+mod walker;
 mod written;

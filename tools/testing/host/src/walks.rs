@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What must hold for any walk at all. Property tests and a fuzzer both check it.
+
+use std::rc::Rc;
+
+use crate::process::{Mapping, Space, Stack, Thread};
+use crate::properties::{wrap, Table};
+use crate::walk::arch::IP;
+use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
+use crate::walk::rule::Rule;
+use crate::walk::tables::Caller;
+use crate::walk::trace::{End, Method};
+use crate::walk::walker::{walk, Frame, Process};
+use crate::Image;
+
+/// All that a walk yields.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Trace {
+    /// Each frame's address, and how it was found.
+    pub frames: Vec<(u64, Method)>,
+    /// Why there are no more.
+    pub end: End,
+    /// Whether the outermost frame is certain.
+    pub confirmed: bool,
+}
+
+/// Walks with room for so many frames.
+pub fn trace(process: &mut impl Process, first: &Frame, word: WordSize, room: usize) -> Trace {
+    let (mut addresses, mut methods) = (vec![0; room], vec![Method::Guess; room]);
+    let outcome = walk(
+        process,
+        || first.clone(),
+        word,
+        &mut addresses,
+        &mut methods,
+    );
+
+    assert!(outcome.len <= room);
+    Trace {
+        frames: addresses
+            .into_iter()
+            .zip(methods)
+            .take(outcome.len)
+            .collect(),
+        end: outcome.end,
+        confirmed: outcome.confirmed,
+    }
+}
+
+/// A process that never has anything at hand, and answers only so many questions.
+struct Cold<'a, P> {
+    process: &'a mut P,
+    answers_left: usize,
+}
+
+impl<P> Cold<'_, P> {
+    /// A rule, an evaluation and a signal frame's registers, in each of two passes.
+    const ANSWERS_A_FRAME: usize = 2 * 19;
+
+    fn ask(&mut self) -> &mut P {
+        self.answers_left = self.answers_left.checked_sub(1).expect("bounded work");
+        self.process
+    }
+}
+
+impl<P: Process> Memory for Cold<'_, P> {
+    fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End> {
+        self.ask().read(address, size)
+    }
+}
+
+impl<P: Process> Process for Cold<'_, P> {
+    fn warm(
+        &mut self,
+    ) -> (
+        impl FnMut(Address) -> Option<Rule>,
+        impl Fn(Address) -> Option<u64>,
+    ) {
+        (|_| None, |_| None)
+    }
+
+    fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
+        self.ask().rule(ip, position)
+    }
+
+    fn evaluate(
+        &mut self,
+        ip: Address,
+        position: Position,
+        registers: &Registers,
+    ) -> Result<Option<Caller>, End> {
+        self.ask().evaluate(ip, position, registers)
+    }
+
+    fn is_first_frame(&self, sp: Address) -> bool {
+        self.process.is_first_frame(sp)
+    }
+}
+
+/// Walks, and checks that neither the tight loop nor the room for frames changes the result.
+pub fn checked_trace<P: Process>(
+    process: &mut P,
+    first: &Frame,
+    word: WordSize,
+    room: usize,
+) -> Trace {
+    let mut cold = Cold {
+        process,
+        answers_left: room * Cold::<P>::ANSWERS_A_FRAME,
+    };
+    let whole = trace(&mut cold, first, word, room);
+
+    assert_eq!(trace(process, first, word, room), whole, "warm and cold");
+    assert!(whole.end == End::Outermost || !whole.confirmed);
+    assert!(whole.end != End::Depth || whole.frames.len() == room);
+    if let [innermost, rest @ ..] = &whole.frames[..] {
+        let ip = first.registers.get(IP).unwrap();
+        assert_eq!(*innermost, (ip, Method::Registers));
+        assert!(rest.iter().all(|frame| frame.1 != Method::Registers));
+
+        let half = whole.frames.len() / 2;
+        let short = trace(process, first, word, half);
+        assert_eq!(short.frames, whole.frames[..half]);
+        assert_eq!(short.end, End::Depth);
+    }
+    whole
+}
+
+/// Where [`check_walk`] puts things. Its words fit four bytes.
+const STACK: u64 = 0x7000_0000;
+const CODE: u64 = 0x40_0000;
+const CODE_SPACING: u64 = 0x1_0000;
+
+thread_local! {
+    /// Files with both tables, with flexible rows, and with an index.
+    static FIXTURES: [Rc<Image>; 3] = [
+        &include_bytes!("../fixtures/2.40.elf")[..],
+        include_bytes!("../fixtures/2.46.1.elf"),
+        include_bytes!("../fixtures/mold.elf"),
+    ]
+    .map(|bytes| Rc::new(Image::new(bytes.to_vec()).unwrap()));
+}
+
+/// Makes a word of two bytes, so that most words point into the stack or at code.
+fn expand(short: u16, code: &[Mapping]) -> u64 {
+    let low = u64::from(short & 0xfff);
+
+    match usize::from(short >> 12) {
+        kind @ 0..10 => {
+            let addresses = &code[kind % code.len()].addresses;
+            addresses.start + low % (addresses.end - addresses.start + 2)
+        }
+        10..13 => STACK + low % 256 * 8,
+        13 => STACK + low,
+        14 => low >> 6,
+        _ => !low,
+    }
+}
+
+/// Makes a process of any bytes, and walks it.
+///
+/// They are a byte of settings, a byte that counts the words of the stack, the registers, those
+/// words, and a rest that is mapped both as a table and as code without one.
+pub fn check_walk(input: &[u8]) -> Option<Trace> {
+    let (&[settings, words], input) = input.split_first_chunk()?;
+    let (registers, input) = input.split_first_chunk::<34>()?;
+    let (words, rest) = input.split_at_checked(2 * usize::from(words))?;
+    let word = match settings & 7 {
+        7 => WordSize::Four,
+        _ => WordSize::Eight,
+    };
+    let table = [Table::EhFrame, Table::SFrame][usize::from(settings >> 3) % 2];
+    let position = [Position::Exact, Position::AfterSyscall][usize::from(settings >> 4) % 2];
+
+    let own = [wrap(table, rest), rest.to_vec()].map(|bytes| Image::new(bytes).unwrap());
+    let files = FIXTURES
+        .with(Clone::clone)
+        .into_iter()
+        .chain(own.map(Rc::new));
+    let mappings = Vec::from_iter(files.zip(0..).map(|(file, number)| {
+        let code = file.tables.code().next();
+        let code = code.map_or(0..file.bytes.len() as u64, |code| code.start.0..code.end.0);
+        let start = CODE + number * CODE_SPACING;
+
+        Mapping {
+            addresses: start + code.start..start + code.end,
+            offset: code.start,
+            file,
+        }
+    }));
+
+    let value = |pair: &[u8]| expand(u16::from_le_bytes([pair[0], pair[1]]), &mappings);
+    let bytes = |pair| value(pair).to_le_bytes().into_iter().take(word as usize);
+    let bytes = Vec::from_iter(words.chunks(2).flat_map(bytes));
+    let first = Frame {
+        registers: Registers::new(std::array::from_fn(|n| value(&registers[2 * n..]))),
+        position,
+    };
+    let mut thread = Thread {
+        space: &mut Space::new(mappings),
+        stack: Stack {
+            start: STACK,
+            bytes: &bytes,
+        },
+        word,
+    };
+
+    let trace = checked_trace(&mut thread, &first, word, 48);
+    for &(address, _) in trace.frames.iter().filter(|frame| !frame.1.is_exact()) {
+        let mapping = thread.space.find(Address(address), Position::AfterCall);
+        assert!(mapping.is_some(), "{address:#x} is no return address");
+    }
+    Some(trace)
+}
