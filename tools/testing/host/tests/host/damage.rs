@@ -156,3 +156,38 @@ fn build_ids_are_found_and_cut() {
     assert_eq!(narrow.image.tables.build_id(), [1, 2, 3]);
     assert_eq!(narrow.rule(narrow.symbol("leaf"), Position::Exact), None);
 }
+
+/// The static fixture with empty program or section headers before its own, `total` in all.
+///
+/// The ELF header has their `start` and their `count` at these offsets.
+fn with_headers((start, count, size): (usize, usize, usize), total: u16) -> Image {
+    let mut bytes = Elf::fixture("static").image.bytes;
+    let from = u64::from_le_bytes(*bytes[start..].first_chunk().unwrap()) as usize;
+    let own = usize::from(bytes[count]);
+    let headers = bytes[from..from + own * size].to_vec();
+    let (end, added) = (bytes.len(), usize::from(total) - own);
+
+    bytes.resize(end + added * size, 0);
+    bytes.extend(headers);
+    bytes[start..start + 8].copy_from_slice(&end.to_le_bytes());
+    bytes[count..count + 2].copy_from_slice(&total.to_le_bytes());
+    if size == 64 {
+        // The number of the section that holds the names.
+        let names = u16::from(bytes[62]) + added as u16;
+        bytes[62..64].copy_from_slice(&names.to_le_bytes());
+    }
+    Image::new(bytes).unwrap()
+}
+
+#[test]
+fn headers_are_limited() {
+    let elf = Elf::fixture("static");
+    let leaf = elf.offset(elf.symbol("leaf"));
+    let has_rule = |image: Image| image.rule(leaf, Position::Exact).unwrap().is_some();
+    let (segments, sections) = ((32, 56, 56), (40, 60, 64));
+
+    assert!(has_rule(with_headers(segments, 256)));
+    assert!(!has_rule(with_headers(segments, 300)));
+    assert!(with_headers(sections, 1024).tables.needs_index());
+    assert!(!with_headers(sections, 1100).tables.needs_index());
+}

@@ -364,3 +364,20 @@ fn function_that_the_assembler_left_out_is_found_in_eh_frame() {
         Method::EhFrame
     );
 }
+
+#[test]
+fn rows_are_limited() {
+    let elf = Elf::fixture("2.44").sframe_only();
+    let field = entry_of(&elf, "2.44", "long_function", 20) + 12;
+    let with_rows = |count: u32| {
+        let elf =
+            elf.changed(|bytes| bytes[field..field + 4].copy_from_slice(&count.to_le_bytes()));
+        elf.try_rule(elf.symbol("long_function"), Position::Exact)
+    };
+
+    assert_eq!(
+        with_rows(65_535).unwrap().unwrap().row().cfa,
+        Cfa::at(SP, 8)
+    );
+    assert_eq!(with_rows(65_536), Err(End::BadTable));
+}
