@@ -280,6 +280,17 @@ fn chain_may_move_to_a_lower_stack() {
 }
 
 #[test]
+fn chain_may_not_come_back_from_a_lower_stack() {
+    let mut thread = chain(1);
+    let outer = thread.get(FP);
+
+    thread.set(SP, 0x9000_0000);
+    thread.call(Based(FP), Nowhere);
+    thread.memory.insert(outer, thread.get(FP));
+    walk_ends(&mut thread, 3, End::NoRule);
+}
+
+#[test]
 fn table_that_leads_nowhere_is_bad() {
     let mut standing = thread();
     let row = Row {
