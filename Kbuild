@@ -19,6 +19,7 @@ obj-$(CONFIG_USTACK) += ustack.o
 ustack-y := src/ustack_core.o
 ustack-y += $(addprefix src/glue/,exports.o file.o hooks.o mm.o services.o task.o)
 ustack-y += src/glue/arch/$(SRCARCH).o
+include $(src)/src/glue/compat/compat.mk
 
 obj-$(CONFIG_USTACK_PERF) += src/perf/
 obj-$(CONFIG_USTACK_SAMPLES) += samples/

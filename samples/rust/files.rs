@@ -12,7 +12,6 @@ use kernel::{
         self,
         Write, //
     },
-    module::this_module,
     prelude::*,
     str::Formatter,
     uaccess::{
@@ -109,9 +108,14 @@ impl Drop for Directory {
 
 struct Operations<F>(PhantomData<F>);
 
+#[allow(improper_ctypes, reason = "depends on the configuration")]
+extern "C" {
+    static mut __this_module: bindings::module;
+}
+
 impl<F: File> Operations<F> {
     const TABLE: &bindings::file_operations = &bindings::file_operations {
-        owner: this_module::<crate::Sample>().as_ptr(),
+        owner: &raw mut __this_module,
         open: Some(bindings::simple_open),
         read: Some(Self::read),
         write: Some(Self::write),

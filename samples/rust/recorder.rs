@@ -72,7 +72,7 @@ impl Recorder {
     /// Handles an event. This runs in interrupts and in the scheduler, so it must not sleep.
     pub(crate) fn hit(this: &Registration<Self>, trigger: Trigger) {
         let process = this.process();
-        if process == 0 || process != current!().tgid() {
+        if process == 0 || process != current!().group_leader().pid() {
             return;
         }
         // ustack counts the requests that it refuses.

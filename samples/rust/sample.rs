@@ -7,6 +7,8 @@ mod recorder;
 mod ring;
 mod trigger;
 
+use core::borrow::Borrow;
+
 use files::{
     Directory,
     File, //
@@ -125,18 +127,23 @@ struct Sample {
     _files: Directory,
 }
 
+/// A parameter's value, whether the kernel lends it or copies it.
+fn number(value: impl Borrow<u32>) -> u32 {
+    *value.borrow()
+}
+
 impl kernel::Module for Sample {
     fn init(_module: &'static ThisModule) -> Result<Self> {
-        let buffer_kb = module_parameters::buffer_kb.value();
-        let frequency = module_parameters::frequency.value();
+        let buffer_kb = number(module_parameters::buffer_kb.value());
+        let frequency = number(module_parameters::frequency.value());
         if !(1..=1 << 20).contains(&buffer_kb) || !(1..=10_000).contains(&frequency) {
             pr_err!("buffer_kb must be 1 to 1048576, and frequency 1 to 10000\n");
             return Err(EINVAL);
         }
 
         let options = Options::new()
-            .max_stack(module_parameters::max_stack.value())
-            .stack_skip(module_parameters::stack_skip.value());
+            .max_stack(number(module_parameters::max_stack.value()))
+            .stack_skip(number(module_parameters::stack_skip.value()));
         let recorder = Recorder::new(buffer_kb as usize * 1024);
         let tracer = Arc::pin_init(Registration::try_new(recorder, options), GFP_KERNEL)?;
         // SAFETY: A module is initialized once, and nothing else makes a `Source`.

@@ -11,10 +11,10 @@ use core::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 
 use kernel::bindings::{self, unwind_work};
 use kernel::prelude::*;
-use kernel::{new_srcu, sync::Srcu};
 
 use crate::deferred::ledger::Tracers;
 use crate::deferred::slots;
+use crate::glue::compat::{new_srcu, Srcu};
 use crate::process::options::Options;
 
 const MOST: usize = Tracers::BITS as usize;

@@ -11,6 +11,8 @@
 #include <linux/seq_file.h>
 #include <linux/ustack.h>
 
+#include "compat/compat.h"
+
 /* services.c */
 
 #define USTACK_COUNTERS		32

@@ -7,6 +7,8 @@ use core::ptr::{self, NonNull};
 
 use kernel::alloc::{allocator::KVmalloc, AllocError, Allocator, Flags, NumaNode};
 
+pub(crate) mod compat;
+
 /// What bindgen makes of `glue.h`.
 #[allow(
     clippy::all,
