@@ -22,6 +22,7 @@ ustack-y += src/glue/arch/$(SRCARCH).o
 include $(src)/src/glue/compat/compat.mk
 
 obj-$(CONFIG_USTACK_PERF) += src/perf/
+obj-$(CONFIG_USTACK_BPF) += src/bpf/
 obj-$(CONFIG_USTACK_SAMPLES) += samples/
 obj-$(CONFIG_USTACK_TEST) += tools/testing/modules/
 

@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+/* What Rust cannot do for ustack_bpf.ko: kfuncs, trace events and per-CPU data. */
+#include <linux/bpf.h>
+#include <linux/btf.h>
+#include <linux/btf_ids.h>
+#include <linux/mm_types.h>
+#include <linux/module.h>
+#include <linux/percpu.h>
+#include <linux/preempt.h>
+
+#include "glue.h"
+
+#define CREATE_TRACE_POINTS
+#include "events.h"
+
+/* The stack whose ustack_stack event this CPU's task is in. */
+static DEFINE_PER_CPU(const struct ustack_trace *, delivered_trace);
+static DEFINE_PER_CPU(u64, delivered_cookie);
+
+void ustack_bpf_trace_stack(u64 cookie, const struct unwind_stacktrace *stack)
+{
+	const struct ustack_trace *trace = ustack_trace_of(stack);
+
+	if (!trace_ustack_stack_enabled())
+		return;
+
+	/*
+	 * The kernel skips a BPF program on a CPU where a preempted task is
+	 * still inside it, which would lose other tasks' stacks.
+	 */
+	guard(preempt)();
+	__this_cpu_write(delivered_trace, trace);
+	__this_cpu_write(delivered_cookie, cookie);
+	trace_ustack_stack(cookie, stack->nr, ustack_trace_end(trace), (u64 *)stack->entries);
+	__this_cpu_write(delivered_trace, NULL);
+}
+
+const struct ustack_trace *ustack_bpf_delivering(u64 cookie)
+{
+	guard(preempt)();
+	if (!in_task() || __this_cpu_read(delivered_cookie) != cookie)
+		return NULL;
+	return __this_cpu_read(delivered_trace);
+}
+
+bool ustack_bpf_frames_enabled(void)
+{
+	return trace_ustack_frames_enabled();
+}
+
+void ustack_bpf_trace_frames(u64 cookie, const struct ustack_bpf_chunk *chunk)
+{
+	guard(preempt)();
+	trace_ustack_frames(cookie, chunk);
+}
+
+/* Exact for a writer. Of several readers, the lock remembers only the last. */
+bool ustack_bpf_holds_mmap_lock(void)
+{
+	struct mm_struct *mm = current->mm;
+
+	if (!mm || !rwsem_is_locked(&mm->mmap_lock))
+		return false;
+#ifdef CONFIG_PREEMPT_RT
+	return true;
+#else
+	/* The low bits of the owner are flags. */
+	return ALIGN_DOWN(atomic_long_read(&mm->mmap_lock.owner), sizeof(long)) == (long)current;
+#endif
+}
+
+__bpf_kfunc_start_defs();
+
+__bpf_kfunc u64 bpf_ustack_request(void)
+{
+	return ustack_bpf_request();
+}
+
+__bpf_kfunc int bpf_ustack_read(u64 cookie, u32 first, u32 frame_size, void *frames,
+				u32 frames__sz)
+{
+	return ustack_bpf_read(cookie, first, frame_size, frames, frames__sz);
+}
+
+__bpf_kfunc int bpf_ustack_walk(void *walk, u32 walk__sz, void *frames, u32 frames__sz)
+{
+	return ustack_bpf_walk(walk, walk__sz, frames, frames__sz);
+}
+
+__bpf_kfunc_end_defs();
+
+/* Before the kernel had this flag, any program could call any common kfunc. */
+#ifndef KF_PERFMON
+#define KF_PERFMON 0
+#endif
+
+BTF_KFUNCS_START(ustack_kfunc_ids)
+BTF_ID_FLAGS(func, bpf_ustack_request, KF_PERFMON)
+BTF_ID_FLAGS(func, bpf_ustack_read, KF_PERFMON)
+BTF_ID_FLAGS(func, bpf_ustack_walk, KF_PERFMON | KF_SLEEPABLE)
+BTF_KFUNCS_END(ustack_kfunc_ids)
+
+static const struct btf_kfunc_id_set ustack_kfuncs = {
+	.owner	= THIS_MODULE,
+	.set	= &ustack_kfunc_ids,
+};
+
+int ustack_bpf_register_kfuncs(void)
+{
+	return register_btf_kfunc_id_set(BPF_PROG_TYPE_UNSPEC, &ustack_kfuncs);
+}

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kfuncs that write frames into a program's buffer.
+//!
+//! A program chooses the size of a frame at run time, so these use the C API, which takes one.
+//! Its buffers may be unaligned, and other CPUs may write to them meanwhile.
+
+use kernel::{
+    error::{
+        from_result,
+        to_result, //
+    },
+    prelude::*, //
+};
+use ustack::Options;
+
+const NO_WAIT: u32 = 1 << 0;
+const NO_GUESS: u32 = 1 << 1;
+
+/// C's `struct ustack_bpf_walk`.
+#[repr(C)]
+struct Walk {
+    frame_size: u32,
+    flags: u32,
+    stack_skip: u32,
+    end: u32,
+}
+
+unsafe extern "C" {
+    safe fn ustack_bpf_delivering(cookie: u64) -> *const c_void;
+    safe fn ustack_bpf_holds_mmap_lock() -> bool;
+    fn ustack_trace_frame(trace: *const c_void, index: u32, frame: *mut u8, size: usize) -> c_int;
+    fn ustack_walk_task(
+        task: *mut c_void,
+        options: *const Options,
+        frames: *mut u8,
+        frame_size: usize,
+        max_frames: u32,
+        end: *mut u32,
+    ) -> c_int;
+}
+
+/// How many frames fit a buffer, which must have room for one.
+fn room(size: u32, frame_size: u32) -> Result<u32> {
+    size.checked_div(frame_size)
+        .filter(|&room| room > 0)
+        .ok_or(EINVAL)
+}
+
+impl Walk {
+    /// Copies a program's structure, which may be that of a later release.
+    ///
+    /// # Safety
+    ///
+    /// `walk` must be valid for reading `size` bytes.
+    unsafe fn read(walk: *const u8, size: usize) -> Result<Self> {
+        if size < size_of::<Self>() {
+            return Err(EINVAL);
+        }
+        // SAFETY: Each offset is below `size`.
+        if (size_of::<Self>()..size).any(|at| unsafe { walk.add(at).read_volatile() } != 0) {
+            return Err(E2BIG);
+        }
+        // SAFETY: There are enough bytes, and any are valid for `Self`.
+        Ok(unsafe { walk.cast::<Self>().read_unaligned() })
+    }
+
+    fn options(&self) -> Result<Options> {
+        if self.flags & !(NO_WAIT | NO_GUESS) != 0 {
+            return Err(EINVAL);
+        }
+        let mut options = Options::new().stack_skip(self.stack_skip);
+
+        // A callback of `bpf_find_vma()` runs under the lock, and would wait for itself.
+        if self.flags & NO_WAIT != 0 || ustack_bpf_holds_mmap_lock() {
+            options = options.no_wait();
+        }
+        if self.flags & NO_GUESS != 0 {
+            options = options.no_guess();
+        }
+        Ok(options)
+    }
+}
+
+/// `bpf_ustack_read()`.
+///
+/// # Safety
+///
+/// `frames` must be valid for writing `size` bytes.
+#[no_mangle]
+unsafe extern "C" fn ustack_bpf_read(
+    cookie: u64,
+    first: u32,
+    frame_size: u32,
+    frames: *mut u8,
+    size: u32,
+) -> c_int {
+    from_result(|| {
+        let room = room(size, frame_size)?;
+        let trace = ustack_bpf_delivering(cookie);
+        if trace.is_null() {
+            return Err(ENOENT);
+        }
+
+        let mut frame = frames;
+        let mut written: c_int = 0;
+        for index in first..first.saturating_add(room) {
+            // SAFETY: This task is inside the callback that `trace` belongs to. `frame` is one of
+            // the first `room` elements of the buffer.
+            match to_result(unsafe { ustack_trace_frame(trace, index, frame, frame_size as usize) })
+            {
+                Err(error) if error == ENOENT => break,
+                result => result?,
+            }
+            frame = frame.wrapping_add(frame_size as usize);
+            written = written.saturating_add(1);
+        }
+        Ok(written)
+    })
+}
+
+/// `bpf_ustack_walk()`.
+///
+/// # Safety
+///
+/// The caller must be able to sleep. `walk` must be valid for reading and writing `walk_size`
+/// bytes, and `frames` for writing `size` bytes.
+#[no_mangle]
+unsafe extern "C" fn ustack_bpf_walk(
+    walk: *mut u8,
+    walk_size: u32,
+    frames: *mut u8,
+    size: u32,
+) -> c_int {
+    from_result(|| {
+        // SAFETY: The caller promises that.
+        let wanted = unsafe { Walk::read(walk, walk_size as usize) }?;
+        let options = wanted.options()?;
+        let room = room(size, wanted.frame_size)?;
+        let mut end = 0;
+        if !frames.cast::<u64>().is_aligned() {
+            return Err(EINVAL);
+        }
+
+        // SAFETY: The current task is alive and may sleep, `options` states its own size, and
+        // `frames` is aligned and holds `room` frames.
+        let count = unsafe {
+            ustack_walk_task(
+                current!().as_ptr().cast(),
+                &options,
+                frames,
+                wanted.frame_size as usize,
+                room,
+                &mut end,
+            )
+        };
+        to_result(count)?;
+
+        // SAFETY: `Walk::read` has checked that `walk` is as large as a `Walk`.
+        unsafe { (&raw mut (*walk.cast::<Walk>()).end).write_unaligned(end) };
+        Ok(count)
+    })
+}
