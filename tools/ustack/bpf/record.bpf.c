@@ -1,0 +1,312 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * The kernel's half of "ustack record". Each event sends a sample with its
+ * kernel stack and a cookie; the user stack follows with the same cookie.
+ *
+ * Programs on perf events return 1 where 0 would hide the event from others.
+ */
+#include "tasks.h"
+
+#include <linux/ustack_bpf.h>
+
+#define FRAMES_AT_ONCE	16
+
+char LICENSE[] SEC("license") = "GPL";
+
+/* When the tool stopped recording, or 0. Waits are counted up to then. */
+__u64 stopped_at;
+
+static __always_inline void sample(void *ctx, enum kind kind, __u64 weight, __u64 since)
+{
+	struct draft *draft = take_draft();
+	struct sample *sample;
+	long size;
+
+	if (!draft) {
+		lose(&losses.samples);
+		return;
+	}
+	sample = &draft->sample;
+	describe(&sample->header, kind, bpf_get_current_task_btf());
+	sample->cookie = bpf_ustack_request();
+	sample->weight = weight;
+	sample->since = since;
+	sample->for_lock = kind == KIND_SAMPLE && since;
+	bpf_get_current_comm(sample->comm, sizeof(sample->comm));
+	size = bpf_get_stack(ctx, sample->kernel, sizeof(sample->kernel), 0);
+	if (size < 0)
+		size = 0;
+
+	send(sample, offsetof(struct sample, kernel) + size, wakeup(), &losses.samples);
+	drop_draft(draft);
+}
+
+static __always_inline void count(void *ctx)
+{
+	if (!stopped_at && is_traced(bpf_get_current_task_btf()))
+		sample(ctx, KIND_SAMPLE, 1, 0);
+}
+
+SEC("perf_event")
+int on_timer(void *ctx)
+{
+	count(ctx);
+	return 0;
+}
+
+SEC("tracepoint")
+int on_tracepoint(void *ctx)
+{
+	count(ctx);
+	return 1;
+}
+
+SEC("uprobe")
+int on_uprobe(void *ctx)
+{
+	count(ctx);
+	return 1;
+}
+
+static __u64 time_since(__u64 since)
+{
+	__u64 until = stopped_at ?: bpf_ktime_get_ns();
+
+	return until > since ? until - since : 0;
+}
+
+/* A first sieve. The tool decides by the names in the kernel stack. */
+static bool may_be_in_futex(struct task_struct *task)
+{
+	const __u16 user32_cs = 0x23;
+	struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(task);
+	unsigned long nr = regs->orig_ax;
+
+	/* futex_waitv and futex_wait */
+	if (nr == 449 || nr == 455)
+		return true;
+	/* futex, futex_time64 and restart_syscall */
+	if ((__u16)regs->cs == user32_cs)
+		return nr == 240 || nr == 422 || nr == 0;
+	return nr == 202 || nr == 219;
+}
+
+SEC("tp_btf/sched_switch")
+int BPF_PROG(on_sleep, bool preempt, struct task_struct *prev, struct task_struct *next,
+	     unsigned int state)
+{
+	struct thread *thread;
+
+	if (preempt || state == TASK_RUNNING || (state & TASK_DEAD) || stopped_at)
+		return 0;
+	if ((config.locks && !may_be_in_futex(prev)) || !is_traced(prev))
+		return 0;
+
+	thread = make_thread(prev);
+	if (thread && !thread->contending_since)
+		thread->asleep_since = bpf_ktime_get_ns();
+	return 0;
+}
+
+/* Runs in the task that woke, on the kernel stack that it slept on. */
+SEC("tp_btf/sched_exit_tp")
+int on_wake(void *ctx)
+{
+	struct thread *thread = find_thread(bpf_get_current_task_btf());
+	__u64 since;
+
+	if (!thread || !thread->asleep_since)
+		return 0;
+	since = thread->asleep_since;
+	thread->asleep_since = 0;
+	sample(ctx, KIND_SLEEP, time_since(since), since);
+	return 0;
+}
+
+SEC("tp_btf/contention_begin")
+int on_contention(__u64 *ctx)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct thread *thread;
+
+	if (stopped_at || !is_traced(task))
+		return 0;
+
+	/* A mutex begins twice, and a lock's slow path takes other locks. */
+	thread = make_thread(task);
+	if (thread && !thread->contending_since) {
+		thread->lock = ctx[0];
+		thread->contending_since = bpf_ktime_get_ns();
+	}
+	return 0;
+}
+
+SEC("tp_btf/contention_end")
+int on_acquired(__u64 *ctx)
+{
+	struct thread *thread = find_thread(bpf_get_current_task_btf());
+	__u64 since;
+
+	if (!thread || !thread->contending_since || thread->lock != ctx[0])
+		return 0;
+	since = thread->contending_since;
+	sample(ctx, KIND_SAMPLE, time_since(since), since);
+	thread->contending_since = 0;
+	return 0;
+}
+
+struct copy {
+	struct bpf_dynptr *record;
+	__u64 cookie;
+	__u32 nr;
+};
+
+static long copy_frames(__u64 round, struct copy *copy)
+{
+	__u8 frames[FRAMES_AT_ONCE][USTACK_FRAME_SIZE_BASIC] __attribute__((aligned(8)));
+	__u32 first = round * FRAMES_AT_ONCE;
+	__u64 nr = copy->nr - first;
+
+	if (nr > FRAMES_AT_ONCE)
+		nr = FRAMES_AT_ONCE;
+	bpf_ustack_read(copy->cookie, config.stack_skip + first, sizeof(*frames), frames,
+			sizeof(frames));
+	bpf_dynptr_write(copy->record, sizeof(struct stack) + first * sizeof(*frames), frames,
+			 nr * sizeof(*frames), 0);
+	return 0;
+}
+
+/* Sends stacks that others asked for too: a sample may yet get the same cookie. */
+SEC("raw_tp/ustack_stack")
+int BPF_PROG(on_stack, __u64 cookie, __u32 nr, __u32 end)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct stack stack = { .cookie = cookie, .end = end };
+	struct bpf_dynptr record;
+	struct copy copy = { .record = &record, .cookie = cookie };
+
+	if (!is_traced(task))
+		return 0;
+
+	copy.nr = nr > config.stack_skip ? nr - config.stack_skip : 0;
+	if (copy.nr > config.max_stack) {
+		copy.nr = config.max_stack;
+		stack.end = USTACK_END_DEPTH;
+	}
+	stack.header.kind = KIND_STACK;
+	stack.header.thread = (__u64)task;
+
+	if (bpf_ringbuf_reserve_dynptr(&ring, sizeof(stack) + copy.nr * USTACK_FRAME_SIZE_BASIC,
+				       0, &record)) {
+		bpf_ringbuf_discard_dynptr(&record, 0);
+		lose(&losses.stacks);
+		return 0;
+	}
+	bpf_dynptr_write(&record, 0, &stack, sizeof(stack), 0);
+	bpf_loop((copy.nr + FRAMES_AT_ONCE - 1) / FRAMES_AT_ONCE, copy_frames, &copy, 0);
+	bpf_ringbuf_submit_dynptr(&record, wakeup());
+	return 0;
+}
+
+/* An iterator's output is a series of records, each after its size. */
+static __always_inline void print(struct bpf_iter__task *ctx, void *record, __u64 size)
+{
+	__u64 prefix = size;
+
+	bpf_seq_write(ctx->meta->seq, &prefix, sizeof(prefix));
+	bpf_seq_write(ctx->meta->seq, record, size);
+}
+
+/* Takes in the tasks that were there first. */
+SEC("iter/task")
+int at_start(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+	struct header header;
+
+	if (!task)
+		return 0;
+	if (config.scope == SCOPE_PROCESS && !is_tool(task) && descends_from_target(task))
+		make_thread(task);
+	if (!is_traced(task))
+		return 0;
+
+	if (config.waits && task->__state != TASK_RUNNING && !(task->__state & TASK_DEAD)) {
+		struct thread *thread = make_thread(task);
+		__u64 now = bpf_ktime_get_ns();
+
+		/* If it woke meanwhile, on_wake() may have looked too early. */
+		if (thread && !thread->contending_since &&
+		    !__sync_val_compare_and_swap(&thread->asleep_since, 0, now) &&
+		    *(volatile unsigned int *)&task->__state == TASK_RUNNING)
+			__sync_val_compare_and_swap(&thread->asleep_since, now, 0);
+	}
+	if (task->pid == task->tgid) {
+		describe(&header, KIND_PROCESS, task);
+		print(ctx, &header, sizeof(header));
+	}
+	return 0;
+}
+
+/* Names cannot tell: the kernel leaves a lock's functions out of another task's stack. */
+static bool is_blocked_on_lock(struct task_struct *task)
+{
+	return task->blocked_on || (bpf_core_field_exists(task->blocker) && task->blocker);
+}
+
+/* Stops the recording, and lists the threads that are still waiting. */
+SEC("iter/task")
+int at_end(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+	struct thread *thread;
+	struct sample *sample;
+	struct draft *draft;
+	__u64 since;
+	long size;
+
+	if (!stopped_at)
+		stopped_at = bpf_ktime_get_ns();
+	if (!task)
+		return 0;
+	thread = find_thread(task);
+	since = thread ? thread->asleep_since ?: thread->contending_since : 0;
+	if (!thread || !since)
+		return 0;
+
+	draft = take_draft();
+	if (!draft) {
+		lose(&losses.samples);
+		return 0;
+	}
+	sample = &draft->sample;
+	describe(&sample->header, KIND_STILL_ASLEEP, task);
+	sample->cookie = 0;
+	sample->weight = time_since(since);
+	sample->since = since;
+	sample->for_lock = thread->contending_since || is_blocked_on_lock(task);
+	bpf_core_read(sample->comm, sizeof(sample->comm), &task->comm);
+	size = bpf_get_task_stack(task, sample->kernel, sizeof(sample->kernel), 0);
+	if (size < 0)
+		size = 0;
+
+	print(ctx, sample, offsetof(struct sample, kernel) + size);
+	drop_draft(draft);
+	return 0;
+}
+
+/* Asking for the few names that a profile needs is far quicker than reading /proc/kallsyms. */
+struct symbol {
+	__u64 address;
+	char name[504];
+};
+
+char symbol_name[sizeof(((struct symbol *)0)->name)];
+
+SEC("syscall")
+int name_kernel_address(struct symbol *symbol)
+{
+	BPF_SNPRINTF(symbol_name, sizeof(symbol_name), "%ps", symbol->address);
+	__builtin_memcpy(symbol->name, symbol_name, sizeof(symbol_name));
+	return 0;
+}

@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef USTACK_RECORDS_H
+#define USTACK_RECORDS_H
+
+/* Building records and sending them to the tool. */
+#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_core_read.h>
+
+#include "kernel.h"
+#include "wire.h"
+
+const volatile struct config config SEC(".rodata.config");
+struct losses losses SEC(".data.losses");
+
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+} ring SEC(".maps");
+
+/* Room to build a record in. Programs interrupt each other, so a CPU has several. */
+#define NR_DRAFTS 4
+
+struct draft {
+	__u64 taken;
+	union {
+		struct sample sample;
+		struct mapping mapping;
+	};
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, NR_DRAFTS);
+	__type(key, __u32);
+	__type(value, struct draft);
+} drafts SEC(".maps");
+
+static __always_inline void lose(__u64 *counter)
+{
+	__sync_fetch_and_add(counter, 1);
+}
+
+static struct draft *take_draft(void)
+{
+	for (__u32 i = 0; i < NR_DRAFTS; i++) {
+		__u32 key = i;
+		struct draft *draft = bpf_map_lookup_elem(&drafts, &key);
+
+		if (draft && !__sync_lock_test_and_set(&draft->taken, 1))
+			return draft;
+	}
+	return NULL;
+}
+
+static __always_inline void drop_draft(struct draft *draft)
+{
+	barrier();
+	draft->taken = 0;
+}
+
+/* The tool polls, so that waking it does not become the workload. */
+static __u64 wakeup(void)
+{
+	if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < config.wake_at)
+		return BPF_RB_NO_WAKEUP;
+	return BPF_RB_FORCE_WAKEUP;
+}
+
+static __always_inline void send(void *record, __u64 size, __u64 flags, __u64 *lost)
+{
+	if (bpf_ringbuf_output(&ring, record, size, flags))
+		lose(lost);
+}
+
+/* The number that the tool's namespace has for the struct pid at @address, or 0. */
+__noinline __u32 visible_id(__u64 address)
+{
+	struct pid *pid = (struct pid *)address;
+	__u32 levels = BPF_CORE_READ(pid, level);
+
+	for (__u32 i = 0; i <= levels && i <= MAX_PID_NS_LEVEL; i++) {
+		struct upid *upid = &pid->numbers[i];
+
+		if (BPF_CORE_READ(upid, ns, ns.inum) == config.pid_namespace)
+			return BPF_CORE_READ(upid, nr);
+	}
+	return 0;
+}
+
+static __always_inline __u32 visible_pid(struct task_struct *task)
+{
+	return visible_id((__u64)BPF_CORE_READ(task, group_leader, thread_pid));
+}
+
+static void describe(struct header *header, enum kind kind, struct task_struct *task)
+{
+	struct pid *leader = BPF_CORE_READ(task, group_leader, thread_pid);
+	struct upid *own = &leader->numbers[BPF_CORE_READ(leader, level)];
+
+	header->kind = kind;
+	header->exec_id = task->self_exec_id;
+	header->thread = (__u64)task;
+	header->process = (__u64)task->signal;
+	header->pid = visible_id((__u64)leader);
+	header->tid = visible_id((__u64)BPF_CORE_READ(task, thread_pid));
+	header->own_pid = BPF_CORE_READ(own, nr);
+	header->in_kernel_only = !!(task->flags & (PF_KTHREAD | PF_USER_WORKER));
+}
+
+#endif /* USTACK_RECORDS_H */

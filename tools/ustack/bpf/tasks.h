@@ -1,0 +1,239 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef USTACK_TASKS_H
+#define USTACK_TASKS_H
+
+/* Which tasks are traced, and what they map. */
+#include "records.h"
+
+#include <bpf/bpf_tracing.h>
+
+#define MAX_ANCESTORS	64
+#define MAX_COMPONENTS	48
+
+/* Every traced task has one, unless the scope is a cgroup or the whole machine. */
+struct thread {
+	__u64	asleep_since;
+	__u64	contending_since;
+	__u64	lock;
+	bool	before_exec;	/* the tool's child, which is not yet the command */
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_TASK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct thread);
+} threads SEC(".maps");
+
+void bpf_preempt_disable(void) __ksym;
+void bpf_preempt_enable(void) __ksym;
+
+static __always_inline struct thread *find_thread(struct task_struct *task)
+{
+	return bpf_task_storage_get(&threads, task, NULL, 0);
+}
+
+static __always_inline struct thread *make_thread(struct task_struct *task)
+{
+	struct thread *thread;
+
+	thread = bpf_task_storage_get(&threads, task, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+	if (!thread)
+		lose(&losses.notes);
+	return thread;
+}
+
+static __always_inline bool follows_family(void)
+{
+	return config.scope == SCOPE_COMMAND || config.scope == SCOPE_PROCESS;
+}
+
+static bool is_in_cgroup(struct task_struct *task)
+{
+	struct cgroup *cgroup = task->cgroups->dfl_cgrp;
+
+	for (int i = 0; cgroup && i < MAX_ANCESTORS; i++) {
+		if (cgroup->kn->id == config.target)
+			return true;
+		cgroup = cgroup->self.parent->cgroup;
+	}
+	return false;
+}
+
+static bool descends_from_target(struct task_struct *task)
+{
+	for (int i = 0; task->pid && i < MAX_ANCESTORS; i++) {
+		if (visible_pid(task) == config.target)
+			return true;
+		task = task->real_parent;
+	}
+	return false;
+}
+
+static __always_inline bool is_tool(struct task_struct *task)
+{
+	return visible_pid(task) == config.tool;
+}
+
+static bool is_traced(struct task_struct *task)
+{
+	if (follows_family()) {
+		struct thread *thread = find_thread(task);
+
+		return thread && !thread->before_exec;
+	}
+	if (!task->pid || is_tool(task))
+		return false;
+	return config.scope == SCOPE_ALL || is_in_cgroup(task);
+}
+
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
+{
+	struct fork fork = { .parent = (__u64)parent->signal };
+
+	/* While this program is preempted, it does not run for others on its CPU. */
+	bpf_preempt_disable();
+	if (config.scope == SCOPE_COMMAND && is_tool(parent) && child->tgid != parent->tgid) {
+		struct thread *thread = make_thread(child);
+
+		if (thread)
+			thread->before_exec = true;
+	} else if (is_traced(parent)) {
+		if (follows_family())
+			make_thread(child);
+		if (child->tgid != parent->tgid) {
+			describe(&fork.header, KIND_FORK, child);
+			send(&fork, sizeof(fork), wakeup(), &losses.notes);
+		}
+	}
+	bpf_preempt_enable();
+	return 0;
+}
+
+SEC("tp_btf/sched_process_exec")
+int BPF_PROG(on_exec, struct task_struct *task)
+{
+	struct thread *thread = find_thread(task);
+
+	if (thread)
+		thread->before_exec = false;
+	return 0;
+}
+
+/* Not sched_process_exit, which comes before the last stack does. */
+SEC("tp_btf/sched_process_free")
+int BPF_PROG(on_free, struct task_struct *task)
+{
+	struct header header = {
+		.kind = task->pid == task->tgid ? KIND_PROCESS_GONE : KIND_THREAD_GONE,
+		.thread = (__u64)task,
+		.process = (__u64)task->signal,
+	};
+
+	if (!follows_family() || find_thread(task))
+		send(&header, sizeof(header), wakeup(), &losses.notes);
+	return 0;
+}
+
+/*
+ * The path within the filesystem, and not the one that the process sees: the
+ * former still leads to the file when the process and its mounts are gone.
+ */
+static __u64 describe_file(struct mapping *mapping, struct file *file)
+{
+	struct dentry *dentry = BPF_CORE_READ(file, f_path.dentry);
+	struct inode *inode = BPF_CORE_READ(file, f_inode);
+	__u64 used = 0;
+
+	mapping->inode = BPF_CORE_READ(inode, i_ino);
+	mapping->size = BPF_CORE_READ(inode, i_size);
+	mapping->mtime_sec = BPF_CORE_READ(inode, i_mtime_sec);
+	mapping->mtime_nsec = BPF_CORE_READ(inode, i_mtime_nsec);
+	mapping->device = BPF_CORE_READ(inode, i_sb, s_dev);
+
+	for (int i = 0; i < MAX_COMPONENTS && used < MAX_PATH; i++) {
+		struct dentry *parent = BPF_CORE_READ(dentry, d_parent);
+		long size;
+
+		if (i && parent == dentry)
+			break;
+		size = bpf_probe_read_kernel_str(&mapping->path[used], MAX_NAME,
+						 BPF_CORE_READ(dentry, d_name.name));
+		if (size < 0)
+			break;
+		used += size;
+		if (parent == dentry)
+			break;
+		dentry = parent;
+	}
+	return used;
+}
+
+/* Of executable mappings without a file, only the kernel's own have a name. */
+static __u64 describe_memory(struct mapping *mapping, struct vm_area_struct *vma)
+{
+	struct vm_special_mapping *special = BPF_CORE_READ(vma, vm_private_data);
+	long size = 0;
+
+	mapping->inode = 0;
+	if (special)
+		size = bpf_probe_read_kernel_str(mapping->path, MAX_NAME,
+						 BPF_CORE_READ(special, name));
+	return size < 0 ? 0 : size;
+}
+
+/* A brief process is gone before the tool looks at its files, but its container seldom is. */
+static __u32 find_elder(struct task_struct *task)
+{
+	struct vfsmount *mount = task->fs->root.mnt;
+	struct dentry *root = task->fs->root.dentry;
+
+	for (int i = 0; i < MAX_ANCESTORS; i++) {
+		struct task_struct *parent = task->real_parent;
+
+		if (!parent->pid || parent->fs->root.mnt != mount || parent->fs->root.dentry != root)
+			break;
+		task = parent;
+	}
+	return visible_pid(task);
+}
+
+SEC("kprobe/perf_event_mmap")
+int on_mapping(struct pt_regs *regs)
+{
+	struct vm_area_struct *vma = (struct vm_area_struct *)regs->di;
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct mapping *mapping;
+	struct draft *draft;
+	struct file *file;
+	__u64 size;
+
+	if (!(BPF_CORE_READ(vma, vm_flags) & VM_EXEC))
+		return 1;
+	if (follows_family() ? !find_thread(task) : !is_traced(task))
+		return 1;
+
+	draft = take_draft();
+	if (!draft) {
+		lose(&losses.notes);
+		return 1;
+	}
+	mapping = &draft->mapping;
+	describe(&mapping->header, KIND_MAPPING, task);
+	mapping->start = BPF_CORE_READ(vma, vm_start);
+	mapping->end = BPF_CORE_READ(vma, vm_end);
+	mapping->offset = BPF_CORE_READ(vma, vm_pgoff) << PAGE_SHIFT;
+	mapping->elder = find_elder(task);
+
+	file = BPF_CORE_READ(vma, vm_file);
+	size = offsetof(struct mapping, path);
+	size += file ? describe_file(mapping, file) : describe_memory(mapping, vma);
+
+	/* The sooner the tool opens a file, the likelier it is still there. */
+	send(mapping, size, file ? BPF_RB_FORCE_WAKEUP : wakeup(), &losses.notes);
+	drop_draft(draft);
+	return 1;
+}
+
+#endif /* USTACK_TASKS_H */

@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef USTACK_WIRE_H
+#define USTACK_WIRE_H
+
+/* What the programs and the tool tell each other. src/record/wire.rs mirrors it. */
+#include <linux/types.h>
+
+#define MAX_KERNEL_FRAMES	127
+#define MAX_PATH		1024
+#define MAX_NAME		256
+
+enum scope {
+	SCOPE_COMMAND,
+	SCOPE_PROCESS,
+	SCOPE_CGROUP,
+	SCOPE_ALL,
+};
+
+struct config {
+	__u64	target;		/* a process ID or a cgroup ID */
+	__u64	wake_at;	/* wake the tool once the ring holds this many bytes */
+	__u32	scope;
+	__u32	tool;		/* the tool's process ID */
+	__u32	pid_namespace;	/* the inode of the tool's */
+	__u32	max_stack;
+	__u32	stack_skip;
+	__u32	waits;		/* time the sleeps ... */
+	__u32	locks;		/* ... but only those that may be for a lock */
+	__u32	unused;
+};
+
+/* Records that did not fit the ring, and threads that there was no memory for. */
+struct losses {
+	__u64	samples;
+	__u64	stacks;
+	__u64	notes;
+};
+
+enum kind {
+	KIND_SAMPLE,		/* struct sample: one hit, or a contended lock */
+	KIND_SLEEP,		/* struct sample: a sleep that has ended */
+	KIND_STILL_ASLEEP,	/* struct sample: one that outlasts the recording */
+	KIND_STACK,		/* struct stack */
+	KIND_MAPPING,		/* struct mapping */
+	KIND_PROCESS,		/* struct header: it ran before the recording */
+	KIND_FORK,		/* struct fork */
+	KIND_THREAD_GONE,	/* struct header */
+	KIND_PROCESS_GONE,	/* struct header */
+};
+
+struct header {
+	__u32	kind;
+	__u32	exec_id;	/* changes with each execve */
+	__u64	thread;		/* two keys, unique until their KIND_*_GONE */
+	__u64	process;
+	__u32	pid;		/* in the tool's namespace, or 0 */
+	__u32	tid;
+	__u32	own_pid;	/* in the process's namespace */
+	__u32	in_kernel_only;
+};
+
+struct sample {
+	struct header	header;
+	__u64		cookie;
+	__u64		weight;
+	__u64		since;	/* when the wait began, which identifies it */
+	__u64		for_lock;	/* known to be a wait for a lock */
+	char		comm[16];
+	__u64		kernel[MAX_KERNEL_FRAMES];	/* to the end of the record */
+};
+
+/* Frames of USTACK_FRAME_SIZE_BASIC follow. */
+struct stack {
+	struct header	header;
+	__u64		cookie;
+	__u64		end;
+};
+
+struct mapping {
+	struct header	header;
+	__u64		start;
+	__u64		end;
+	__u64		offset;
+	__u64		inode;	/* 0 if there is no file */
+	__u64		size;
+	__s64		mtime_sec;
+	__u32		mtime_nsec;
+	__u32		device;
+	__u64		elder;	/* the oldest ancestor that has the same root folder */
+	/* Names from the file up to its filesystem's root, each ended by a zero. */
+	char		path[MAX_PATH + MAX_NAME];
+};
+
+struct fork {
+	struct header	header;
+	__u64		parent;
+};
+
+#endif /* USTACK_WIRE_H */

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ustack dump`: where each thread of a process is now.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, Write};
+
+use anyhow::{bail, Context, Result};
+
+use crate::device::Device;
+use crate::names::{Names, Place};
+use crate::process::{status_field, Files, Pid, Space};
+use crate::stack::{Cut, UserStack};
+use crate::text;
+
+struct Thread {
+    tid: u32,
+    name: String,
+    state: String,
+    stack: io::Result<UserStack>,
+}
+
+fn thread_ids(pid: u32) -> Result<Vec<u32>> {
+    let mut tids: Vec<u32> = fs::read_dir(format!("/proc/{pid}/task"))
+        .with_context(|| format!("cannot list the threads of process {pid}"))?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+
+    tids.sort_unstable_by_key(|&tid| (tid != pid, tid));
+    Ok(tids)
+}
+
+/// Finds a thread whose memory we may read: the main one may have exited.
+fn live_thread(pid: u32, tids: &[u32]) -> Result<u32> {
+    let with_memory = |tid: &&u32| status_field(**tid, "VmSize").is_some();
+    let Some(&tid) = tids.iter().find(with_memory) else {
+        bail!("process {pid} has no user stack: it is a kernel thread, or has exited");
+    };
+
+    match File::open(format!("/proc/{tid}/mem")) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            bail!("you may not ptrace process {pid}; run as its owner or as root")
+        }
+        result => result.with_context(|| format!("cannot open process {pid}"))?,
+    };
+    Ok(tid)
+}
+
+fn look_at(device: &mut Device, pid: u32, tid: u32) -> Thread {
+    let comm = fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
+    let state = status_field(tid, "State").unwrap_or_default();
+
+    Thread {
+        tid,
+        name: text::printable(comm.strip_suffix(b"\n").unwrap_or(&comm)),
+        state: state.split(['(', ')']).nth(1).unwrap_or("gone").into(),
+        stack: device.walk(pid, tid),
+    }
+}
+
+fn why_not(error: &io::Error) -> String {
+    match error.raw_os_error() {
+        Some(libc::ESRCH | libc::ENOENT) => "the thread has exited".into(),
+        Some(libc::EAGAIN) => "the thread did not answer in time".into(),
+        Some(libc::EINVAL) => "the thread runs in the kernel only".into(),
+        _ => error.to_string(),
+    }
+}
+
+fn print(out: &mut impl Write, thread: &Thread, places: &[Place], names: &Names) -> io::Result<()> {
+    let Thread {
+        tid, name, state, ..
+    } = thread;
+    writeln!(out, "Thread {tid} \"{name}\" ({state}):")?;
+
+    let stack = match &thread.stack {
+        Ok(stack) => stack,
+        Err(error) => return writeln!(out, "    [no stack: {}]", why_not(error)),
+    };
+    let mut number = 0;
+    for (frame, place) in stack.frames.iter().zip(places) {
+        let location = names.location(place);
+
+        for (depth, function) in location.functions.iter().enumerate() {
+            write!(out, "#{number:<3} {:#018x} ", frame.address)?;
+            write!(out, "{}", location.label(function))?;
+            if depth + 1 < location.functions.len() {
+                write!(out, " (inlined)")?;
+            }
+            match (&function.source, &location.binary) {
+                (Some((file, line)), _) => writeln!(out, " at {file}:{line}")?,
+                (None, Some(binary)) => writeln!(out, " in {}", binary.path)?,
+                (None, None) => writeln!(out)?,
+            }
+            number += 1;
+        }
+    }
+    match stack.end.reason() {
+        Some(reason) => writeln!(out, "    [cut: {reason}]"),
+        None => Ok(()),
+    }
+}
+
+pub fn run(id: u32) -> Result<()> {
+    let pid = Pid::find(id)?;
+    let tids = thread_ids(pid.visible)?;
+    let live = Pid {
+        visible: live_thread(pid.visible, &tids)?,
+        ..pid
+    };
+    let mut device = Device::open(Cut::NONE)?;
+
+    // Before the walks, for a process that is about to exit; `place` looks again if it must.
+    let mut files = Files::default();
+    let mut space = Space::default();
+    space.load(live, &mut files);
+
+    let threads: Vec<_> = tids
+        .iter()
+        .map(|&tid| look_at(&mut device, pid.visible, tid))
+        .collect();
+    let places: Vec<Vec<_>> = threads
+        .iter()
+        .map(|thread| match &thread.stack {
+            Ok(stack) => space.places(&stack.frames, live, &mut files),
+            Err(_) => Vec::new(),
+        })
+        .collect();
+    let names = Names::of(places.iter().flatten());
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    for (index, (thread, places)) in threads.iter().zip(&places).enumerate() {
+        if index > 0 {
+            writeln!(out)?;
+        }
+        print(&mut out, thread, places, &names)?;
+    }
+    out.flush()?;
+
+    if threads.iter().all(|thread| thread.stack.is_err()) {
+        bail!("no thread of process {} gave its stack", pid.visible);
+    }
+    Ok(())
+}

@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which method unwinds each byte of a binary's code.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use object::{Object, ObjectSection, SectionKind};
+
+use crate::names::elf::{Elf, Symbols};
+use crate::walk::machine::Position;
+use crate::walk::tables::{FileOffset, IndexEntry, Scratch, Source, Tables};
+use crate::walk::trace::{End, Method};
+
+/// How far into a function its frame is set up, at the latest.
+const PROLOGUE: usize = 32;
+
+/// In the order that the module prefers them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cover {
+    SFrame,
+    EhFrame,
+    /// A table has an entry that the module cannot use.
+    Damaged,
+    FramePointer,
+    Nothing,
+}
+
+/// A function, or some code between known ones.
+pub struct Piece {
+    pub cover: Cover,
+    /// Where in the file.
+    pub bytes: Range<u64>,
+}
+
+impl Piece {
+    pub fn size(&self) -> u64 {
+        self.bytes.end - self.bytes.start
+    }
+}
+
+pub struct Coverage {
+    pub pieces: Vec<Piece>,
+    /// The module must index the tables before it can search them.
+    pub needs_index: bool,
+    /// Some of the tables could not be read at all.
+    pub is_damaged: bool,
+}
+
+struct Bytes<'a>(&'a [u8]);
+
+impl Bytes<'_> {
+    fn at(&self, range: &Range<u64>) -> Option<&[u8]> {
+        self.0.get(range.start as usize..range.end as usize)
+    }
+}
+
+impl Source for Bytes<'_> {
+    fn size(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn read(&mut self, FileOffset(start): FileOffset, buffer: &mut [u8]) -> Result<(), End> {
+        let range = start..start.saturating_add(buffer.len() as u64);
+
+        buffer.copy_from_slice(self.at(&range).ok_or(End::Unreadable)?);
+        Ok(())
+    }
+}
+
+fn index(tables: &Tables, source: &mut Bytes) -> Result<Vec<IndexEntry>, End> {
+    let mut index = vec![IndexEntry::default(); tables.index_len(source)?];
+    let used = tables.build_index(source, &mut index)?;
+
+    index.truncate(used);
+    Ok(index)
+}
+
+/// The length of the instruction that `code` begins with, if it only fills space.
+fn filler(code: &[u8]) -> Option<usize> {
+    let prefixes = code
+        .iter()
+        .take(14)
+        .take_while(|b| matches!(b, 0x66 | 0x2e))
+        .count();
+    let size = match code[prefixes..] {
+        [0x00 | 0x90 | 0xcc, ..] => 1,
+        [0x0f, 0x1f, 0x00, ..] => 3,
+        [0x0f, 0x1f, 0x40, ..] => 4,
+        [0x0f, 0x1f, 0x44, ..] => 5,
+        [0x0f, 0x1f, 0x80, ..] => 7,
+        [0x0f, 0x1f, 0x84, ..] => 8,
+        _ => return None,
+    };
+    Some(code.len().min(prefixes + size))
+}
+
+fn without_padding(mut code: &[u8]) -> &[u8] {
+    while let Some(size) = filler(code) {
+        code = &code[size..];
+    }
+    code
+}
+
+/// Whether a function begins with `push %rbp; mov %rsp,%rbp`, or its 32-bit form.
+fn sets_frame_pointer(function: &[u8]) -> bool {
+    let start = &function[..function.len().min(PROLOGUE)];
+    let pushed = start.iter().position(|&byte| byte == 0x55);
+
+    pushed.is_some_and(|at| start[at..].windows(2).any(|pair| pair == [0x89, 0xe5]))
+}
+
+/// The executable sections. Segments have data in them too, so they are the second choice.
+fn code_ranges(elf: &Elf, tables: &Tables, size: u64) -> Vec<Range<u64>> {
+    let sections = elf.0.sections().filter(|s| s.kind() == SectionKind::Text);
+    let mut ranges: Vec<_> = sections
+        .filter_map(|section| section.file_range())
+        .map(|(start, length)| start..start.saturating_add(length))
+        .collect();
+
+    if ranges.is_empty() {
+        ranges.extend(tables.code().map(|range| range.start.0..range.end.0));
+    }
+    ranges.retain(|range| range.end <= size);
+    ranges
+}
+
+/// What begins or ends at an offset.
+#[derive(Default)]
+struct Edge {
+    code: i32,
+    /// For each [`Cover`] that a table gives.
+    tables: [i32; 3],
+    is_symbol: bool,
+}
+
+impl Coverage {
+    pub fn of(bytes: &[u8], elf: &Elf, symbols: &Symbols) -> Self {
+        const BY_TABLES: [Cover; 3] = [Cover::SFrame, Cover::EhFrame, Cover::Damaged];
+
+        let source = &mut Bytes(bytes);
+        let tables = Tables::parse(source).unwrap_or_default();
+        let index = index(&tables, source);
+        let mut functions = Vec::new();
+        let scanned = tables.for_each_function(source, |method, range| {
+            functions.push((method, range));
+        });
+
+        let mut edges: BTreeMap<u64, Edge> = BTreeMap::new();
+        let (entries, scratch) = (index.as_deref().unwrap_or_default(), &mut Scratch::new());
+        for (listed, Range { start, end }) in functions {
+            // Rows build on each other, so the last is read only if all can be.
+            let last = FileOffset(end.0.saturating_sub(1));
+            let found = tables.rule(source, entries, scratch, last, Position::Exact);
+            let cover = match (listed, found.ok().flatten().map(|rule| rule.method())) {
+                (Method::SFrame, Some(Method::SFrame)) => Cover::SFrame,
+                (_, Some(_)) => Cover::EhFrame,
+                (_, None) => Cover::Damaged,
+            };
+            edges.entry(start.0).or_default().tables[cover as usize] += 1;
+            edges.entry(end.0).or_default().tables[cover as usize] -= 1;
+        }
+        for range in code_ranges(elf, &tables, source.size()) {
+            edges.entry(range.start).or_default().code += 1;
+            edges.entry(range.end).or_default().code -= 1;
+        }
+        for symbol in &symbols.all {
+            if let Some(start) = elf.offset_of(symbol.address) {
+                edges.entry(start).or_default().is_symbol = true;
+                edges.entry(start.saturating_add(symbol.size)).or_default();
+            }
+        }
+
+        let is_go = elf.is_go();
+        let mut open = Edge::default();
+        let mut pieces = Vec::new();
+        for ((&start, edge), &end) in edges.iter().zip(edges.keys().skip(1)) {
+            open.code += edge.code;
+            (0..3).for_each(|table| open.tables[table] += edge.tables[table]);
+            let Some(code) = source.at(&(start..end)).filter(|_| open.code > 0) else {
+                continue;
+            };
+            let (cover, size) = match open.tables.iter().position(|&count| count > 0) {
+                Some(table) => (BY_TABLES[table], code.len()),
+                None if is_go || (edge.is_symbol && sets_frame_pointer(code)) => {
+                    (Cover::FramePointer, without_padding(code).len())
+                }
+                None => (Cover::Nothing, without_padding(code).len()),
+            };
+            if size > 0 {
+                let bytes = end - size as u64..end;
+                pieces.push(Piece { cover, bytes });
+            }
+        }
+
+        Self {
+            needs_index: tables.needs_index(),
+            is_damaged: index.is_err() || scanned.is_err(),
+            pieces,
+        }
+    }
+
+    /// How many bytes of code have this cover.
+    pub fn size(&self, cover: Cover) -> u64 {
+        let pieces = self.pieces.iter().filter(|piece| piece.cover == cover);
+
+        pieces.map(Piece::size).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn padding_is_not_code() {
+        let padded = b"\x66\x2e\x0f\x1f\x84\0\0\0\0\0\x0f\x1f\x40\0\x90\xcc\xc3";
+
+        assert_eq!(without_padding(padded), b"\xc3");
+        assert_eq!(without_padding(b"\x0f\x1f\x84"), b"");
+        assert_eq!(without_padding(b"\x66\x66"), b"\x66\x66");
+    }
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ustack inspect`: how well a binary can be unwound, and what would improve that.
+
+mod coverage;
+
+use std::cmp::Reverse;
+use std::fs;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use anyhow::{bail, Context, Result};
+use object::{Architecture, Object, ObjectKind, ObjectSection};
+
+use crate::names::debug_file;
+use crate::names::elf::{self, Elf, Symbols};
+use crate::process::open_regular;
+use crate::text::{self, percent};
+use coverage::{Cover, Coverage, Piece};
+
+const SHOWN: usize = 10;
+
+const ROWS: [(Cover, &str, &str); 5] = [
+    (Cover::SFrame, "SFrame", "trusted"),
+    (Cover::EhFrame, ".eh_frame", "trusted"),
+    (Cover::FramePointer, "frame pointer", "guessed"),
+    (Cover::Nothing, "nothing", "guessed; a stack may end here"),
+    (Cover::Damaged, "damaged table", "a stack ends here"),
+];
+
+/// What the compiler adds to every binary, without tables.
+const START_UP: [&str; 4] = [
+    "__do_global_dtors_aux",
+    "deregister_tm_clones",
+    "frame_dummy",
+    "register_tm_clones",
+];
+/// More than all of that, for a file that has no names to know it by.
+const START_UP_SIZE: u64 = 256;
+
+struct Binary<'a> {
+    elf: &'a Elf<'a>,
+    symbols: Symbols<'a>,
+    has_all_names: bool,
+    coverage: Coverage,
+}
+
+impl Binary<'_> {
+    /// The name of a piece, unless it is the toolchain's and not the author's.
+    fn own_name(&self, piece: &Piece) -> Option<String> {
+        let address = self.elf.address_of(piece.bytes.start)?;
+        let mut sections = self.elf.0.sections();
+        let section = sections.find(|s| address.wrapping_sub(s.address()) < s.size());
+        let section = section.as_ref().and_then(|s| s.name().ok()).unwrap_or("");
+
+        if [".init", ".fini", ".plt", ".iplt"]
+            .iter()
+            .any(|it| section.starts_with(it))
+        {
+            return None;
+        }
+        match self.symbols.name(address) {
+            Some(name) => (!START_UP.contains(&name.as_str())).then_some(name),
+            None => (piece.size() > START_UP_SIZE).then(|| format!("code at {address:#x}")),
+        }
+    }
+
+    /// The largest pieces that the author could give a better cover.
+    fn weak_spots(&self) -> Vec<(&Piece, String)> {
+        let is_weak = |piece: &&Piece| match piece.cover {
+            Cover::SFrame | Cover::EhFrame => false,
+            Cover::FramePointer => self.elf.0.is_64() && !self.elf.is_go(),
+            Cover::Damaged | Cover::Nothing => true,
+        };
+        let mut pieces: Vec<_> = self.coverage.pieces.iter().filter(is_weak).collect();
+
+        pieces.sort_by_key(|piece| Reverse(piece.size()));
+        let named = |piece| Some((piece, self.own_name(piece)?));
+        pieces.into_iter().filter_map(named).take(SHOWN).collect()
+    }
+
+    fn advice(&self, has_weak_spots: bool) -> Vec<&'static str> {
+        let coverage = &self.coverage;
+        let has_tables = coverage.size(Cover::SFrame) + coverage.size(Cover::EhFrame) > 0;
+
+        let on_stacks = if !self.elf.0.is_64() {
+            "A 32-bit program is unwound without tables. Build it with -fno-omit-frame-pointer."
+        } else if coverage.is_damaged || coverage.size(Cover::Damaged) > 0 {
+            "Some tables are damaged, or beyond the module's limits. Link the file again, and\n\
+             check any tool that rewrites it afterwards."
+        } else if self.elf.is_go() {
+            "Nothing needs doing: Go keeps frame pointers."
+        } else if !has_weak_spots {
+            "Nothing needs doing: tables cover all but the toolchain's stubs and start-up code."
+        } else if has_tables {
+            "Compile that code with -fasynchronous-unwind-tables, or give its assembly .cfi\n\
+             directives. Failing that, -fno-omit-frame-pointer lets a guess cross it."
+        } else {
+            "Compile with -fasynchronous-unwind-tables, and do not strip .eh_frame."
+        };
+        let on_index = "The tables have no sorted index, so the first stack is slow. Link with\n\
+                        -Wl,--eh-frame-hdr.";
+        let on_names = "The file is stripped. For the names of all its functions, install its \
+                        debug file.";
+
+        [
+            Some(on_stacks),
+            coverage.needs_index.then_some(on_index),
+            (!self.has_all_names).then_some(on_names),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
+    }
+
+    fn report(&self, out: &mut impl Write, name: &str, total: u64) -> io::Result<()> {
+        write!(out, "{name}: {total} bytes of code")?;
+        match self.elf.build_id() {
+            Some(id) => writeln!(out, ", build ID {}\n", text::hex(id))?,
+            None => writeln!(out, ", no build ID\n")?,
+        }
+        for (cover, method, worth) in ROWS {
+            let size = self.coverage.size(cover);
+            if size > 0 || cover != Cover::Damaged {
+                let share = percent(size, total);
+                writeln!(out, "  {method:14}{share:>7}{size:>11} bytes  {worth}")?;
+            }
+        }
+
+        let weak_spots = self.weak_spots();
+        if !weak_spots.is_empty() {
+            writeln!(out, "\nThe largest code without a usable table:")?;
+        }
+        for (piece, name) in &weak_spots {
+            writeln!(out, "{:>11} bytes  {name}", piece.size())?;
+        }
+        writeln!(out, "\n{}", self.advice(!weak_spots.is_empty()).join("\n"))
+    }
+}
+
+pub fn run(path: &Path) -> Result<()> {
+    let name = text::path(path);
+    let cannot_read = || format!("cannot read {name}");
+    let real_path = fs::canonicalize(path).with_context(cannot_read)?;
+    if !real_path.is_file() {
+        bail!("{name} is not a regular file");
+    }
+    let file = open_regular(&real_path, 0).ok_or_else(io::Error::last_os_error);
+    let mut file = file.with_context(cannot_read)?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).with_context(cannot_read)?;
+
+    let elf = &Elf::parse(&bytes).with_context(|| format!("{name} is not a valid ELF file"))?;
+    if !matches!(
+        elf.0.architecture(),
+        Architecture::X86_64 | Architecture::I386
+    ) {
+        bail!("{name} is not x86 code");
+    }
+    if !matches!(elf.0.kind(), ObjectKind::Executable | ObjectKind::Dynamic) {
+        bail!("{name} is neither a program nor a shared library");
+    }
+    let debug = debug_file::find(&file, &real_path, &[]);
+    let debug = debug.as_ref().and_then(elf::map);
+    let debug = debug.as_deref().and_then(Elf::parse);
+
+    let symbols = Symbols::of(elf, debug.as_ref());
+    let binary = Binary {
+        elf,
+        has_all_names: debug.is_some() || elf.0.symbol_table().is_some(),
+        coverage: Coverage::of(&bytes, elf, &symbols),
+        symbols,
+    };
+    match binary.coverage.pieces.iter().map(Piece::size).sum() {
+        0 => bail!("{name} holds no code"),
+        total => Ok(binary.report(&mut io::stdout().lock(), &name, total)?),
+    }
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `ustack` command. `Documentation/tool.rst` is its manual.
+
+mod cli;
+mod device;
+mod dump;
+mod inspect;
+mod names;
+mod output;
+mod process;
+mod profile;
+mod record;
+mod stack;
+mod text;
+#[expect(
+    dead_code,
+    unused_imports,
+    reason = "the tool reads tables, and walks no stack"
+)]
+#[path = "../../../src/walk/mod.rs"]
+mod walk;
+
+use std::io;
+use std::process::ExitCode;
+
+use cli::Action;
+
+fn main() -> ExitCode {
+    let result = match cli::parse() {
+        Action::Record(options) => record::run(&options),
+        Action::Dump(pid) => dump::run(pid).map(|()| 0),
+        Action::Inspect(path) => inspect::run(&path).map(|()| 0),
+    };
+
+    match result {
+        Ok(status) => ExitCode::from(status),
+        Err(error) => {
+            let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
+            if cause != Some(io::ErrorKind::BrokenPipe) {
+                eprintln!("ustack: {}", text::one_line(&error));
+            }
+            let not_run = error.downcast_ref::<record::NotRun>();
+            ExitCode::from(not_run.map_or(1, record::NotRun::status))
+        }
+    }
+}

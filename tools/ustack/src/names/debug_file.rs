@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finding a binary's separate debug file, in the places where gdb would.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::elf::{self, Elf};
+use crate::process::{open_regular, under};
+use crate::text;
+
+const DEBUG_FOLDER: &str = "usr/lib/debug";
+
+/// Each root folder that the binary may be under, with the binary's folder as seen from it.
+///
+/// Any folder above it may be that of a container which has since gone.
+fn views<'a>(folder: &'a Path, roots: &'a [PathBuf]) -> impl Iterator<Item = (&'a Path, &'a Path)> {
+    let above = folder.ancestors();
+
+    roots
+        .iter()
+        .map(move |root| (root.as_path(), folder))
+        .chain(above.filter_map(|above| Some((above, folder.strip_prefix(above).ok()?))))
+}
+
+fn by_build_id(id: &[u8], folder: &Path, roots: &[PathBuf]) -> Vec<PathBuf> {
+    let (first, rest) = id.split_at(id.len().min(1));
+    let (first, rest) = (text::hex(first), text::hex(rest));
+    let name = format!("{DEBUG_FOLDER}/.build-id/{first}/{rest}.debug");
+
+    views(folder, roots)
+        .map(|(root, _)| root.join(&name))
+        .collect()
+}
+
+fn by_link(name: &OsStr, folder: &Path, roots: &[PathBuf]) -> Vec<PathBuf> {
+    let beside = std::iter::once(folder.into())
+        .chain(roots.iter().map(|root| under(root, folder)))
+        .flat_map(|folder: PathBuf| [folder.join(".debug"), folder]);
+    let central =
+        views(folder, roots).map(|(root, folder)| under(&root.join(DEBUG_FOLDER), folder));
+
+    beside.chain(central).map(|it| it.join(name)).collect()
+}
+
+/// The debug file of `file`, which was found at `path` by a process whose root is one of `roots`.
+pub fn find(file: &File, path: &Path, roots: &[PathBuf]) -> Option<File> {
+    let bytes = elf::map(file)?;
+    let binary = Elf::parse(&bytes).filter(|binary| !binary.has_dwarf())?;
+    let (id, link) = (binary.build_id(), binary.debug_link());
+    let folder = path.parent()?;
+
+    let belongs = |debug: &[u8]| match (id, link) {
+        // A link may well name the binary itself.
+        _ if debug == &*bytes => false,
+        (Some(_), _) => Elf::parse(debug).is_some_and(|debug| debug.build_id() == id),
+        (None, link) => {
+            let mut crc = flate2::Crc::new();
+            crc.update(debug);
+            link.is_some_and(|(_, sum)| sum == crc.sum())
+        }
+    };
+    let by_id = id.map(|id| by_build_id(id, folder, roots));
+    let by_name = link.map(|(name, _)| by_link(OsStr::from_bytes(name), folder, roots));
+
+    by_id
+        .into_iter()
+        .chain(by_name)
+        .flatten()
+        .filter_map(|path| open_regular(&path, 0))
+        .find(|debug| elf::map(debug).is_some_and(|debug| belongs(&debug)))
+}

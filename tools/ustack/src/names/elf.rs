@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What names need of an ELF file.
+
+use std::fs::File;
+
+use memmap2::Mmap;
+use object::{
+    Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable,
+    RelocationTarget, SymbolFlags, SymbolKind,
+};
+
+use crate::text;
+
+pub fn map(file: &File) -> Option<Mmap> {
+    // SAFETY: Not quite promised: another program could write to the file meanwhile. It is only
+    // parsed, with checks, and callers skip files that have changed since they were mapped.
+    unsafe { Mmap::map(file) }.ok()
+}
+
+pub struct Elf<'a>(pub object::File<'a>);
+
+fn i32_at(bytes: &[u8], at: usize) -> Option<i64> {
+    Some(i32::from_le_bytes(*bytes.get(at..)?.first_chunk()?).into())
+}
+
+impl<'a> Elf<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        object::File::parse(bytes).ok().map(Self)
+    }
+
+    pub fn build_id(&self) -> Option<&'a [u8]> {
+        self.0.build_id().ok()?
+    }
+
+    /// The name and the checksum of the separate debug file.
+    pub fn debug_link(&self) -> Option<(&'a [u8], u32)> {
+        self.0.gnu_debuglink().ok()?
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.0.has_debug_symbols()
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.0.section_by_name(".go.buildinfo").is_some()
+    }
+
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.0.segments().find_map(|segment| {
+            let (start, size) = segment.file_range();
+            let within = offset.checked_sub(start).filter(|&within| within < size)?;
+            segment.address().checked_add(within)
+        })
+    }
+
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.0.segments().find_map(|segment| {
+            let (start, size) = segment.file_range();
+            let within = address.checked_sub(segment.address())?;
+            start.checked_add(within).filter(|_| within < size)
+        })
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> Option<&'a [u8]> {
+        self.0.segments().find_map(|segment| {
+            let within = usize::try_from(address.checked_sub(segment.address())?).ok()?;
+            segment.data().ok()?.get(within..).filter(|b| !b.is_empty())
+        })
+    }
+
+    /// Where the function around `address` begins, by the index that even stripped files keep.
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        /// Version 1, and the encodings that every linker uses.
+        const USUAL: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+
+        let section = self.0.section_by_name(".eh_frame_hdr")?;
+        let table = section.data().ok()?.strip_prefix(&USUAL)?.get(8..)?;
+        let field = |at| Some(section.address().wrapping_add_signed(i32_at(table, at)?));
+
+        let (mut low, mut high) = (0, table.len() / 8);
+        while high - low > 1 {
+            let middle = low + (high - low) / 2;
+            if field(middle * 8)? <= address {
+                low = middle;
+            } else {
+                high = middle;
+            }
+        }
+        let (start, entry) = (field(low * 8)?, field(low * 8 + 4)?);
+        let size = i32_at(self.bytes_at(entry)?, 12)?;
+
+        (address.checked_sub(start)? < u64::try_from(size).ok()?).then_some(start)
+    }
+
+    /// The function that the PLT entry around `address` jumps to.
+    fn plt_target(&self, address: u64) -> Option<&'a [u8]> {
+        const JUMP: [u8; 2] = [0xff, 0x25];
+
+        let (section, within) = [".plt", ".plt.sec", ".plt.got"].iter().find_map(|name| {
+            let section = self.0.section_by_name(name)?;
+            let within = address.checked_sub(section.address())?;
+            (within < section.size()).then_some((section, within))
+        })?;
+        let size = section.align().clamp(8, 16);
+        let start = address - within % size;
+        let code = self.bytes_at(start)?.get(..size as usize)?;
+        let jump = code.windows(2).position(|bytes| bytes == JUMP)?;
+        let slot = start.wrapping_add_signed(jump as i64 + 6 + i32_at(code, jump + 2)?);
+
+        let (_, relocation) = self.0.dynamic_relocations()?.find(|(at, _)| *at == slot)?;
+        let RelocationTarget::Symbol(index) = relocation.target() else {
+            return None;
+        };
+        let symbol = self.0.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
+        symbol.name_bytes().ok()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Symbol<'a> {
+    pub address: u64,
+    pub size: u64,
+    pub name: &'a [u8],
+    /// The address is that of a resolver, which picks the function when the program starts.
+    pub is_indirect: bool,
+    is_local: bool,
+}
+
+/// The functions of a binary, by address.
+pub struct Symbols<'a> {
+    binary: &'a Elf<'a>,
+    pub all: Vec<Symbol<'a>>,
+}
+
+impl<'a> Symbols<'a> {
+    pub fn of(binary: &'a Elf<'a>, debug: Option<&'a Elf<'a>>) -> Self {
+        let function = |symbol: object::Symbol<'a, 'a>| {
+            let is_code = symbol.kind() == SymbolKind::Text && !symbol.is_undefined();
+            let is_indirect = matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. }
+                if st_info & 0xf == object::elf::STT_GNU_IFUNC);
+
+            is_code.then_some(Symbol {
+                address: symbol.address(),
+                size: symbol.size(),
+                name: symbol.name_bytes().ok().filter(|name| !name.is_empty())?,
+                is_indirect,
+                is_local: symbol.is_local(),
+            })
+        };
+        let mut all: Vec<_> = debug
+            .into_iter()
+            .chain([binary])
+            .flat_map(|elf| elf.0.symbols().chain(elf.0.dynamic_symbols()))
+            .filter_map(function)
+            .collect();
+
+        all.sort_unstable_by_key(|symbol| symbol.address);
+        Self { binary, all }
+    }
+
+    /// The plainest of the symbols for the function around `address`.
+    fn around(&self, address: u64) -> Option<&Symbol<'a>> {
+        /// How far to look back for a function that has other symbols inside it.
+        const NEIGHBOURS: usize = 32;
+
+        let before = &self.all[..self.all.partition_point(|s| s.address <= address)];
+        let nearest = before.last()?.address;
+        let covers = |symbol: &&Symbol| match symbol.size {
+            0 if symbol.address == nearest => {
+                let start = self.binary.function_start(address);
+                start.is_none_or(|start| start <= symbol.address)
+            }
+            size => address - symbol.address < size,
+        };
+        let plainness = |symbol: &&'_ Symbol<'a>| {
+            let underscores = symbol.name.iter().take_while(|&&b| b == b'_').count();
+            let Symbol { name, is_local, .. } = **symbol;
+            let is_versioned = name.contains(&b'@');
+            (
+                !symbol.address,
+                is_local,
+                is_versioned,
+                underscores,
+                name.len(),
+                name,
+            )
+        };
+
+        let near = before.iter().rev().take(NEIGHBOURS);
+        near.filter(covers).min_by_key(plainness)
+    }
+
+    /// A thread in a system call stands just past it, perhaps in another inlined function.
+    pub fn back_into_syscall(&self, address: u64) -> u64 {
+        let code = self.binary.bytes_at(address.wrapping_sub(2));
+        let starts_function = || {
+            self.all
+                .binary_search_by_key(&address, |s| s.address)
+                .is_ok()
+        };
+
+        match code {
+            Some([0x0f, 0x05, ..]) if !starts_function() => address.wrapping_sub(1),
+            _ => address,
+        }
+    }
+
+    pub fn name(&self, address: u64) -> Option<String> {
+        let is_x86_64 = self.binary.0.architecture() == Architecture::X86_64;
+
+        match self.binary.plt_target(address).filter(|_| is_x86_64) {
+            Some(target) => Some(text::demangled(target) + "@plt"),
+            None => Some(text::demangled(self.around(address)?.name)),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which file an address of a process lies in, and how to open that file.
+
+mod files;
+mod mounts;
+mod space;
+
+use std::fs::{self, File, OpenOptions};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+pub use files::{Files, Inode, MappedFile};
+pub use space::{Range, Space};
+
+/// A process's IDs.
+#[derive(Clone, Copy, Debug)]
+pub struct Pid {
+    /// In our PID namespace, or 0.
+    pub visible: u32,
+    /// In its own.
+    pub own: u32,
+}
+
+impl Pid {
+    /// The process that thread `id` belongs to.
+    pub fn find(id: u32) -> Result<Self> {
+        let last_number = |name| status_field(id, name)?.split('\t').last()?.parse().ok();
+        let visible = last_number("Tgid").with_context(|| format!("there is no process {id}"))?;
+
+        Ok(Self {
+            visible,
+            own: last_number("NStgid").unwrap_or(visible),
+        })
+    }
+
+    /// `name` in the process's folder in `/proc`.
+    pub fn path(self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.visible).into()
+    }
+}
+
+/// One line of a thread's `status` file.
+pub fn status_field(tid: u32, name: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
+
+    String::from_utf8_lossy(&status).lines().find_map(|line| {
+        let value = line.strip_prefix(name)?.strip_prefix(':')?;
+        Some(value.trim().to_owned())
+    })
+}
+
+/// Opens a file whose path a traced program may control, and never a device or a pipe.
+pub fn open_regular(path: &Path, flags: i32) -> Option<File> {
+    let handle = OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_PATH | flags)
+        .open(path)
+        .ok()?;
+
+    handle.metadata().ok().filter(|it| it.is_file())?;
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path_of(&handle))
+        .ok()
+}
+
+/// A path that leads to an open file, wherever that has gone.
+pub fn path_of(file: &impl std::os::fd::AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// `path` as it is reached from outside a root folder.
+pub fn under(root: &Path, path: &Path) -> PathBuf {
+    root.join(path.strip_prefix("/").unwrap_or(path))
+}

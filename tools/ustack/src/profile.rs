@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A finished recording, with names: what every format is written from.
+
+use std::borrow::Cow;
+use std::ops::AddAssign;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use crate::stack::End;
+
+/// A program or a library.
+#[derive(Debug, Default)]
+pub struct Binary {
+    pub path: String,
+    pub build_id: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub name: String,
+    /// The file and the line.
+    pub source: Option<(String, u32)>,
+}
+
+impl Function {
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            source: None,
+        }
+    }
+}
+
+/// One frame.
+#[derive(Clone, Debug, Default)]
+pub struct Location {
+    /// The function that the code is from, and then those that it was inlined into.
+    pub functions: Vec<Function>,
+    pub binary: Option<Rc<Binary>>,
+    /// Where in the binary's file.
+    pub offset: u64,
+    pub in_kernel: bool,
+    pub guessed: bool,
+}
+
+impl Location {
+    pub fn named(name: impl Into<String>) -> Self {
+        Self {
+            functions: vec![Function::named(name)],
+            ..Self::default()
+        }
+    }
+
+    /// How one of its functions is shown.
+    pub fn label<'a>(&self, function: &'a Function) -> Cow<'a, str> {
+        if self.guessed {
+            format!("? {}", function.name).into()
+        } else {
+            function.name.as_str().into()
+        }
+    }
+}
+
+/// What lies beyond a stack's last frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Ending {
+    Walked(End),
+    /// A thread that never runs in user space.
+    KernelOnly,
+    /// The module gave no cookie, as for a task that is exiting.
+    Refused,
+    /// The user stack did not reach the tool.
+    Lost,
+}
+
+impl Ending {
+    /// The frame that stands for what is missing.
+    pub fn label(self) -> Option<String> {
+        match self {
+            Self::Walked(end) => end.reason().map(|reason| format!("[cut: {reason}]")),
+            Self::KernelOnly => None,
+            Self::Refused => Some("[no user stack]".into()),
+            Self::Lost => Some("[user stack lost]".into()),
+        }
+    }
+}
+
+/// How often a stack was seen, and the nanoseconds or hits that this stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub samples: u64,
+    pub weight: u64,
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.samples += other.samples;
+        self.weight = self.weight.saturating_add(other.weight);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Stack {
+    pub thread: String,
+    /// Innermost first: the kernel's, the program's, and the label of `ending`.
+    pub locations: Vec<Rc<Location>>,
+    pub ending: Ending,
+    pub tally: Tally,
+}
+
+/// What a weight measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// Samples of a timer with this period.
+    Ticks(Duration),
+    Nanoseconds,
+    Hits,
+}
+
+#[derive(Debug)]
+pub struct Profile {
+    pub event: String,
+    pub target: String,
+    pub unit: Unit,
+    pub start: SystemTime,
+    pub duration: Duration,
+    pub stacks: Vec<Stack>,
+}

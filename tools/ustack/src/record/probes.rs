@@ -1,0 +1,276 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Loading and attaching the BPF programs.
+
+use std::fs;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{bail, Context, Result};
+use libbpf_rs::libbpf_sys::{self as sys, perf_event_attr};
+use libbpf_rs::{
+    Iter, Link, MapCore, MapFlags, Object, ObjectBuilder, PrintLevel, ProgramInput, ProgramMut,
+    RingBuffer, RingBufferBuilder,
+};
+
+use super::event::Source;
+use super::wire::{Config, Losses, Plain, Scope};
+use crate::stack::Cut;
+use crate::text;
+
+#[repr(C, align(8))]
+struct Aligned<T: ?Sized>(T);
+
+static OBJECT: &Aligned<[u8]> =
+    &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/record.bpf.o")));
+
+/// The programs that every event needs attached, in that order.
+const TRACKING: [&str; 5] = ["on_free", "on_exec", "on_mapping", "on_fork", "on_stack"];
+/// Those that the tool runs itself.
+const ON_DEMAND: [&str; 3] = ["at_start", "at_end", "name_kernel_address"];
+
+const RING_BYTES_PER_CPU: usize = 4 << 20;
+
+impl Source {
+    /// What ends a wait is attached before what begins one.
+    fn programs(&self) -> &'static [&'static str] {
+        match self {
+            Self::Timer { .. } => &["on_timer"],
+            Self::Sleeps => &["on_wake", "on_sleep"],
+            Self::Locks => &["on_wake", "on_acquired", "on_sleep", "on_contention"],
+            Self::Tracepoint { .. } => &["on_tracepoint"],
+            Self::Uprobes { .. } => &["on_uprobe"],
+        }
+    }
+}
+
+/// A timer on one CPU, unless that is offline.
+fn open_timer(cpu: usize, frequency: u32) -> io::Result<Option<i32>> {
+    let mut attr = perf_event_attr {
+        type_: sys::PERF_TYPE_SOFTWARE,
+        size: size_of::<perf_event_attr>() as u32,
+        config: sys::PERF_COUNT_SW_CPU_CLOCK.into(),
+        ..Default::default()
+    };
+    attr.__bindgen_anon_1.sample_freq = frequency.into();
+    attr.set_freq(1);
+    attr.set_exclude_idle(1);
+    attr.set_disabled(1);
+
+    let flags = libc::c_ulong::from(sys::PERF_FLAG_FD_CLOEXEC);
+    // SAFETY: `attr` is a `struct perf_event_attr` that states its own size.
+    let fd = unsafe { libc::syscall(libc::SYS_perf_event_open, &attr, -1, cpu, -1, flags) };
+    match io::Error::last_os_error() {
+        _ if fd >= 0 => Ok(Some(fd as i32)),
+        error if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
+        error => Err(error),
+    }
+}
+
+fn check_frequency(frequency: u32) -> Result<()> {
+    let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
+
+    match limit.ok().and_then(|limit| limit.trim().parse().ok()) {
+        Some(limit) if frequency > limit => {
+            bail!("-F {frequency} is above kernel.perf_event_max_sample_rate, which is {limit}")
+        }
+        _ => Ok(()),
+    }
+}
+
+pub struct Probes {
+    links: Vec<Link>,
+    object: Object,
+}
+
+impl Probes {
+    pub fn load(
+        source: &Source,
+        scope: Scope,
+        target: u64,
+        cut: Cut,
+        verbose: bool,
+    ) -> Result<Self> {
+        let print: fn(PrintLevel, String) = |_, message| eprint!("{message}");
+        libbpf_rs::set_print(verbose.then_some((PrintLevel::Info, print)));
+
+        let cpus = libbpf_rs::num_possible_cpus()?;
+        let ring_bytes = cpus.clamp(2, 32).next_power_of_two() * RING_BYTES_PER_CPU;
+        let config = Config {
+            target,
+            wake_at: ring_bytes as u64 / 16,
+            scope: scope as u32,
+            tool: std::process::id(),
+            pid_namespace: fs::metadata("/proc/self/ns/pid")?.ino() as u32,
+            max_stack: cut.max_stack,
+            stack_skip: cut.stack_skip,
+            waits: matches!(source, Source::Sleeps | Source::Locks).into(),
+            locks: matches!(source, Source::Locks).into(),
+            unused: 0,
+        };
+
+        let mut object = ObjectBuilder::default().open_memory(&OBJECT.0)?;
+        for mut map in object.maps_mut() {
+            match map.name().to_str() {
+                Some("ring") => map.set_max_entries(ring_bytes as u32)?,
+                Some(".rodata.config") => map.set_initial_value(config.as_bytes())?,
+                _ => {}
+            }
+        }
+        let wanted = [&TRACKING[..], &ON_DEMAND, source.programs()].concat();
+        for mut program in object.progs_mut() {
+            program.set_autoload(wanted.iter().any(|&name| program.name() == name));
+        }
+
+        Ok(Self {
+            object: object
+                .load()
+                .context("the kernel refused the BPF programs (-v tells why)")?,
+            links: Vec::new(),
+        })
+    }
+
+    fn program(&self, name: &str) -> ProgramMut<'_> {
+        let mut programs = self.object.progs_mut();
+
+        programs
+            .find(|it| it.name() == name)
+            .expect("it is in record.bpf.c")
+    }
+
+    fn map(&self, name: &str) -> libbpf_rs::Map<'_> {
+        let mut maps = self.object.maps();
+
+        maps.find(|it| it.name() == name)
+            .expect("it is in records.h")
+    }
+
+    fn attach(&self, name: &str) -> Result<Link> {
+        let program = self.program(name);
+        let section = program.section().to_string_lossy().into_owned();
+
+        program
+            .attach()
+            .with_context(|| format!("cannot attach to {section}"))
+    }
+
+    /// Starts to follow processes and their mappings.
+    pub fn track(&mut self) -> Result<()> {
+        for name in TRACKING {
+            self.links.push(self.attach(name)?);
+        }
+        Ok(())
+    }
+
+    /// Starts to take samples.
+    pub fn sample(&mut self, source: &Source) -> Result<()> {
+        let program = self.program(source.programs()[0]);
+        let mut links = Vec::new();
+
+        match source {
+            &Source::Timer { frequency } => {
+                check_frequency(frequency)?;
+                for cpu in 0..libbpf_rs::num_possible_cpus()? {
+                    if let Some(fd) = open_timer(cpu, frequency).context("cannot start a timer")? {
+                        // The link takes over the descriptor.
+                        links.push(program.attach_perf_event(fd)?);
+                    }
+                }
+            }
+            Source::Sleeps | Source::Locks => {
+                for name in source.programs() {
+                    links.push(self.attach(name)?);
+                }
+            }
+            Source::Tracepoint { category, name } => {
+                let link = program.attach_tracepoint(category, name);
+                links.push(link.with_context(|| format!("cannot attach to {category}:{name}"))?);
+            }
+            Source::Uprobes { path, offsets } => {
+                for &offset in offsets {
+                    let link = program.attach_uprobe(false, -1, path, offset as usize);
+                    links.push(link.with_context(|| format!("cannot probe {}", text::path(path)))?);
+                }
+            }
+        }
+        self.links.append(&mut links);
+        Ok(())
+    }
+
+    /// The ring of records. A negative result of `take` interrupts reading.
+    pub fn ring<'a>(&self, take: impl FnMut(&[u8]) -> i32 + 'a) -> Result<RingBuffer<'a>> {
+        let map = self.map("ring");
+        let mut builder = RingBufferBuilder::new();
+
+        builder.add(&map, take)?;
+        Ok(builder.build()?)
+    }
+
+    /// Runs `at_start` or `at_end` on each task, and passes on the records.
+    pub fn for_each_task(&self, name: &str, mut take: impl FnMut(&[u8])) -> Result<()> {
+        let mut bytes = Vec::new();
+        let mut tasks = Iter::new(&self.attach(name)?)?;
+
+        // The kernel pauses with EAGAIN after very many tasks without output.
+        while let Err(error) = tasks.read_to_end(&mut bytes) {
+            if error.kind() != io::ErrorKind::WouldBlock {
+                return Err(error).context("cannot list the tasks");
+            }
+        }
+        let mut rest = &bytes[..];
+        while let Some((record, next)) =
+            u64::split(rest).and_then(|(size, rest)| rest.split_at_checked(size as usize))
+        {
+            take(record);
+            rest = next;
+        }
+        Ok(())
+    }
+
+    /// The kernel function around `address`.
+    pub fn kernel_function(&self, address: u64) -> String {
+        let mut symbol = [0; 512];
+        symbol[..8].copy_from_slice(&address.to_ne_bytes());
+        let input = ProgramInput {
+            context_in: Some(&mut symbol),
+            ..Default::default()
+        };
+        let _ = self.program("name_kernel_address").test_run(input);
+
+        // A module's name follows a space. An address that has no name comes back as a number.
+        match text::until_zero(&symbol[8..])
+            .split(|&byte| byte == b' ')
+            .next()
+        {
+            None | Some([] | [b'0', b'x', ..]) => "[unknown]".into(),
+            Some(name) => text::demangled(name),
+        }
+    }
+
+    pub fn losses(&self) -> Losses {
+        let value = self.map(".data.losses").lookup(&[0; 4], MapFlags::ANY);
+        let value = value.ok().flatten().unwrap_or_default();
+
+        Losses::split(&value).unwrap_or_default().0
+    }
+
+    /// How often the kernel skipped a program because the CPU was already in one.
+    pub fn skipped(&self) -> u64 {
+        let misses = |program: libbpf_rs::Program| {
+            let mut info = sys::bpf_prog_info::default();
+            let mut size = size_of_val(&info) as u32;
+            let fd = program.as_fd().as_raw_fd();
+
+            // SAFETY: `info` is as large as `size` says, and its null pointers ask for nothing.
+            unsafe { sys::bpf_obj_get_info_by_fd(fd, (&raw mut info).cast(), &mut size) };
+            info.recursion_misses
+        };
+
+        self.object
+            .progs()
+            .filter(|it| it.autoload())
+            .map(misses)
+            .sum()
+    }
+}

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How good a recording is.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::wire::Losses;
+use crate::profile::{Ending, Profile};
+use crate::stack::End;
+use crate::text::{self, count, percent};
+
+/// Lists the counts that are not zero.
+fn list<'a>(counts: impl IntoIterator<Item = (u64, &'a str)>) -> Option<String> {
+    let counts = counts.into_iter().filter(|&(number, _)| number > 0);
+    let parts: Vec<_> = counts.map(|(n, what)| format!("{n} ({what})")).collect();
+
+    (!parts.is_empty()).then(|| parts.join(", "))
+}
+
+/// The lines that close a recording.
+pub fn lines(profile: &Profile, losses: Losses, skipped: u64, file: Option<&Path>) -> Vec<String> {
+    let mut by_ending: BTreeMap<Ending, u64> = BTreeMap::new();
+    for stack in &profile.stacks {
+        *by_ending.entry(stack.ending).or_default() += stack.tally.samples;
+    }
+    let of = |ending| by_ending.get(&ending).copied().unwrap_or(0);
+    let samples: u64 = by_ending.values().sum();
+    let with_user = samples - of(Ending::KernelOnly) - of(Ending::Refused);
+
+    let seconds = profile.duration.as_secs_f64();
+    let mut first = format!("{} in {seconds:.1} s", count(samples, "sample"));
+    if with_user > 0 {
+        let whole = of(Ending::Walked(End::OUTERMOST));
+        first += &format!(", {} of user stacks whole", percent(whole, with_user));
+    }
+
+    let cut = list(by_ending.iter().filter_map(|(ending, &n)| match ending {
+        Ending::Walked(end) => Some((n, end.reason()?)),
+        _ => None,
+    }));
+    let without = list([
+        (of(Ending::KernelOnly), "kernel threads"),
+        (of(Ending::Refused), "task exiting, or out of memory"),
+    ]);
+    let why_lost = match losses.stacks {
+        0 => "user stacks, thread could not be walked",
+        _ => "user stacks, buffer full",
+    };
+    let lost = list([
+        (losses.samples, "samples, buffer full"),
+        (of(Ending::Lost), why_lost),
+        (losses.notes, "notes of tasks and mappings, buffer full"),
+        (skipped, "events, CPU already in a BPF program"),
+    ]);
+
+    [
+        Some(first),
+        cut.map(|cut| format!("cut: {cut}")),
+        without.map(|without| format!("no user stack: {without}")),
+        Some(format!("lost: {}", lost.as_deref().unwrap_or("nothing"))),
+        file.map(|file| format!("wrote {}", text::path(file))),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}

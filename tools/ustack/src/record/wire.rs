@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the BPF programs and the tool tell each other. It mirrors `bpf/wire.h`.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use crate::process::Pid;
+use crate::stack::{End, Frame, UserStack};
+
+/// A C structure.
+///
+/// # Safety
+///
+/// The type must have no padding, and any bytes must be valid for it.
+pub unsafe trait Plain: Copy {
+    /// One from the front of `bytes`, and the rest.
+    fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (front, rest) = bytes.split_at_checked(size_of::<Self>())?;
+
+        // SAFETY: `front` is large enough, and any bytes are valid.
+        Some((
+            unsafe { front.as_ptr().cast::<Self>().read_unaligned() },
+            rest,
+        ))
+    }
+
+    fn array(bytes: &[u8]) -> Vec<Self> {
+        let each = bytes
+            .chunks_exact(size_of::<Self>())
+            .filter_map(Self::split);
+
+        each.map(|(value, _)| value).collect()
+    }
+
+    fn as_bytes(&self) -> &[u8] {
+        // SAFETY: With no padding, every byte is initialised.
+        unsafe { std::slice::from_raw_parts(std::ptr::from_ref(self).cast(), size_of::<Self>()) }
+    }
+}
+
+macro_rules! plain {
+    ($(pub struct $name:ident { $($field:ident: $type:ty,)* })*) => {$(
+        #[derive(Clone, Copy, Debug, Default)]
+        #[repr(C)]
+        pub struct $name { $(pub $field: $type,)* }
+
+        const _: () = assert!(size_of::<$name>() == 0 $(+ size_of::<$type>())*);
+
+        // SAFETY: The fields are integers, and the assertion shows that nothing lies between them.
+        unsafe impl Plain for $name {}
+    )*};
+}
+
+// SAFETY: It is an integer.
+unsafe impl Plain for u64 {}
+// SAFETY: It is 16 bytes of integers.
+unsafe impl Plain for Frame {}
+
+plain! {
+    pub struct Config {
+        target: u64,
+        wake_at: u64,
+        scope: u32,
+        tool: u32,
+        pid_namespace: u32,
+        max_stack: u32,
+        stack_skip: u32,
+        waits: u32,
+        locks: u32,
+        unused: u32,
+    }
+
+    pub struct Losses {
+        samples: u64,
+        stacks: u64,
+        notes: u64,
+    }
+
+    pub struct Header {
+        kind: u32,
+        exec_id: u32,
+        thread: u64,
+        process: u64,
+        pid: u32,
+        tid: u32,
+        own_pid: u32,
+        in_kernel_only: u32,
+    }
+
+    pub struct Sample {
+        cookie: u64,
+        weight: u64,
+        since: u64,
+        for_lock: u64,
+        comm: [u8; 16],
+    }
+
+    pub struct Mapping {
+        start: u64,
+        end: u64,
+        offset: u64,
+        inode: u64,
+        size: u64,
+        mtime_sec: i64,
+        mtime_nsec: u32,
+        device: u32,
+        elder: u64,
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Command,
+    Process,
+    Cgroup,
+    All,
+}
+
+impl Header {
+    pub fn pids(&self) -> Pid {
+        Pid {
+            visible: self.pid,
+            own: self.own_pid,
+        }
+    }
+}
+
+/// What follows a [`Header`].
+pub enum Record {
+    /// With its kernel stack.
+    Sample(Sample, Vec<u64>),
+    StillAsleep(Sample, Vec<u64>),
+    Stack(u64, UserStack),
+    /// With its path within its filesystem.
+    Mapping(Mapping, PathBuf),
+    Process,
+    /// With the parent's key.
+    Fork(u64),
+    ThreadGone,
+    ProcessGone,
+}
+
+pub fn parse(bytes: &[u8]) -> Option<(Header, Record)> {
+    let (header, body) = Header::split(bytes)?;
+    let sample = || Sample::split(body).map(|(sample, kernel)| (sample, u64::array(kernel)));
+
+    let record = match header.kind {
+        0 | 1 => sample().map(|(sample, kernel)| Record::Sample(sample, kernel))?,
+        2 => sample().map(|(sample, kernel)| Record::StillAsleep(sample, kernel))?,
+        3 => {
+            let (cookie, rest) = u64::split(body)?;
+            let (end, frames) = u64::split(rest)?;
+            let (frames, end) = (Frame::array(frames), End(end as u32));
+            Record::Stack(cookie, UserStack { frames, end })
+        }
+        4 => {
+            let (mapping, names) = Mapping::split(body)?;
+            let names = names.rsplit(|&byte| byte == 0).map(OsStr::from_bytes);
+            let mut path = PathBuf::from("/");
+            path.extend(names.filter(|name| !name.is_empty()));
+            Record::Mapping(mapping, path)
+        }
+        5 => Record::Process,
+        6 => Record::Fork(u64::split(body)?.0),
+        7 => Record::ThreadGone,
+        8 => Record::ProcessGone,
+        _ => return None,
+    };
+    Some((header, record))
+}

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A user stack as the module gives it. The numbers are those of `<linux/ustack.h>`.
+
+/// The most frames that any setting of the module allows.
+pub const MAX_DEPTH: u32 = 65536;
+
+/// The first `USTACK_FRAME_SIZE_BASIC` bytes of a `struct ustack_frame`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Frame {
+    pub address: u64,
+    pub method: u32,
+    pub flags: u32,
+}
+
+impl Frame {
+    pub const TRUSTED: u32 = 1 << 0;
+    pub const EXACT: u32 = 1 << 1;
+
+    pub fn is_guessed(&self) -> bool {
+        self.flags & Self::TRUSTED == 0
+    }
+
+    /// An address in the instruction that the frame is at. A return address lies past its call.
+    pub fn instruction(&self) -> u64 {
+        let is_return = self.flags & Self::EXACT == 0;
+
+        self.address.saturating_sub(is_return.into())
+    }
+}
+
+/// An `enum ustack_end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct End(pub u32);
+
+impl End {
+    pub const OUTERMOST: Self = Self(0);
+    pub const WOULD_WAIT: Self = Self(4);
+
+    /// Why the stack is cut, unless it is whole.
+    pub fn reason(self) -> Option<&'static str> {
+        Some(match self.0 {
+            0 => return None,
+            1 => "depth limit",
+            2 => "no unwind rule",
+            3 => "unreadable memory",
+            4 => "would have to wait",
+            5 => "bad unwind table",
+            6 => "out of memory",
+            7 => "too much work",
+            8 => "stack gone",
+            _ => "unknown reason",
+        })
+    }
+}
+
+/// Frames, innermost first, and why there are no more.
+#[derive(Clone, Debug)]
+pub struct UserStack {
+    pub frames: Vec<Frame>,
+    pub end: End,
+}
+
+/// Which frames are wanted.
+#[derive(Clone, Copy)]
+pub struct Cut {
+    pub max_stack: u32,
+    pub stack_skip: u32,
+}
+
+impl Cut {
+    pub const NONE: Self = Self {
+        max_stack: MAX_DEPTH,
+        stack_skip: 0,
+    };
+}
