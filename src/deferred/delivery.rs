@@ -38,7 +38,7 @@ pub(super) fn deliver(task: &Current, slot: &Slot) {
     let mut captured = slot.captured.take();
 
     for record in slot.ledger.begin_work() {
-        let Some(debt) = record.debt() else {
+        let Some(debt) = record.take_debt() else {
             continue;
         };
         let stack = match captured.take_if(|(cookie, _)| *cookie == debt.cookie) {

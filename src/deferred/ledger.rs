@@ -59,7 +59,7 @@ pub(crate) struct Debt {
     pub(crate) cookie: Cookie,
     pub(crate) tracers: Tracers,
     pub(crate) origin: Origin,
-    /// Whether an NMI asked, and so forced the task into the kernel before it could run on.
+    /// Whether an NMI has just asked, and so forced the task into the kernel before it could run on.
     pub(crate) forced: bool,
 }
 
@@ -69,8 +69,8 @@ pub(crate) struct Record {
     cookie: AtomicU64,
     owed: AtomicU64,
     served: AtomicU64,
-    /// The cookie again, once an NMI has asked. A flag would have to be cleared, in a race.
-    forced: AtomicU64,
+    /// Whether an NMI has asked since the work last came by.
+    forced: AtomicBool,
     place: [AtomicU64; 3],
     interrupted: AtomicBool,
 }
@@ -113,9 +113,21 @@ impl Record {
                     place: self.place.each_ref().map(|word| word.load(Acquire)),
                     interrupted: self.interrupted.load(Acquire),
                 },
-                forced: self.forced.load(Acquire) == cookie,
+                forced: self.forced.load(Acquire),
             }
         })
+    }
+
+    /// As [`Record::debt`], for the work.
+    ///
+    /// An NMI that the work has served says nothing of a request that comes later. One whose mark
+    /// is lost here came in time, and is served before its entry ends.
+    #[inline(always)]
+    pub(crate) fn take_debt(&self) -> Option<Debt> {
+        let debt = self.debt();
+
+        self.forced.store(false, Release);
+        debt
     }
 
     /// Marks `tracer` as served, and tells whether it was owed for `cookie` and must be called.
@@ -192,7 +204,7 @@ impl Ledger {
             return Claim::Repeat;
         }
         if forced {
-            record.forced.store(cookie.0, Release);
+            record.forced.store(true, Release);
         }
         match self.must_queue() {
             true => Claim::MustQueue,
