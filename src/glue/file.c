@@ -96,7 +96,7 @@ static const void *shmem_page(struct inode *inode, pgoff_t index, enum ustack_ef
 }
 
 /* A FUSE daemon can make even the start of a read last for ever. */
-static bool has_daemon(struct super_block *sb)
+bool ustack_glue_has_daemon(struct super_block *sb)
 {
 	return sb->s_magic == FUSE_SUPER_MAGIC && strcmp(sb->s_type->name, "virtiofs");
 }
@@ -155,7 +155,8 @@ const void *ustack_glue_file_page(struct file *file, unsigned long index,
 		return page;
 	if (shmem_mapping(mapping))
 		return shmem_page(mapping->host, index, effort);
-	if (effort == USTACK_EFFORT_RESIDENT || (!wait && has_daemon(mapping->host->i_sb)))
+	if (effort == USTACK_EFFORT_RESIDENT ||
+	    (!wait && ustack_glue_has_daemon(mapping->host->i_sb)))
 		return ERR_PTR(-EAGAIN);
 	/* What a storage manager has not filled in would be cached as zeros. */
 	if (FMODE_FSNOTIFY_HSM(file->f_mode))

@@ -171,6 +171,7 @@ void ustack_glue_identity(struct file *file, struct ustack_identity *identity);
 /* The time of the last change, or 0 while someone can write to the file. */
 u64 ustack_glue_stamp(struct inode *inode);
 bool ustack_glue_has_page_cache(struct file *file);
+bool ustack_glue_has_daemon(struct super_block *sb);
 /* The address space that a readable /proc/PID/mem gives access to, or NULL. */
 struct mm_struct *ustack_glue_proc_mem(struct file *file);
 

@@ -101,6 +101,9 @@ static int fault_effort(struct vm_area_struct *vma)
 	/* The server of a userfaultfd range may be the very thread that is walked. */
 	if (vma->vm_flags & (VM_UFFD_MISSING | VM_UFFD_MINOR))
 		return -EFAULT;
+	/* A fault may read its page alone, and FUSE waits unkillably for that. */
+	if (vma->vm_file && ustack_glue_has_daemon(file_inode(vma->vm_file)->i_sb))
+		return -EFAULT;
 	if (vma_is_anonymous(vma) || (vma->vm_file && shmem_mapping(vma->vm_file->f_mapping)))
 		return USTACK_EFFORT_SWAP;
 	return USTACK_EFFORT_WAIT;
