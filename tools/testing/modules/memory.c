@@ -6,13 +6,13 @@
 
 static u8 registers[PAGE_SIZE] __aligned(PAGE_SIZE);
 
-static vm_fault_t fault(struct vm_fault *vmf)
+static vm_fault_t touched(struct vm_fault *vmf)
 {
 	WARN_ONCE(1, "a fault in device memory\n");
 	return VM_FAULT_SIGBUS;
 }
 
-static const struct vm_operations_struct operations = { .fault = fault };
+static const struct vm_operations_struct operations = { .fault = touched };
 
 int ut_mmap(struct file *file, struct vm_area_struct *vma)
 {

@@ -65,9 +65,9 @@ static int log_walk(struct ut_tracer *tracer, u32 room)
 {
 	const size_t size = tracer->config.frame_size;
 	struct ut_record record = { .type = UT_RECORD_WALK };
-	u8 *frames __free(kvfree) = kvmalloc_array(room + 1UL, size, GFP_KERNEL);
 	enum ustack_end end;
 
+	u8 *frames __free(kvfree) = kvmalloc_array(room + 1UL, size, GFP_KERNEL);
 	if (!frames)
 		return -ENOMEM;
 

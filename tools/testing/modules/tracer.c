@@ -82,7 +82,7 @@ static void log_stack(struct ut_tracer *tracer, struct unwind_stacktrace *stack,
 	ut_log_end(&tracer->log, at, &record);
 }
 
-static void callback(struct unwind_work *work, struct unwind_stacktrace *stack, u64 cookie)
+static void deliver(struct unwind_work *work, struct unwind_stacktrace *stack, u64 cookie)
 {
 	struct ut_tracer *tracer = container_of(work, struct ut_tracer, work);
 	const u32 flags = tracer->config.flags;
@@ -131,9 +131,9 @@ int ut_register(struct ut_tracer *tracer, const struct ut_register *wanted)
 	/* Registering must not count on zeroes. */
 	memset(&tracer->work, UT_POISON, sizeof(tracer->work));
 	if (config->flags & UT_PLAIN)
-		err = unwind_deferred_init(&tracer->work, callback);
+		err = unwind_deferred_init(&tracer->work, deliver);
 	else
-		err = ustack_init(&tracer->work, callback, ut_opts(tracer));
+		err = ustack_init(&tracer->work, deliver, ut_opts(tracer));
 	if (err) {
 		ut_log_free(&tracer->log);
 		return err;

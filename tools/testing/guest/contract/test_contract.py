@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The contract of Documentation/api.rst. The cases are in the C files beside this one."""
+
+import support
+from tracer.cases import Cases
+
+
+class Requests(Cases, program="contract/requests"):
+    pass
+
+
+class Refusals(Cases, program="contract/refusals"):
+    @support.stock_only
+    def test_a_vhost_worker_is_refused(self):
+        with support.loaded("vhost_net"):
+            self.run_case()
+
+
+class Lifetime(Cases, program="contract/lifetime"):
+    pass
+
+
+class Cancel(Cases, program="contract/cancel"):
+    pass
+
+
+class Options(Cases, program="contract/options"):
+    pass

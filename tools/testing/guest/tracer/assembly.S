@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* See assembly.h. */
+#include <sys/syscall.h>
+
+#define DEF_CFA_EXPRESSION	0x0f
+#define REMEMBER_STATE		0x0a
+#define OP_CONST1S		0x09
+#define OP_DIV			0x1b
+#define OP_SKIP			0x2f
+#define OP_LIT0			0x30
+
+	.text
+
+.macro function name
+	.globl \name
+	.type \name, @function
+\name:
+.endm
+
+/* With one word pushed: call %rdi, with our return address on the shadow stack. */
+.macro call_shadowed after
+	push %rdi
+	push %rdi
+	mov 24(%rsp), %rsi
+	call __cyg_profile_func_enter
+	call *(%rsp)
+	.ifnb \after
+	.globl \after
+\after:
+	.endif
+	call __cyg_profile_func_exit
+	add $16, %rsp
+.endm
+
+function call_without_table
+	push %rbp
+	mov %rsp, %rbp
+	call_shadowed after_call_without_table
+	pop %rbp
+	ret
+
+.macro liar name
+function \name
+	.cfi_startproc
+.endm
+
+.macro end_liar
+	push %rbp
+	mov $1, %ebp
+	call_shadowed
+	pop %rbp
+	ret
+	.cfi_endproc
+.endm
+
+/* Its return address is that of its own call, for ever. */
+liar call_with_frame_of_no_size
+	.cfi_def_cfa_offset 0
+end_liar
+
+liar call_with_endless_expression
+	.cfi_escape DEF_CFA_EXPRESSION, 3, OP_SKIP, 0xfd, 0xff
+end_liar
+
+liar call_with_growing_expression
+	.cfi_escape DEF_CFA_EXPRESSION, 4, OP_LIT0, OP_SKIP, 0xfc, 0xff
+end_liar
+
+liar call_with_division_by_zero
+	.cfi_escape DEF_CFA_EXPRESSION, 3, OP_LIT0 + 1, OP_LIT0, OP_DIV
+end_liar
+
+liar call_with_kernel_address
+	.cfi_escape DEF_CFA_EXPRESSION, 2, OP_CONST1S, 0x80
+end_liar
+
+liar call_with_endless_states
+	.cfi_def_cfa_offset 0
+	.rept 20000
+	.cfi_escape REMEMBER_STATE
+	.endr
+end_liar
+
+liar call_with_signal_frame_of_itself
+	.cfi_signal_frame
+	.cfi_def_cfa_offset 0
+end_liar
+
+.macro syscall_elsewhere
+	push %rbx
+	push %rbp
+	mov %rsp, %rbx
+	mov %rcx, %rsp
+	mov %r8, %rbp
+	syscall
+	mov %rbx, %rsp
+	pop %rbp
+	pop %rbx
+	ret
+.endm
+
+function ioctl_on_chain
+	mov $SYS_ioctl, %eax
+	syscall_elsewhere
+
+function ioctl_on_stack
+	.cfi_startproc
+	mov $SYS_ioctl, %eax
+1:	syscall_elsewhere
+
+function syscall_on_stack
+	mov %r8, %rax
+	mov $1, %r8d
+	jmp 1b
+	.cfi_endproc
+
+	.section .note.GNU-stack, "", @progbits

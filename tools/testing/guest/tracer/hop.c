@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+/* The library of library.h. FRAME is the size of its function's frame. */
+
+/* Keeps the tables on a page that they share with nothing that runs. */
+const char padding[4096] = { 1 };
+
+void hop(void (*run)(void))
+{
+	char frame[FRAME];
+	char *start = frame;
+	unsigned long size = sizeof(frame);
+
+	/* A rule for the other build must not find an old return address here. */
+	asm volatile("rep stosb" : "+D"(start), "+c"(size) : "a"(0x11) : "memory");
+	run();
+}
