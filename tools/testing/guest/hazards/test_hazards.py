@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What has gone wrong in other unwinders. The cases are in the C files beside this one."""
+
+import os
+import tempfile
+from unittest import mock
+
+import support
+from tracer.cases import Cases
+
+
+class Races(Cases, program="hazards/races"):
+    pass
+
+
+class Pointers(Cases, program="hazards/pointers"):
+    pass
+
+
+class Spite(Cases, program="hazards/spite"):
+    pass
+
+
+class Fuse(Cases, program="hazards/fuse"):
+    pass
+
+
+class Files(Cases, program="hazards/files"):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        support.run("modprobe", "-a", "loop", "overlay")
+        image = cls.enterClassContext(tempfile.NamedTemporaryFile())
+        support.run("mkfs.ext4", "-q", "-b", "4096", "-O", "^has_journal", image.name, "8M")
+        disk = support.run("losetup", "--find", "--show", image.name).strip()
+        cls.addClassCleanup(support.run, "losetup", "--detach", disk)
+        cls.enterClassContext(mock.patch.dict(os.environ, USTACK_DISK=disk))
