@@ -155,7 +155,10 @@ impl Packed {
 }
 
 /// How to leave one frame.
+///
+/// In this order, an error that shares a `Result` with it overlaps no wider field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub struct Rule {
     action: Action,
     method: Method,

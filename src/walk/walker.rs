@@ -245,7 +245,8 @@ impl Walk<'_> {
             }
             None => match failure {
                 Some(end) => Err(end),
-                None => self.leave(process, &rule, ip, sp),
+                // Lending a copy lets the rule stay in registers on the way here.
+                None => self.leave(process, &{ rule }, ip, sp),
             }
             .map_err(|end| match end {
                 End::Outermost if !rule.method().is_guess() => Stop::Outermost,
