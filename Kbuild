@@ -44,7 +44,11 @@ quiet_cmd_ustack_bindgen = BINDGEN $@
 $(obj)/$(ustack-bindings): $(src)/src/glue/glue.h FORCE
 	$(call if_changed_dep,ustack_bindgen)
 
-targets += $(ustack-bindings)
+# The C preprocessor expands the kernel's assembly macros for Rust.
+ustack-load := src/process/arch/$(SRCARCH)_load.rs
 
-$(obj)/src/ustack_core.o: $(obj)/$(ustack-bindings)
+targets += $(ustack-bindings) $(ustack-load)
+
+$(obj)/src/ustack_core.o: $(obj)/$(ustack-bindings) $(obj)/$(ustack-load)
+$(obj)/src/ustack_core.o: export USTACK_LOAD = $(abspath $(obj)/$(ustack-load))
 $(obj)/src/ustack_core.o: export USTACK_BINDINGS = $(abspath $(obj)/$(ustack-bindings))

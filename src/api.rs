@@ -217,11 +217,15 @@ fn walk_task(task: &Task, options: Options, timeout_ms: u32) -> Result<Stack> {
 #[inline(always)]
 unsafe fn write_frames(trace: &Trace<'_>, mut to: *mut u8, size: FrameSize) {
     if size.bytes() == FrameSize::ADDRESS {
-        for (index, &address) in trace.addresses.iter().enumerate() {
+        let (blocks, mut to) = (trace.addresses.chunks_exact(8), to.cast::<u64>());
+        let mut write = |&address| {
             // SAFETY: By the caller's guarantee. Volatile keeps this from becoming a call of
-            // `memcpy`, which moves a byte at a time where the processor has fast strings.
-            unsafe { to.cast::<u64>().add(index).write_volatile(address) };
-        }
+            // `memcpy`, whose string instruction is slow to start.
+            unsafe { to.write_volatile(address) };
+            to = to.wrapping_add(1);
+        };
+        (blocks.clone()).for_each(|block| block.iter().for_each(&mut write));
+        blocks.remainder().iter().for_each(write);
         return;
     }
     for frame in (0..trace.addresses.len()).map_while(|index| trace.frame(index, size)) {

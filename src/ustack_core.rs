@@ -72,6 +72,7 @@ impl kernel::Module for Ustack {
         unsafe {
             let cache = Cache::new()?;
             let reserve = Reserve::new()?;
+            let pool = Pool::new()?;
             let upkeep = Upkeep;
             let slots = Slots::new();
             c::ustack_glue_arch_init();
@@ -82,7 +83,7 @@ impl kernel::Module for Ustack {
                 _slots: slots,
                 _upkeep: upkeep,
                 _registry: Registry,
-                _pool: Pool,
+                _pool: pool,
                 _reserve: reserve,
                 _cache: cache,
             })

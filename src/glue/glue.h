@@ -29,6 +29,8 @@ u32 ustack_glue_cpu(void);
 void ustack_glue_interrupt_self(void);
 void ustack_glue_start_cookie_counts(void);
 void *ustack_glue_swap_workspace(void *workspace);
+/* Gives the workspace to an online CPU that has none, if there is one. */
+bool ustack_glue_stock_workspace(void *workspace);
 void *ustack_glue_drain_workspace(void);
 /* Zeroed memory, in any context with preemption off. */
 void *ustack_glue_alloc_nolock(size_t size);
@@ -127,6 +129,16 @@ enum ustack_effort {
 };
 
 void ustack_glue_space(struct mm_struct *mm, struct ustack_space *space);
+
+struct ustack_span {
+	unsigned long	start;
+	unsigned long	end;
+};
+
+/* The anonymous memory around an address, or nothing. Does not sleep. */
+struct ustack_span ustack_glue_plain_span(struct mm_struct *mm, unsigned long address);
+void ustack_glue_faults_off(void);
+void ustack_glue_faults_on(void);
 /*
  * These fail with -EAGAIN where more effort could help, and otherwise with
  * -ENOMEM or -EFAULT. A page comes as its kernel address, with a reference.

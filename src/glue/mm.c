@@ -5,6 +5,7 @@
 #include <linux/jiffies.h>
 #include <linux/mm.h>
 #include <linux/shmem_fs.h>
+#include <linux/uaccess.h>
 
 #include "glue.h"
 
@@ -31,6 +32,11 @@ static bool lock_mappings(struct mm_struct *mm, enum ustack_effort effort)
 {
 	return mmap_read_trylock(mm) ||
 	       (effort == USTACK_EFFORT_WAIT && !mmap_read_lock_killable(mm));
+}
+
+static bool is_readable(struct vm_area_struct *vma)
+{
+	return (vma->vm_flags & (VM_READ | VM_IO | VM_PFNMAP)) == VM_READ;
 }
 
 static enum ustack_code code_of(struct vm_area_struct *vma)
@@ -81,6 +87,37 @@ int ustack_glue_code_area(struct mm_struct *mm, unsigned long address,
 	return err;
 }
 
+struct ustack_span ustack_glue_plain_span(struct mm_struct *mm, unsigned long address)
+{
+	struct ustack_span span = {};
+	struct vm_area_struct *vma;
+
+	if (!mmap_read_trylock(mm))
+		return span;
+
+	vma = vma_lookup(mm, address);
+	if (vma && is_readable(vma) && vma_is_anonymous(vma)) {
+		span.start = vma->vm_start;
+		span.end = vma->vm_end;
+		/* A program's arguments are no frame, so the tight loop is kept out of them. */
+		if (address < mm->start_stack)
+			span.end = min(span.end, mm->start_stack);
+	}
+
+	mmap_read_unlock(mm);
+	return span;
+}
+
+void ustack_glue_faults_off(void)
+{
+	pagefault_disable();
+}
+
+void ustack_glue_faults_on(void)
+{
+	pagefault_enable();
+}
+
 const void *ustack_glue_mapped_page(unsigned long address)
 {
 	struct page *page;
@@ -122,7 +159,7 @@ const void *ustack_glue_user_page(struct mm_struct *mm, unsigned long address,
 		return ERR_PTR(-EAGAIN);
 
 	vma = vma_lookup(mm, address);
-	if (vma && (vma->vm_flags & (VM_READ | VM_IO | VM_PFNMAP)) == VM_READ) {
+	if (vma && is_readable(vma)) {
 		int needed = fault_effort(vma);
 		bool fault = needed >= 0 && effort >= needed;
 

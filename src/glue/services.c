@@ -98,6 +98,16 @@ void *ustack_glue_swap_workspace(void *workspace)
 	return this_cpu_xchg(idle_workspace, workspace);
 }
 
+bool ustack_glue_stock_workspace(void *workspace)
+{
+	int cpu;
+
+	for_each_online_cpu(cpu)
+		if (!cmpxchg(per_cpu_ptr(&idle_workspace, cpu), NULL, workspace))
+			return true;
+	return false;
+}
+
 void *ustack_glue_drain_workspace(void)
 {
 	int cpu;

@@ -15,7 +15,7 @@ use kernel::sync::{aref::ARef, Arc};
 
 use crate::glue::{c, Array};
 use crate::process::cache::{self, Identity, Object};
-use crate::process::pages::{UserMemory, Window};
+use crate::process::pages::{FilePages, UserPages};
 use crate::process::patience::Allowance;
 use crate::walk::machine::Address;
 use crate::walk::tables::{FileOffset, IndexEntry, Source, Tables};
@@ -36,7 +36,7 @@ pub(super) enum Kind {
 
 enum Contents {
     None,
-    File(ARef<File>, Window),
+    File(ARef<File>),
     Image(&'static [u8]),
 }
 
@@ -79,7 +79,7 @@ impl Code {
                 c::ustack_glue_identity(file.as_ptr(), &mut identity);
                 ARef::from_raw(file.cast())
             };
-            let contents = Contents::File(file, Window::empty());
+            let contents = Contents::File(file);
             (Kind::File, identity.into(), contents)
         } else if !area.image.is_null() {
             // SAFETY: The glue gave the kernel's vDSO, which is read-only after boot.
@@ -124,7 +124,7 @@ impl Code {
     pub(super) fn inode(&self) -> *mut bindings::inode {
         match &self.contents {
             // SAFETY: The file is alive, and its inode never changes.
-            Contents::File(file, _) => unsafe { (*file.as_ptr()).f_inode },
+            Contents::File(file) => unsafe { (*file.as_ptr()).f_inode },
             _ => ptr::null_mut(),
         }
     }
@@ -137,51 +137,97 @@ impl Code {
         inode.is_null() || unsafe { c::ustack_glue_stamp(inode) } == self.identity.stamp
     }
 
-    /// The file, for the readers of tables.
-    pub(super) fn source<'a, 'b>(&'a mut self, allowance: &'a mut Allowance<'b>) -> Bytes<'a, 'b> {
-        Bytes {
-            code: self,
-            allowance,
-            failure: None,
-        }
+}
+
+/// The mapping that a walk reads from, if any, and the pages that it holds of its file.
+pub(super) struct Open<'a> {
+    code: Option<Code>,
+    pages: &'a mut FilePages,
+}
+
+impl<'a> Open<'a> {
+    /// `pages` holds none.
+    #[inline(always)]
+    pub(super) fn new(pages: &'a mut FilePages) -> Self {
+        Self { code: None, pages }
     }
 
+    /// Turns to the executable mapping that holds `address`.
+    pub(super) fn at<'b, 'c>(
+        &'b mut self,
+        mm: &MmWithUser,
+        address: Address,
+        allowance: &'b mut Allowance<'c>,
+    ) -> Result<Option<Bytes<'b, 'c>>, End> {
+        if !self.code.as_ref().is_some_and(|it| it.contains(address)) {
+            self.pages.clear();
+            self.code = Code::at(mm, address, allowance)?;
+        }
+        Ok(self.code.as_mut().map(|code| Bytes {
+            code,
+            pages: self.pages,
+            allowance,
+            failure: None,
+        }))
+    }
+}
+
+impl Drop for Open<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.code.is_some() {
+            self.pages.clear();
+        }
+    }
+}
+
+/// A mapping's file, for the readers of tables.
+pub(super) struct Bytes<'a, 'b> {
+    pub(super) code: &'a mut Code,
+    pages: &'a mut FilePages,
+    allowance: &'a mut Allowance<'b>,
+    /// Why a read of bytes that the file has failed. What was made of that must not be cached.
+    pub(super) failure: Option<End>,
+}
+
+impl Bytes<'_, '_> {
     /// What the file's headers say: from the cache, or parsed now.
-    pub(super) fn object(&mut self, allowance: &mut Allowance<'_>) -> Result<Arc<Object>, End> {
-        let known = self.object.take().or_else(|| cache::find(&self.identity));
-        let object = match known {
+    pub(super) fn object(&mut self) -> Result<Arc<Object>, End> {
+        let known = self.code.object.take();
+        let object = match known.or_else(|| cache::find(&self.code.identity)) {
             Some(object) => object,
-            None => self.parse(allowance)?,
+            None => self.parse()?,
         };
 
-        Ok(self.object.insert(object).clone())
+        Ok(self.code.object.insert(object).clone())
     }
 
     #[cold]
     #[inline(never)]
-    fn parse(&mut self, allowance: &mut Allowance<'_>) -> Result<Arc<Object>, End> {
-        let tables = Tables::parse(&mut self.source(allowance))?;
+    fn parse(&mut self) -> Result<Arc<Object>, End> {
+        let tables = Tables::parse(self)?;
         let index = match tables.needs_index() {
-            true => allowance.unmetered(|allowance| self.index(&tables, allowance))?,
+            true => {
+                let budget = self.allowance.suspend_budget();
+                let index = self.index(&tables);
+                self.allowance.resume_budget(budget);
+                index?
+            }
             false => Array::new(),
         };
-        if !self.is_unchanged() {
-            self.identity.stamp = 0;
+        if self.failure.take().is_some() || !self.code.is_unchanged() {
+            self.code.identity.stamp = 0;
         }
 
-        let gfp = allowance.gfp();
-        let object = Arc::new(Object::new(&self.identity, tables, index), gfp);
+        let (identity, gfp) = (&self.code.identity, self.allowance.gfp());
+        let object = Arc::new(Object::new(identity, tables, index), gfp);
         let object = object.map_err(|_| End::NoMemory)?;
-        Ok(cache::share(&self.identity, object, gfp))
+        Ok(cache::share(identity, object, gfp))
     }
 
-    fn index(
-        &mut self,
-        tables: &Tables,
-        allowance: &mut Allowance<'_>,
-    ) -> Result<Array<IndexEntry>, End> {
-        let gfp = allowance.gfp();
-        let len = tables.index_len(&mut self.source(allowance))?;
+    fn index(&mut self, tables: &Tables) -> Result<Array<IndexEntry>, End> {
+        let gfp = self.allowance.gfp();
+        let len = tables.index_len(self)?;
         // Sorting takes twice the room of the result.
         if Object::bytes_with(len / 2) > cache::room() {
             return Err(End::Budget);
@@ -189,23 +235,13 @@ impl Code {
 
         let mut room = Array::from_elem(IndexEntry::default(), len, gfp);
         let room = room.as_mut().map_err(|_| End::NoMemory)?;
-        let used = tables.build_index(&mut self.source(allowance), room)?;
+        let used = tables.build_index(self, room)?;
 
         let mut index = Array::with_capacity(used, gfp).map_err(|_| End::NoMemory)?;
         let used = room.get(..used).ok_or(End::BadTable)?;
-        index
-            .extend_from_slice(used, gfp)
-            .map_err(|_| End::NoMemory)?;
+        (index.extend_from_slice(used, gfp)).map_err(|_| End::NoMemory)?;
         Ok(index)
     }
-}
-
-/// A file's bytes.
-pub(super) struct Bytes<'a, 'b> {
-    code: &'a mut Code,
-    allowance: &'a mut Allowance<'b>,
-    /// Why a read of bytes that the file has failed. What was made of that must not be cached.
-    pub(super) failure: Option<End>,
 }
 
 impl Source for Bytes<'_, '_> {
@@ -216,24 +252,16 @@ impl Source for Bytes<'_, '_> {
     #[inline(never)]
     fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
         let end = offset.0.checked_add(buffer.len() as u64);
-        let end = end
-            .filter(|&end| end <= self.size())
-            .ok_or(End::Unreadable)?;
+        let end = (end.filter(|&end| end <= self.size())).ok_or(End::Unreadable)?;
 
-        let result = self
-            .allowance
-            .spend(1)
-            .and_then(|()| match &mut self.code.contents {
-                Contents::File(file, window) => {
-                    window.read_file(file, offset.0, buffer, self.allowance)
-                }
-                Contents::Image(image) => {
-                    let bytes = image.get(offset.0 as usize..end as usize);
-                    buffer.copy_from_slice(bytes.ok_or(End::Unreadable)?);
-                    Ok(())
-                }
-                Contents::None => Err(End::Unreadable),
-            });
+        let result = match (self.allowance.spend(1), &self.code.contents) {
+            (Err(end), _) => Err(end),
+            (_, Contents::File(file)) => self.pages.read(file, offset.0, buffer, self.allowance),
+            (_, Contents::Image(image)) => (image.get(offset.0 as usize..end as usize))
+                .map(|bytes| buffer.copy_from_slice(bytes))
+                .ok_or(End::Unreadable),
+            (_, Contents::None) => Err(End::Unreadable),
+        };
         result.inspect_err(|&end| self.failure = Some(end))
     }
 }
@@ -242,7 +270,7 @@ impl Source for Bytes<'_, '_> {
 pub(super) struct Generated<'a, 'b> {
     pub(super) start: Address,
     pub(super) len: u64,
-    pub(super) memory: UserMemory<'a>,
+    pub(super) memory: UserPages<'a>,
     pub(super) allowance: &'a mut Allowance<'b>,
 }
 

@@ -4,11 +4,11 @@
 
 use kernel::sync::rcu;
 
-use crate::process::code::{Code, Generated, Kind};
+use crate::process::code::{Generated, Kind, Open};
 use crate::process::mappings::{Mapping, Range, Space};
-use crate::process::pages::UserMemory;
+use crate::process::memory::StackMemory;
 use crate::process::patience::Allowance;
-use crate::process::rules::{self, View};
+use crate::process::rules::{self, Key, View};
 use crate::process::thread::Thread;
 use crate::walk::arch;
 use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
@@ -27,7 +27,7 @@ static FRAME_POINTER: Rule = Rule::FRAME_POINTER_64;
 pub(super) struct Live<'a> {
     pub(super) thread: Thread<'a>,
     pub(super) word: WordSize,
-    pub(super) memory: UserMemory<'a>,
+    pub(super) memory: StackMemory<'a>,
     pub(super) allowance: Allowance<'a>,
     pub(super) space: &'a mut Space,
     pub(super) scratch: &'a mut Scratch,
@@ -35,7 +35,7 @@ pub(super) struct Live<'a> {
     /// Whether uprobes may have changed the process.
     pub(super) probed: bool,
     /// The mapping that was last read from.
-    pub(super) open: Option<Code>,
+    pub(super) open: Open<'a>,
     /// How many rules were not in the cache.
     pub(super) misses: usize,
 }
@@ -47,31 +47,23 @@ fn instruction(ip: Address, position: Position) -> Address {
 }
 
 impl Live<'_> {
-    /// Makes `open` the mapping that holds `address`, if there is one.
-    fn open(&mut self, address: Address) -> Result<(), End> {
-        if !self.open.as_ref().is_some_and(|it| it.contains(address)) {
-            self.open = Code::at(self.memory.mm, address, &mut self.allowance)?;
-        }
-        Ok(())
-    }
-
     /// The executable mapping that holds `address`.
     #[inline(never)]
     pub(super) fn mapping(&mut self, address: Address) -> Result<Option<Mapping>, End> {
         if let Some(known) = self.space.find(address) {
             return Ok(Some(*known));
         }
-        self.open(address)?;
-        let Some(code) = &mut self.open else {
+        let mm = self.memory.mm();
+        let Some(mut file) = self.open.at(mm, address, &mut self.allowance)? else {
             return Ok(None);
         };
 
-        let bare = Mapping::new(code);
+        let bare = Mapping::new(file.code);
         let mapping = match self.space.recall(&bare) {
             Some(earlier) => earlier,
-            None if code.kind == Kind::File => {
-                let object = code.object(&mut self.allowance)?;
-                Mapping::of_file(code, object.keys, object.tables.build_id())
+            None if file.code.kind == Kind::File => {
+                let object = file.object()?;
+                Mapping::of_file(file.code, object.keys, object.tables.build_id())
             }
             None => bare,
         };
@@ -109,7 +101,7 @@ impl Live<'_> {
         let mut code = Generated {
             start: mapping.start(),
             len: mapping.len(),
-            memory: self.memory.second_window(),
+            memory: self.memory.elsewhere(),
             allowance: &mut self.allowance,
         };
         let offset = FileOffset(ip.0.wrapping_sub(mapping.start().0));
@@ -126,14 +118,14 @@ impl Live<'_> {
         position: Position,
     ) -> Result<Option<Rule>, End> {
         self.misses = self.misses.wrapping_add(1);
-        self.open(instruction(ip, position))?;
-        let Some(code) = self.open.as_mut().filter(|code| code.kind == Kind::File) else {
+        let (mm, address) = (self.memory.mm(), instruction(ip, position));
+        let file = self.open.at(mm, address, &mut self.allowance)?;
+        let Some(mut file) = file.filter(|file| file.code.kind == Kind::File) else {
             return Ok(None);
         };
-        let object = code.object(&mut self.allowance)?;
-        let offset = code.offset_of(ip);
+        let object = file.object()?;
+        let offset = file.code.offset_of(ip);
 
-        let mut file = code.source(&mut self.allowance);
         let tabled = match self.word {
             WordSize::Eight => {
                 (object.tables).rule(&mut file, &object.index, self.scratch, offset, position)?
@@ -146,8 +138,8 @@ impl Live<'_> {
         }
 
         // The key comes from the file that was read. `known` may be older than that.
-        let mapping = Mapping::of_file(code, object.keys, object.tables.build_id());
-        if mapping.has_keys() && code.is_unchanged() {
+        let mapping = Mapping::of_file(file.code, object.keys, object.tables.build_id());
+        if mapping.has_keys() && file.code.is_unchanged() {
             rules::insert(mapping.range.key(ip).with(position), rule);
         }
         if mapping.range.key(ip).0 != known.range.key(ip).0 {
@@ -155,6 +147,16 @@ impl Live<'_> {
         }
         Ok(Some(rule))
     }
+}
+
+/// A rule for the tight loop that is not the first to be looked at.
+#[cold]
+#[inline(never)]
+fn rare_rule<'a>(rules: View<'a>, key: Key, space: &mut Space, ip: Address) -> Option<&'a Rule> {
+    rules.get(key).or_else(|| {
+        let mapping = space.find(instruction(ip, Position::AfterCall))?;
+        (mapping.kind == Kind::Generated).then_some(&FRAME_POINTER)
+    })
 }
 
 impl Memory for Live<'_> {
@@ -180,14 +182,15 @@ impl Process for Live<'_> {
 
         let rule_at = move |ip: Address| {
             let _rcu = &rcu;
-            let call = instruction(ip, Position::AfterCall);
-            if !range.contains(call) {
-                range = space.find(call)?.range;
+            if !range.has_return(ip) {
+                range = space.range_of_return(ip)?;
             }
-            match rules.get(range.key(ip)) {
-                Some(rule) => Some(*rule),
-                None => (space.find(call)?.kind == Kind::Generated).then_some(FRAME_POINTER),
-            }
+            let key = range.key(ip);
+            let rule = match rules.get_at_home(key) {
+                Some(rule) => rule,
+                None => rare_rule(rules, key, space, ip)?,
+            };
+            Some(*rule)
         };
         (rule_at, self.memory.at_hand())
     }
@@ -210,17 +213,17 @@ impl Process for Live<'_> {
         registers: &Registers,
     ) -> Result<Option<Caller>, End> {
         self.misses = self.misses.wrapping_add(1);
-        self.open(instruction(ip, position))?;
-        let Some(code) = self.open.as_mut().filter(|code| code.kind == Kind::File) else {
+        let (mm, address) = (self.memory.mm(), instruction(ip, position));
+        let mut second = self.allowance.lend();
+        let file = self.open.at(mm, address, &mut self.allowance)?;
+        let Some(mut file) = file.filter(|file| file.code.kind == Kind::File) else {
             return Ok(None);
         };
-        let object = code.object(&mut self.allowance)?;
-        let offset = code.offset_of(ip);
-        let bias = ip.0.wrapping_sub(offset.0);
+        let object = file.object()?;
+        let offset = file.code.offset_of(ip);
 
-        let mut second = self.allowance.lend();
+        let bias = ip.0.wrapping_sub(offset.0);
         let mut stack = Stack(&mut self.memory, &mut second);
-        let mut file = code.source(&mut self.allowance);
         let (index, scratch) = (&object.index, &mut *self.scratch);
 
         (object.tables).evaluate(
@@ -243,7 +246,7 @@ impl Process for Live<'_> {
 }
 
 /// The process's memory, while the rest of it is lent out.
-struct Stack<'a, 'b>(&'a mut UserMemory<'b>, &'a mut Allowance<'b>);
+struct Stack<'a, 'b>(&'a mut StackMemory<'b>, &'a mut Allowance<'b>);
 
 impl Memory for Stack<'_, '_> {
     fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End> {

@@ -22,6 +22,8 @@ use crate::walk::trace::End;
 const KEPT: usize = 256;
 const MOST: usize = 2048;
 
+const HINTS: usize = 512;
+
 /// How long a sequence number is believed, in jiffies: far too short for it to wrap around.
 const LIFETIME: usize = 8 * bindings::CONFIG_HZ as usize;
 
@@ -47,6 +49,8 @@ impl BuildId {
 #[derive(Clone, Copy)]
 pub(super) struct Range {
     start: u64,
+    /// `start` plus one.
+    first_return: u64,
     len: u64,
     /// What turns an address into the key of its rule.
     to_key: u64,
@@ -55,6 +59,7 @@ pub(super) struct Range {
 impl Range {
     pub(super) const NONE: Self = Self {
         start: 0,
+        first_return: 1,
         len: 0,
         to_key: Key::NEVER.0,
     };
@@ -62,6 +67,12 @@ impl Range {
     #[inline(always)]
     pub(super) fn contains(&self, address: Address) -> bool {
         address.0.wrapping_sub(self.start) < self.len
+    }
+
+    /// Whether the range contains the call that returns to `ip`.
+    #[inline(always)]
+    pub(super) fn has_return(&self, ip: Address) -> bool {
+        ip.0.wrapping_sub(self.first_return) < self.len
     }
 
     /// The key of a frame whose instruction the range contains.
@@ -94,6 +105,7 @@ impl Mapping {
         Self {
             range: Range {
                 start: code.start.0,
+                first_return: code.start.0.wrapping_add(1),
                 len: code.end.0.wrapping_sub(code.start.0),
                 ..Range::NONE
             },
@@ -168,7 +180,7 @@ pub(super) struct Space {
     /// What was current before the last change. Most of it is likely to be there still.
     earlier: KVec<Mapping>,
     /// For a hash of an address, the index in `current` that last held one like it.
-    hints: [u8; 256],
+    hints: [u8; HINTS],
 }
 
 impl Space {
@@ -179,7 +191,7 @@ impl Space {
             since: 0,
             current: KVec::new(),
             earlier: KVec::new(),
-            hints: [0; 256],
+            hints: [0; HINTS],
         }
     }
 
@@ -236,16 +248,33 @@ impl Space {
     /// The mapping that holds `address`, if one is known.
     #[inline(always)]
     pub(super) fn find(&mut self, address: Address) -> Option<&Mapping> {
-        let hint = self.hints.get_mut(usize::from((address.0 >> 12) as u8))?;
-
-        match self.current.get(usize::from(*hint)) {
-            Some(mapping) if mapping.range.contains(address) => Some(mapping),
-            _ => {
-                let (index, mapping) = search(&self.current, address)?;
-                *hint = index as u8;
-                Some(mapping)
-            }
+        match self.hinted(address) {
+            Some(mapping) if mapping.range.contains(address) => self.hinted(address),
+            _ => self.search(address),
         }
+    }
+
+    /// The range that has the return address `ip`, if one is known.
+    #[inline(always)]
+    pub(super) fn range_of_return(&mut self, ip: Address) -> Option<Range> {
+        match self.hinted(ip) {
+            Some(mapping) if mapping.range.has_return(ip) => Some(mapping.range),
+            _ => Some(self.search(ip.offset(-1))?.range),
+        }
+    }
+
+    #[inline(always)]
+    fn hinted(&self, address: Address) -> Option<&Mapping> {
+        (self.current).get(usize::from(*self.hints.get(hint_for(address))?))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search(&mut self, address: Address) -> Option<&Mapping> {
+        let (index, mapping) = search(&self.current, address)?;
+
+        *self.hints.get_mut(hint_for(address))? = index as u8;
+        Some(mapping)
     }
 
     /// As [`Space::find`], for those who may not write.
@@ -276,6 +305,11 @@ impl Space {
         list.insert_within_capacity(index, new)
             .map_err(|_| End::NoMemory)
     }
+}
+
+#[inline(always)]
+fn hint_for(address: Address) -> usize {
+    (address.0 >> 12) as usize % HINTS
 }
 
 #[inline(always)]

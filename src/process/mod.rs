@@ -9,6 +9,7 @@ pub(crate) mod cache;
 mod code;
 mod live;
 mod mappings;
+mod memory;
 pub(crate) mod options;
 mod pages;
 pub(crate) mod patience;

@@ -15,7 +15,7 @@ use kernel::prelude::*;
 
 use crate::glue::c;
 use crate::process::patience::Allowance;
-use crate::walk::machine::{Address, WordSize};
+use crate::walk::machine::Address;
 use crate::walk::trace::End;
 
 const IN_PAGE: u64 = PAGE_SIZE as u64 - 1;
@@ -26,7 +26,7 @@ const IN_PAGE: u64 = PAGE_SIZE as u64 - 1;
 ///
 /// Either `page` is null and `start` is [`Window::NOWHERE`], or `start` is page-aligned and `page`
 /// is the kernel address of a page to which the window holds a reference.
-pub(super) struct Window {
+struct Window {
     start: u64,
     page: *const u8,
 }
@@ -35,7 +35,7 @@ impl Window {
     /// Not page-aligned, so no position is in the window.
     const NOWHERE: u64 = 8;
 
-    pub(super) const fn empty() -> Self {
+    const fn empty() -> Self {
         Self {
             start: Self::NOWHERE,
             page: ptr::null(),
@@ -56,15 +56,18 @@ impl Window {
         };
     }
 
-    /// The word at `position`, if it is aligned and in the window.
+    /// Fills `buffer` from `position`, if all of that is in the window.
     #[inline(always)]
-    fn word(&self, position: u64) -> Option<u64> {
-        (position & !(IN_PAGE & !7) == self.start).then(|| {
-            let word = self.page.wrapping_add((position & IN_PAGE) as usize);
-            // SAFETY: `NOWHERE` has a bit that the mask clears, so by the invariant a page is held,
-            // and the word is aligned and in it. Any value that others write there is a `u64`.
-            unsafe { word.cast::<u64>().read_volatile() }
-        })
+    fn copy_if_shown(&self, position: u64, buffer: &mut [u8]) -> bool {
+        let offset = (position & IN_PAGE) as usize;
+        let shown =
+            position & !IN_PAGE == self.start && buffer.len() <= PAGE_SIZE.wrapping_sub(offset);
+
+        if shown {
+            // SAFETY: `start` is aligned, so a page is held, and the bytes are in it.
+            unsafe { copy_shared(self.page.add(offset), buffer) };
+        }
+        shown
     }
 
     /// Fills `buffer` from `position`. `fetch` gets the page for a position, as the glue gives it.
@@ -135,9 +138,50 @@ fn page_or_error(page: *const c_void) -> Result<NonNull<c_void>> {
     NonNull::new(from_err_ptr(page.cast_mut())?).ok_or(EFAULT)
 }
 
-impl Window {
-    /// Fills `buffer` from the page cache of `file`, which the window must not have seen replaced.
-    pub(super) fn read_file(
+/// The pages of one file that were read last.
+///
+/// A search of a table goes through the same few pages as the one before it.
+pub(super) struct FilePages {
+    windows: [Window; 16],
+    /// Which window was read last, and which is the next to be moved.
+    last: usize,
+    victim: usize,
+}
+
+impl FilePages {
+    pub(super) const fn new() -> Self {
+        Self {
+            windows: [const { Window::empty() }; 16],
+            last: 0,
+            victim: 0,
+        }
+    }
+
+    /// Lets go of all pages.
+    pub(super) fn clear(&mut self) {
+        for window in self.windows.iter_mut().take_while(|it| !it.page.is_null()) {
+            *window = Window::empty();
+        }
+        (self.last, self.victim) = (0, 0);
+    }
+
+    /// Fills `buffer` from the page cache of `file`, the only one since [`FilePages::clear`].
+    #[inline(always)]
+    pub(super) fn read(
+        &mut self,
+        file: &File,
+        offset: u64,
+        buffer: &mut [u8],
+        allowance: &mut Allowance<'_>,
+    ) -> Result<(), End> {
+        match self.windows.get(self.last) {
+            Some(window) if window.copy_if_shown(offset, buffer) => Ok(()),
+            _ => self.read_elsewhere(file, offset, buffer, allowance),
+        }
+    }
+
+    #[inline(never)]
+    fn read_elsewhere(
         &mut self,
         file: &File,
         offset: u64,
@@ -153,22 +197,30 @@ impl Window {
                 })
             })
         };
+        let shown = (self.windows.iter()).position(|window| window.start == offset & !IN_PAGE);
 
+        self.last = shown.unwrap_or(self.victim);
+        let window = self.windows.get_mut(self.last).ok_or(End::Unreadable)?;
         // SAFETY: The glue gives a page with a reference.
-        unsafe { self.copy(offset, buffer, fetch) }
+        let result = unsafe { window.copy(offset, buffer, fetch) };
+        // The windows fill up in order, with no gap.
+        if shown.is_none() && !window.page.is_null() {
+            self.victim = self.victim.wrapping_add(1) % 16;
+        }
+        result
     }
 }
 
 /// A process's memory.
-pub(super) struct UserMemory<'a> {
+pub(super) struct UserPages<'a> {
     pub(super) mm: &'a MmWithUser,
-    is_current: bool,
+    /// Whether `mm` is the current task's.
+    pub(super) is_current: bool,
     window: Window,
 }
 
-impl<'a> UserMemory<'a> {
-    /// `is_current` tells whether `mm` is the current task's.
-    #[inline]
+impl<'a> UserPages<'a> {
+    #[inline(always)]
     pub(super) fn new(mm: &'a MmWithUser, is_current: bool) -> Self {
         Self {
             mm,
@@ -177,52 +229,11 @@ impl<'a> UserMemory<'a> {
         }
     }
 
-    /// Another reader of the same memory, which leaves this one at its page.
-    pub(super) fn second_window(&self) -> Self {
-        Self::new(self.mm, self.is_current)
-    }
+    /// Where the page that was read last lies, in the process and in the kernel.
+    pub(super) fn held(&self) -> Option<(Address, *const u8)> {
+        let Window { start, page } = self.window;
 
-    /// A reader of the aligned words in the page that was read last.
-    #[inline(always)]
-    pub(super) fn at_hand(&self) -> impl Fn(Address) -> Option<u64> + '_ {
-        // A copy that stays in registers. The borrow of `self` keeps the page.
-        let window = core::mem::ManuallyDrop::new(Window { ..self.window });
-
-        move |address| window.word(address.0)
-    }
-
-    /// Reads one word.
-    #[inline(always)]
-    pub(super) fn word(
-        &mut self,
-        address: Address,
-        size: WordSize,
-        allowance: &mut Allowance<'_>,
-    ) -> Result<u64, End> {
-        match self.window.word(address.0) {
-            Some(word) if size == WordSize::Eight => Ok(word),
-            _ => self.far_word(address, size, allowance),
-        }
-    }
-
-    #[inline(never)]
-    fn far_word(
-        &mut self,
-        address: Address,
-        size: WordSize,
-        allowance: &mut Allowance<'_>,
-    ) -> Result<u64, End> {
-        if size == WordSize::Eight && address.0 % 8 == 0 {
-            let page = Self::fetch(self.mm, self.is_current, address.0, allowance)?;
-            // SAFETY: `fetch` gives a page with a reference.
-            unsafe { self.window.show(address.0, page) };
-            return self.window.word(address.0).ok_or(End::Unreadable);
-        }
-
-        let mut bytes = [0; 8];
-        let word = bytes.get_mut(..size as usize).ok_or(End::Unreadable)?;
-        self.read(address, word, allowance)?;
-        Ok(u64::from_le_bytes(bytes))
+        (!page.is_null()).then_some((Address(start), page))
     }
 
     /// Fills `buffer` from `address`.

@@ -105,15 +105,14 @@ impl<'a> Allowance<'a> {
         }
     }
 
-    /// Runs `job`, which has limits of its own, outside the budget if the walk can be preempted.
-    pub(super) fn unmetered<T>(&mut self, job: impl FnOnce(&mut Self) -> T) -> T {
-        if !self.may_sleep() {
-            return job(self);
-        }
-        let budget = core::mem::replace(&mut self.budget, usize::MAX);
-        let result = job(self);
-        self.budget = budget;
-        result
+    /// Lifts the budget for work that has limits of its own, if the walk can be preempted. Returns
+    /// what to give [`Allowance::resume_budget`].
+    pub(super) fn suspend_budget(&mut self) -> Option<usize> {
+        (self.may_sleep()).then(|| core::mem::replace(&mut self.budget, usize::MAX))
+    }
+
+    pub(super) fn resume_budget(&mut self, suspended: Option<usize>) {
+        self.budget = suspended.unwrap_or(self.budget);
     }
 
     /// Gets something through the glue, with as much effort and as many tries as are allowed.

@@ -83,6 +83,7 @@ impl Live<'_> {
         let mut code = [0; 10];
 
         self.memory
+            .elsewhere()
             .read(probed, &mut code, &mut self.allowance)
             .ok()?;
         let target = ip.offset(Detour::STEP).offset(Detour::target(code)?);

@@ -88,10 +88,9 @@ static_assert!(size_of::<Entry>() == ENTRY_BYTES);
 
 /// # Invariants
 ///
-/// `entries` has `1 << (64 - shift)` entries.
+/// The number of `entries` is a power of two.
 struct Table {
     entries: Array<Entry>,
-    shift: u32,
     /// Odd and random, so that no file can choose its collisions.
     multiplier: u64,
     used: Used,
@@ -112,14 +111,16 @@ impl Table {
             })?;
         }
 
-        // Keys come in runs with even gaps, which the golden ratio spreads best.
+        // Keys come in runs with even gaps, which the golden ratio spreads best. It is placed so
+        // that its first bit meets the top bit of the index.
         // SAFETY: The function has no requirements.
         let noise = u64::from(unsafe { kernel::bindings::get_random_u32() });
+        let index_top = len.saturating_mul(ENTRY_BYTES).trailing_zeros();
+        let golden = 0x9e37_79b9_7f4a_7c15_u64.wrapping_shr(32u32.saturating_sub(index_top));
         let table = Self {
             // INVARIANT: `len` is a power of two.
-            shift: len.leading_zeros().wrapping_add(1),
             entries,
-            multiplier: (0x9e37_79b9_7f4a_7c15 ^ (noise << 8)) | 1,
+            multiplier: (golden ^ (noise >> 12)) | 1,
             used: Used(AtomicUsize::new(0)),
         };
         Ok(KBox::new(table, GFP_KERNEL | __GFP_NOWARN)?)
@@ -135,7 +136,7 @@ impl Table {
     fn view(&self) -> View<'_> {
         View {
             entries: &self.entries,
-            shift: self.shift,
+            mask: (self.entries.len().wrapping_sub(1)).wrapping_mul(ENTRY_BYTES),
             multiplier: self.multiplier,
         }
     }
@@ -178,11 +179,11 @@ impl Entry {
 ///
 /// # Invariants
 ///
-/// Those of [`Table`].
+/// The number of `entries` is a power of two, and `mask` is the last one's offset in bytes.
 #[derive(Clone, Copy)]
 pub(super) struct View<'a> {
     entries: &'a [Entry],
-    shift: u32,
+    mask: usize,
     multiplier: u64,
 }
 
@@ -203,27 +204,32 @@ impl<'a> View<'a> {
         unsafe { core::mem::transmute(self) }
     }
 
+    /// The offset in bytes of the first entry to look at.
     #[inline(always)]
     fn home(self, key: Key) -> usize {
-        key.0.wrapping_mul(self.multiplier).wrapping_shr(self.shift) as usize
+        (key.0.wrapping_mul(self.multiplier) >> 32) as usize & self.mask
     }
 
     fn probes(self, key: Key) -> impl Iterator<Item = &'a Entry> {
-        let rest = self.entries.get(self.home(key)..).unwrap_or_default();
+        let rest = self.entries.get(self.home(key) / ENTRY_BYTES..);
 
-        Iterator::chain(rest.iter(), self.entries).take(PROBES)
+        Iterator::chain(rest.unwrap_or_default().iter(), self.entries).take(PROBES)
+    }
+
+    /// The rule, if it is where most are.
+    #[inline(always)]
+    pub(super) fn get_at_home(self, key: Key) -> Option<&'a Rule> {
+        // SAFETY: By the invariant, what the mask leaves is the offset of an entry.
+        unsafe { &*self.entries.as_ptr().byte_add(self.home(key)) }.get(key)
     }
 
     #[inline(always)]
     pub(super) fn get(self, key: Key) -> Option<&'a Rule> {
-        // SAFETY: By the invariant, what the shift leaves is an index.
-        let home = unsafe { self.entries.get_unchecked(self.home(key)) };
-
-        home.get(key).or_else(|| self.search(key))
+        self.get_at_home(key).or_else(|| self.search(key))
     }
 
     #[cold]
-    #[inline(always)]
+    #[inline(never)]
     fn search(self, key: Key) -> Option<&'a Rule> {
         self.probes(key)
             .take_while(|entry| entry.key.load(Relaxed) != EMPTY)

@@ -15,9 +15,11 @@ use kernel::sync::rcu;
 
 use crate::glue::{self, c, Array};
 use crate::process::arch::UserRegisters;
+use crate::process::code::Open;
 use crate::process::live::Live;
 use crate::process::mappings::Space;
-use crate::process::pages::UserMemory;
+use crate::process::memory::{InPlace, Spans, StackMemory};
+use crate::process::pages::{FilePages, UserPages};
 use crate::process::patience::{Allowance, Patience};
 use crate::process::stack::Stack;
 use crate::process::thread::Thread;
@@ -37,6 +39,9 @@ pub(super) struct Workspace {
     last: usize,
     victim: usize,
     spaces: [Space; SPACES],
+    spans: Spans,
+    /// Holds no page between walks.
+    pages: FilePages,
     scratch: Scratch,
 }
 
@@ -50,6 +55,8 @@ impl Workspace {
             last: 0,
             victim: 0,
             spaces <- pin_init::init_array_from_fn(|_| Space::new()),
+            spans: const { Spans::new() },
+            pages: const { FilePages::new() },
             scratch: const { Scratch::new() },
         });
 
@@ -114,7 +121,7 @@ impl Lease {
 /// `workspace` is null, or was just taken out of the pool.
 #[inline(always)]
 unsafe fn from_pool(workspace: *mut c_void) -> Option<KBox<Workspace>> {
-    // SAFETY: Only leases go into the pool, and they own boxes.
+    // SAFETY: Only boxes go into the pool.
     (!workspace.is_null()).then(|| unsafe { KBox::from_raw(workspace.cast()) })
 }
 
@@ -144,8 +151,26 @@ impl DerefMut for Lease {
     }
 }
 
-/// Empties the pool when dropped, which is after the last walk.
-pub(crate) struct Pool;
+/// The pool. It is dropped after the last walk.
+pub(crate) struct Pool(());
+
+impl Pool {
+    /// Gives each CPU a workspace, so that even the first walk allocates none.
+    pub(crate) fn new() -> Result<Self> {
+        let pool = Self(());
+
+        loop {
+            let workspace = KBox::into_raw(Workspace::new(glue::max_depth(), GFP_KERNEL)?).cast();
+            // SAFETY: The pool takes the workspace over, or else it is still ours.
+            unsafe {
+                if !c::ustack_glue_stock_workspace(workspace) {
+                    drop(from_pool(workspace));
+                    return Ok(pool);
+                }
+            }
+        }
+    }
+}
 
 impl Drop for Pool {
     fn drop(&mut self) {
@@ -183,26 +208,31 @@ pub(super) fn walk(
     drop(rcu);
 
     let word = registers.word_size();
-    let mut process = Live {
-        thread,
-        word,
-        memory: UserMemory::new(mm, thread.is_current()),
-        allowance,
-        space,
-        scratch: &mut workspace.scratch,
-        start_stack: Address(now.start_stack as u64),
-        probed: now.probed,
-        open: None,
-        misses: 0,
+    let (outcome, misses) = {
+        let spans = thread.is_current().then_some(&mut workspace.spans);
+        let in_place = spans.and_then(|spans| InPlace::new(spans, &now));
+        let pages = UserPages::new(mm, thread.is_current());
+        let mut process = Live {
+            thread,
+            word,
+            memory: StackMemory::new(pages, in_place, registers.sp()),
+            allowance,
+            space,
+            scratch: &mut workspace.scratch,
+            start_stack: Address(now.start_stack as u64),
+            probed: now.probed,
+            open: Open::new(&mut workspace.pages),
+            misses: 0,
+        };
+        let first = || registers.frame();
+        let outcome = walker::walk(&mut process, first, word, addresses, &mut workspace.methods);
+        (outcome, process.misses)
     };
-    let first = || registers.frame();
-    let outcome = walker::walk(&mut process, first, word, addresses, &mut workspace.methods);
 
     Counter::WALKS.add(1);
-    Counter::CACHE_HITS.add(outcome.len.saturating_sub(process.misses));
-    if process.misses != 0 {
-        Counter::CACHE_MISSES.add(process.misses);
+    Counter::CACHE_HITS.add(outcome.len.saturating_sub(misses));
+    if misses != 0 {
+        Counter::CACHE_MISSES.add(misses);
     }
-    drop(process);
     Stack::new(lease, outcome)
 }

@@ -2,8 +2,8 @@
 
 //! The walk loop.
 //!
-//! Nearly every frame has a common rule that is cached, and its words in the page that the frame
-//! before it used. A tight loop runs through those on three registers, and leaves each other frame
+//! Nearly every frame has a common rule that is cached, and its words close to those of the frame
+//! before it. A tight loop runs through those on three registers, and leaves each other frame
 //! to the general code. Should that need a register which was not followed, the walk starts again
 //! and follows them all.
 
@@ -148,7 +148,9 @@ impl Walk<'_> {
                 return stop;
             }
             if self.word == WordSize::Eight && self.frame.position == Position::AfterCall {
-                self.sprint(process);
+                if let Err(stop) = self.sprint(process) {
+                    return stop;
+                }
             }
         }
     }
@@ -161,34 +163,44 @@ impl Walk<'_> {
 
     /// Writes and leaves frames for as long as all they need is at hand.
     #[inline(never)]
-    fn sprint(&mut self, process: &mut impl Process) {
+    fn sprint(&mut self, process: &mut impl Process) -> Result<(), Stop> {
         let Some(mut cursor) = self.cursor() else {
-            return;
+            return Ok(());
         };
-        let room = self.addresses.len().min(self.methods.len());
-        let (Some(addresses), Some(methods)) =
-            (self.addresses.get_mut(..room), self.methods.get_mut(..room))
-        else {
-            return;
+        // A frame's rule gives the next one's method, so the last is left to the general code.
+        let (Some(addresses), Some((first, methods))) = (
+            self.addresses.get_mut(self.len..),
+            (self.methods.get_mut(self.len..)).and_then(<[_]>::split_first_mut),
+        ) else {
+            return Ok(());
         };
         let (mut rule_at, word_at) = process.warm();
-        let (mut len, mut method) = (self.len, self.method);
+        let (mut done, mut outermost) = (0usize, false);
 
-        while let (Some(address), Some(found_by)) = (addresses.get_mut(len), methods.get_mut(len)) {
-            (*address, *found_by) = (cursor.ip.0, method);
+        *first = self.method;
+        for (address, next_method) in addresses.iter_mut().zip(methods) {
+            *address = cursor.ip.0;
             let Some(rule) = rule_at(cursor.ip) else {
                 break;
             };
+            *next_method = rule.method();
             let Some(caller) = cursor.step(&rule, WordSize::Eight, &word_at) else {
+                outermost = rule.action() == Action::Outermost;
                 break;
             };
-            (cursor, method, len) = (caller, rule.method(), len.wrapping_add(1));
+            (cursor, done) = (caller, done.wrapping_add(1));
         }
 
-        if len != self.len {
-            cursor.store(&mut self.frame.registers);
-            (self.len, self.method) = (len, method);
+        self.len = self.len.wrapping_add(done);
+        if outermost {
+            self.len = self.len.wrapping_add(1);
+            return Err(Stop::Outermost);
         }
+        if let Some(&method) = self.methods.get(self.len).filter(|_| done != 0) {
+            cursor.store(&mut self.frame.registers);
+            self.method = method;
+        }
+        Ok(())
     }
 
     /// Writes one frame and leaves it, whatever that takes.

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! x86-64: the saved user registers, and the code that uprobes put into a process.
+//! x86-64: the saved user registers, loads from user memory, and the code that uprobes put into a process.
 
 use kernel::bindings;
 
+use crate::walk::arch::REGISTER_COUNT;
 use crate::walk::machine::{Address, Position, Registers, WordSize};
 use crate::walk::walker::Frame;
 
@@ -45,6 +46,11 @@ impl UserRegisters {
         Address(self.0.ip as u64)
     }
 
+    #[inline(always)]
+    pub(crate) fn sp(&self) -> Address {
+        Address(self.0.sp as u64)
+    }
+
     /// The instruction, stack and frame pointers.
     #[inline(always)]
     pub(crate) fn place(&self) -> [u64; 3] {
@@ -69,29 +75,75 @@ impl UserRegisters {
     }
 
     /// The innermost frame.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn frame(&self) -> Frame {
         let r = &self.0;
-        let mut values = [
+
+        match self.word_size() {
+            WordSize::Four => self.frame_32(),
+            WordSize::Eight => Frame {
+                registers: Registers::new(self.values()),
+                // The `syscall` instruction leaves its return address in `rcx`.
+                position: match r.orig_ax != NO_SYSCALL && r.cx == r.ip {
+                    true => Position::AfterSyscall,
+                    false => Position::Exact,
+                },
+            },
+        }
+    }
+
+    #[inline(never)]
+    fn frame_32(&self) -> Frame {
+        Frame {
+            registers: Registers::new(self.values().map(|value| value & u64::from(u32::MAX))),
+            position: Position::Exact,
+        }
+    }
+
+    /// The registers, in DWARF's order.
+    #[inline(always)]
+    fn values(&self) -> [u64; REGISTER_COUNT] {
+        let r = &self.0;
+
+        [
             r.ax, r.dx, r.cx, r.bx, r.si, r.di, r.bp, r.sp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13,
             r.r14, r.r15, r.ip,
         ]
-        .map(|value| value as u64);
-
-        let position = match self.word_size() {
-            // The `syscall` instruction leaves its return address in `rcx`.
-            WordSize::Eight if r.orig_ax != NO_SYSCALL && r.cx == r.ip => Position::AfterSyscall,
-            WordSize::Eight => Position::Exact,
-            WordSize::Four => {
-                values = values.map(|value| value & u64::from(u32::MAX));
-                Position::Exact
-            }
-        };
-        Frame {
-            registers: Registers::new(values),
-            position,
-        }
+        .map(|value| value as u64)
     }
+}
+
+/// What [`load`] takes for a failure. A word that happens to be this is read another way.
+pub(crate) const NOT_LOADED: u64 = -0x5b3c_91e7_i64 as u64;
+
+/// The word at `base + offset`, unless `offset` is above `last` or its page is not mapped in.
+///
+/// The offset is clamped too, so that no other memory is read in speculation.
+///
+/// # Safety
+///
+/// The bytes from `base` to `base + last + 8` are the kernel's and can be read, or else are user
+/// addresses and page faults are off.
+#[inline(always)]
+pub(crate) unsafe fn load(base: *const u8, offset: u64, last: u64) -> Option<u64> {
+    let mut value = NOT_LOADED;
+
+    // SAFETY: By the caller's guarantee. A fault skips the load, and leaves `value` as it was.
+    unsafe {
+        core::arch::asm!(
+            "cmpq {last}, {offset}",
+            "cmovaq {last}, {offset}",
+            "ja 4f",
+            include!(env!("USTACK_LOAD")),
+            "4:",
+            base = in(reg) base,
+            last = in(reg) last,
+            offset = inout(reg) offset => _,
+            value = inout(reg) value,
+            options(att_syntax, nostack, readonly),
+        );
+    }
+    (value != NOT_LOADED).then_some(value)
 }
 
 /// The size of the first slot in the uprobes page, which holds the uretprobe trampoline.
