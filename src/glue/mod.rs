@@ -44,6 +44,12 @@ pub(crate) fn schedule_upkeep() {
     unsafe { c::ustack_glue_schedule_upkeep() }
 }
 
+/// Random bits that no process can know. Does not sleep.
+pub(crate) fn random() -> u64 {
+    // SAFETY: The function has no requirements.
+    unsafe { kernel::bindings::get_random_u64() }
+}
+
 /// Whether the current task has been killed.
 pub(crate) fn killed() -> bool {
     // SAFETY: The function has no requirements.

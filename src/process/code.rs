@@ -136,7 +136,6 @@ impl Code {
         // SAFETY: The file keeps its inode.
         inode.is_null() || unsafe { c::ustack_glue_stamp(inode) } == self.identity.stamp
     }
-
 }
 
 /// The mapping that a walk reads from, if any, and the pages that it holds of its file.

@@ -2,16 +2,15 @@
 
 //! A live process, as the walker sees it.
 
-use kernel::sync::rcu;
-
 use crate::process::code::{Generated, Kind, Open};
 use crate::process::mappings::{Mapping, Range, Space};
 use crate::process::memory::StackMemory;
 use crate::process::patience::Allowance;
-use crate::process::rules::{self, Key, View};
+use crate::process::rules;
 use crate::process::thread::Thread;
 use crate::walk::arch;
 use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
+use crate::walk::recent::{self, Recent};
 use crate::walk::rule::Rule;
 use crate::walk::tables::{Caller, FileOffset, Scratch};
 use crate::walk::trace::End;
@@ -21,8 +20,6 @@ use crate::walk::walker::{Frame, Process};
 /// count, aligns, and pushes the arguments for the C library.
 const ENTRY_FRAME: core::ops::RangeInclusive<i64> = -48..=64;
 
-static FRAME_POINTER: Rule = Rule::FRAME_POINTER_64;
-
 /// One walk's view of a process.
 pub(super) struct Live<'a> {
     pub(super) thread: Thread<'a>,
@@ -30,6 +27,7 @@ pub(super) struct Live<'a> {
     pub(super) memory: StackMemory<'a>,
     pub(super) allowance: Allowance<'a>,
     pub(super) space: &'a mut Space,
+    pub(super) recent: &'a mut [recent::Pair; recent::PAIRS],
     pub(super) scratch: &'a mut Scratch,
     pub(super) start_stack: Address,
     /// Whether uprobes may have changed the process.
@@ -44,6 +42,11 @@ pub(super) struct Live<'a> {
 #[inline(always)]
 fn instruction(ip: Address, position: Position) -> Address {
     Address(ip.0.wrapping_sub(position.lookback()))
+}
+
+#[inline(always)]
+fn cached(range: Range, ip: Address, position: Position) -> Option<Rule> {
+    rules::get(range.key(ip).with(position))
 }
 
 impl Live<'_> {
@@ -71,13 +74,6 @@ impl Live<'_> {
         Ok(Some(mapping))
     }
 
-    #[inline(always)]
-    fn cached(&self, range: Range, ip: Address, position: Position) -> Option<Rule> {
-        let key = range.key(ip).with(position);
-
-        View::new(&rcu::read_lock()).get(key).copied()
-    }
-
     #[cold]
     #[inline(never)]
     fn find_rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
@@ -87,7 +83,7 @@ impl Live<'_> {
         if mapping.kind != Kind::File {
             return Ok(Some(self.guess_generated(&mapping, ip, position)));
         }
-        match self.cached(mapping.range, ip, position) {
+        match cached(mapping.range, ip, position) {
             Some(rule) => Ok(Some(rule)),
             None => self.read_rule(&mapping, ip, position),
         }
@@ -149,16 +145,6 @@ impl Live<'_> {
     }
 }
 
-/// A rule for the tight loop that is not the first to be looked at.
-#[cold]
-#[inline(never)]
-fn rare_rule<'a>(rules: View<'a>, key: Key, space: &mut Space, ip: Address) -> Option<&'a Rule> {
-    rules.get(key).or_else(|| {
-        let mapping = space.find(instruction(ip, Position::AfterCall))?;
-        (mapping.kind == Kind::Generated).then_some(&FRAME_POINTER)
-    })
-}
-
 impl Memory for Live<'_> {
     #[inline(always)]
     fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End> {
@@ -168,38 +154,30 @@ impl Memory for Live<'_> {
 
 impl Process for Live<'_> {
     #[inline(always)]
-    fn warm(
-        &mut self,
-    ) -> (
-        impl FnMut(Address) -> Option<Rule>,
-        impl Fn(Address) -> Option<u64>,
-    ) {
-        let rcu = rcu::read_lock();
-        // SAFETY: The closure owns the guard, and lets nothing of the view out.
-        let rules = unsafe { View::new(&rcu).outlive() };
-        let space = &mut *self.space;
-        let mut range = Range::NONE;
-
-        let rule_at = move |ip: Address| {
-            let _rcu = &rcu;
-            if !range.has_return(ip) {
-                range = space.range_of_return(ip)?;
-            }
-            let key = range.key(ip);
-            let rule = match rules.get_at_home(key) {
-                Some(rule) => rule,
-                None => rare_rule(rules, key, space, ip)?,
-            };
-            Some(*rule)
+    fn warm(&mut self) -> (Recent<'_>, impl Fn(Address) -> Option<u64>) {
+        let recent = Recent {
+            pairs: self.recent,
+            salt: self.space.salt(),
         };
-        (rule_at, self.memory.at_hand())
+
+        (recent, self.memory.at_hand())
+    }
+
+    #[inline(always)]
+    fn known_rule(&mut self, ip: Address) -> Option<Rule> {
+        let mapping = self.space.find(instruction(ip, Position::AfterCall))?;
+
+        match mapping.kind {
+            Kind::Generated => Some(Rule::frame_pointer(WordSize::Eight)),
+            _ => cached(mapping.range, ip, Position::AfterCall),
+        }
     }
 
     #[inline(always)]
     fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
         let known = self.space.find(instruction(ip, position)).map(|m| m.range);
 
-        match known.and_then(|range| self.cached(range, ip, position)) {
+        match known.and_then(|range| cached(range, ip, position)) {
             Some(rule) => Ok(Some(rule)),
             None => self.find_rule(ip, position),
         }

@@ -12,7 +12,7 @@ use kernel::mm::MmWithUser;
 use kernel::prelude::*;
 use kernel::sync::rcu;
 
-use crate::glue::c;
+use crate::glue::{self, c};
 use crate::process::code::{Code, Kind};
 use crate::process::rules::{Key, KeyBase};
 use crate::walk::machine::Address;
@@ -45,12 +45,10 @@ impl BuildId {
     }
 }
 
-/// What the tight loop needs of a mapping.
+/// What a lookup of a rule needs of a mapping.
 #[derive(Clone, Copy)]
 pub(super) struct Range {
     start: u64,
-    /// `start` plus one.
-    first_return: u64,
     len: u64,
     /// What turns an address into the key of its rule.
     to_key: u64,
@@ -59,7 +57,6 @@ pub(super) struct Range {
 impl Range {
     pub(super) const NONE: Self = Self {
         start: 0,
-        first_return: 1,
         len: 0,
         to_key: Key::NEVER.0,
     };
@@ -67,12 +64,6 @@ impl Range {
     #[inline(always)]
     pub(super) fn contains(&self, address: Address) -> bool {
         address.0.wrapping_sub(self.start) < self.len
-    }
-
-    /// Whether the range contains the call that returns to `ip`.
-    #[inline(always)]
-    pub(super) fn has_return(&self, ip: Address) -> bool {
-        ip.0.wrapping_sub(self.first_return) < self.len
     }
 
     /// The key of a frame whose instruction the range contains.
@@ -105,7 +96,6 @@ impl Mapping {
         Self {
             range: Range {
                 start: code.start.0,
-                first_return: code.start.0.wrapping_add(1),
                 len: code.end.0.wrapping_sub(code.start.0),
                 ..Range::NONE
             },
@@ -176,6 +166,8 @@ pub(super) struct Space {
     id: u64,
     sequence: u32,
     since: usize,
+    /// New whenever a mapping has left `current`. See [`crate::walk::recent`].
+    salt: u64,
     current: KVec<Mapping>,
     /// What was current before the last change. Most of it is likely to be there still.
     earlier: KVec<Mapping>,
@@ -189,6 +181,7 @@ impl Space {
             id: 0,
             sequence: 1,
             since: 0,
+            salt: 0,
             current: KVec::new(),
             earlier: KVec::new(),
             hints: [0; HINTS],
@@ -207,6 +200,11 @@ impl Space {
 
     pub(super) fn id(&self) -> u64 {
         self.id
+    }
+
+    #[inline(always)]
+    pub(super) fn salt(&self) -> u64 {
+        self.salt
     }
 
     /// Forgets what may no longer hold.
@@ -241,6 +239,7 @@ impl Space {
         if self.id != now.id {
             self.earlier.clear();
         }
+        self.salt = glue::random();
         // INVARIANT: `current` is empty.
         (self.id, self.sequence, self.since) = (now.id, now.sequence, now.jiffies);
     }
@@ -251,15 +250,6 @@ impl Space {
         match self.hinted(address) {
             Some(mapping) if mapping.range.contains(address) => self.hinted(address),
             _ => self.search(address),
-        }
-    }
-
-    /// The range that has the return address `ip`, if one is known.
-    #[inline(always)]
-    pub(super) fn range_of_return(&mut self, ip: Address) -> Option<Range> {
-        match self.hinted(ip) {
-            Some(mapping) if mapping.range.has_return(ip) => Some(mapping.range),
-            _ => Some(self.search(ip.offset(-1))?.range),
         }
     }
 
@@ -292,8 +282,12 @@ impl Space {
     /// Adds a mapping that was seen since [`Space::refresh`], in place of those it overlaps.
     pub(super) fn insert(&mut self, new: Mapping, gfp: impl FnOnce() -> Flags) -> Result<(), End> {
         let list = &mut self.current;
+        let before = list.len();
 
         list.retain(|old| !old.range.contains(new.start()) && !new.range.contains(old.start()));
+        if list.len() != before {
+            self.salt = glue::random();
+        }
         if list.len() >= MOST {
             return Err(End::Budget);
         }

@@ -144,7 +144,11 @@ pub(super) struct StackMemory<'a> {
 impl<'a> StackMemory<'a> {
     /// `in_place` is given only if `pages` are the current task's. `sp` is read first.
     #[inline(always)]
-    pub(super) fn new(pages: UserPages<'a>, mut in_place: Option<InPlace<'a>>, sp: Address) -> Self {
+    pub(super) fn new(
+        pages: UserPages<'a>,
+        mut in_place: Option<InPlace<'a>>,
+        sp: Address,
+    ) -> Self {
         let reach = in_place.as_mut().and_then(|it| it.reach(pages.mm, sp));
 
         Self {

@@ -86,11 +86,10 @@ struct Entry {
 
 static_assert!(size_of::<Entry>() == ENTRY_BYTES);
 
-/// # Invariants
-///
-/// The number of `entries` is a power of two.
 struct Table {
     entries: Array<Entry>,
+    /// What leaves an index of a hash.
+    shift: u32,
     /// Odd and random, so that no file can choose its collisions.
     multiplier: u64,
     used: Used,
@@ -111,16 +110,11 @@ impl Table {
             })?;
         }
 
-        // Keys come in runs with even gaps, which the golden ratio spreads best. It is placed so
-        // that its first bit meets the top bit of the index.
-        // SAFETY: The function has no requirements.
-        let noise = u64::from(unsafe { kernel::bindings::get_random_u32() });
-        let index_top = len.saturating_mul(ENTRY_BYTES).trailing_zeros();
-        let golden = 0x9e37_79b9_7f4a_7c15_u64.wrapping_shr(32u32.saturating_sub(index_top));
+        // Keys come in runs with even gaps, which the golden ratio spreads best.
         let table = Self {
-            // INVARIANT: `len` is a power of two.
             entries,
-            multiplier: (golden ^ (noise >> 12)) | 1,
+            shift: len.leading_zeros().wrapping_add(1),
+            multiplier: (0x9e37_79b9_7f4a_7c15 ^ (glue::random() >> 24)) | 1,
             used: Used(AtomicUsize::new(0)),
         };
         Ok(KBox::new(table, GFP_KERNEL | __GFP_NOWARN)?)
@@ -133,16 +127,30 @@ impl Table {
     }
 
     #[inline(always)]
-    fn view(&self) -> View<'_> {
-        View {
-            entries: &self.entries,
-            mask: (self.entries.len().wrapping_sub(1)).wrapping_mul(ENTRY_BYTES),
-            multiplier: self.multiplier,
-        }
+    fn home(&self, key: Key) -> usize {
+        key.0.wrapping_mul(self.multiplier).wrapping_shr(self.shift) as usize
+    }
+
+    fn probes(&self, key: Key) -> impl Iterator<Item = &Entry> {
+        let rest = self.entries.get(self.home(key)..).unwrap_or_default();
+
+        Iterator::chain(rest.iter(), &self.entries).take(PROBES)
+    }
+
+    #[inline(always)]
+    fn get(&self, key: Key) -> Option<&Rule> {
+        (self.entries.get(self.home(key))?.get(key)).or_else(|| self.search(key))
+    }
+
+    #[inline(never)]
+    fn search(&self, key: Key) -> Option<&Rule> {
+        self.probes(key)
+            .take_while(|entry| entry.key.load(Relaxed) != EMPTY)
+            .find_map(|entry| entry.get(key))
     }
 
     fn insert(&self, key: Key, rule: Rule) -> bool {
-        for entry in self.view().probes(key) {
+        for entry in self.probes(key) {
             match entry.key.compare_exchange(EMPTY, BUSY, Relaxed, Relaxed) {
                 Ok(_) => {
                     // SAFETY: Only who turned `EMPTY` into `BUSY` gets here, and nobody reads yet.
@@ -162,7 +170,7 @@ impl Table {
     fn is_crowded(&self) -> bool {
         let len = self.entries.len();
 
-        self.used.0.load(Relaxed) >= if len < largest() { len / 8 } else { len / 2 }
+        self.used.0.load(Relaxed) >= if len < largest() { len / 4 } else { len / 2 }
     }
 }
 
@@ -175,66 +183,10 @@ impl Entry {
     }
 }
 
-/// What a lookup needs of the table, small enough to stay in registers.
-///
-/// # Invariants
-///
-/// The number of `entries` is a power of two, and `mask` is the last one's offset in bytes.
-#[derive(Clone, Copy)]
-pub(super) struct View<'a> {
-    entries: &'a [Entry],
-    mask: usize,
-    multiplier: u64,
-}
-
-impl<'a> View<'a> {
-    #[inline(always)]
-    pub(super) fn new(rcu: &'a rcu::Guard) -> Self {
-        Table::current(rcu).view()
-    }
-
-    /// Frees the view from the borrow of its guard, so that the guard can be moved.
-    ///
-    /// # Safety
-    ///
-    /// The view, and what it gives, is not used once the guard has been dropped.
-    #[inline(always)]
-    pub(super) unsafe fn outlive<'b>(self) -> View<'b> {
-        // SAFETY: By the caller's guarantee. Only the lifetime changes.
-        unsafe { core::mem::transmute(self) }
-    }
-
-    /// The offset in bytes of the first entry to look at.
-    #[inline(always)]
-    fn home(self, key: Key) -> usize {
-        (key.0.wrapping_mul(self.multiplier) >> 32) as usize & self.mask
-    }
-
-    fn probes(self, key: Key) -> impl Iterator<Item = &'a Entry> {
-        let rest = self.entries.get(self.home(key) / ENTRY_BYTES..);
-
-        Iterator::chain(rest.unwrap_or_default().iter(), self.entries).take(PROBES)
-    }
-
-    /// The rule, if it is where most are.
-    #[inline(always)]
-    pub(super) fn get_at_home(self, key: Key) -> Option<&'a Rule> {
-        // SAFETY: By the invariant, what the mask leaves is the offset of an entry.
-        unsafe { &*self.entries.as_ptr().byte_add(self.home(key)) }.get(key)
-    }
-
-    #[inline(always)]
-    pub(super) fn get(self, key: Key) -> Option<&'a Rule> {
-        self.get_at_home(key).or_else(|| self.search(key))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn search(self, key: Key) -> Option<&'a Rule> {
-        self.probes(key)
-            .take_while(|entry| entry.key.load(Relaxed) != EMPTY)
-            .find_map(|entry| entry.get(key))
-    }
+/// The rule with this key, if it is known.
+#[inline(always)]
+pub(super) fn get(key: Key) -> Option<Rule> {
+    Table::current(&rcu::read_lock()).get(key).copied()
 }
 
 /// Remembers a rule, if there is room.
@@ -280,7 +232,7 @@ pub(super) fn upkeep() {
     let (new_len, keep) = if SHRINK.swap(false, Relaxed) || len > largest() {
         (SMALLEST, false)
     } else if old.is_crowded() {
-        (len.saturating_mul(4).min(largest()), len < largest())
+        (len.saturating_mul(2).min(largest()), len < largest())
     } else {
         return;
     };

@@ -25,6 +25,7 @@ use crate::process::stack::Stack;
 use crate::process::thread::Thread;
 use crate::stats::Counter;
 use crate::walk::machine::Address;
+use crate::walk::recent;
 use crate::walk::tables::Scratch;
 use crate::walk::trace::{End, Method};
 use crate::walk::walker;
@@ -39,6 +40,7 @@ pub(super) struct Workspace {
     last: usize,
     victim: usize,
     spaces: [Space; SPACES],
+    recent: Array<recent::Pair>,
     spans: Spans,
     /// Holds no page between walks.
     pages: FilePages,
@@ -55,6 +57,7 @@ impl Workspace {
             last: 0,
             victim: 0,
             spaces <- pin_init::init_array_from_fn(|_| Space::new()),
+            recent: Array::from_elem(recent::EMPTY, recent::PAIRS, gfp)?,
             spans: const { Spans::new() },
             pages: const { FilePages::new() },
             scratch: const { Scratch::new() },
@@ -197,8 +200,9 @@ pub(super) fn walk(
     let rcu = rcu::read_lock();
     let now = Space::observe(mm, &rcu);
     workspace.turn_to(now.id);
-    let (Some(space), Some(addresses)) = (
+    let (Some(space), Some(recent), Some(addresses)) = (
         workspace.spaces.get_mut(workspace.last),
+        workspace.recent.first_chunk_mut(),
         workspace.addresses.get_mut(..depth),
     ) else {
         return Stack::empty(End::NoMemory);
@@ -218,6 +222,7 @@ pub(super) fn walk(
             memory: StackMemory::new(pages, in_place, registers.sp()),
             allowance,
             space,
+            recent,
             scratch: &mut workspace.scratch,
             start_stack: Address(now.start_stack as u64),
             probed: now.probed,

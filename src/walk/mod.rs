@@ -17,6 +17,7 @@
 
 pub mod arch;
 pub mod machine;
+pub mod recent;
 pub mod rule;
 mod step;
 pub mod tables;

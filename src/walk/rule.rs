@@ -154,6 +154,28 @@ impl Packed {
     }
 }
 
+/// A [`Rule`] in eight bytes, which are all of it if its row is a common one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub(super) struct Brief {
+    pub(super) action: Action,
+    pub(super) method: Method,
+    /// The saved frame pointer's distance from the frame address, or zero.
+    pub(super) fp_offset: i16,
+    /// The frame address's distance from its base.
+    pub(super) cfa_offset: i32,
+}
+
+impl Brief {
+    /// Leaves the frame to the general code.
+    pub(super) const NONE: Self = Self {
+        action: Action::General,
+        method: Method::Guess,
+        fp_offset: 0,
+        cfa_offset: 0,
+    };
+}
+
 /// How to leave one frame.
 ///
 /// In this order, an error that shares a `Result` with it overlaps no wider field.
@@ -176,15 +198,6 @@ pub struct Rule {
 impl Rule {
     const NO_INDEX: u8 = u8::MAX;
     const NO_LOAD: i16 = i16::MIN;
-
-    /// What [`Rule::frame_pointer`] gives for 64-bit code.
-    pub const FRAME_POINTER_64: Self = Self {
-        base: FP,
-        offset: 16,
-        return_address: Packed(-8),
-        fp: Packed(-16),
-        ..Self::without_row(Method::FramePointer, Action::FromFp)
-    };
 
     /// A rule that has no row: any action but the first three.
     pub const fn without_row(method: Method, action: Action) -> Self {
@@ -264,16 +277,15 @@ impl Rule {
         self.method
     }
 
-    /// For a common row, the frame address's distance from its base.
+    /// What the tight loop needs of the rule.
     #[inline(always)]
-    pub(super) fn cfa_offset(&self) -> i64 {
-        self.offset.into()
-    }
-
-    /// For a common row, the saved frame pointer's distance from the frame address, or zero.
-    #[inline(always)]
-    pub(super) fn fp_offset(&self) -> i64 {
-        self.fp.0.into()
+    pub(super) fn brief(&self) -> Brief {
+        Brief {
+            action: self.action,
+            method: self.method,
+            fp_offset: self.fp.0,
+            cfa_offset: self.offset,
+        }
     }
 
     /// Unpacks the row. It means something for the first three actions only.

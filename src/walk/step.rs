@@ -4,7 +4,7 @@
 
 use crate::walk::arch::{CALLEE_SAVED, FP, IP, SP};
 use crate::walk::machine::{Address, Memory, Register, Registers, WordSize};
-use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
+use crate::walk::rule::{Action, Brief, Cfa, Row, Saved};
 use crate::walk::trace::End;
 
 /// The three registers that common rules read and write.
@@ -39,21 +39,21 @@ impl Cursor {
     #[inline(always)]
     pub(super) fn step(
         self,
-        rule: &Rule,
+        rule: &Brief,
         word: WordSize,
         mut read: impl FnMut(Address) -> Option<u64>,
     ) -> Option<Self> {
-        let base = match rule.action() {
+        let base = match rule.action {
             Action::FromSp => self.sp,
             Action::FromFp if self.fp >= self.sp => self.fp,
             _ => return None,
         };
-        let cfa = base.offset(rule.cfa_offset());
+        let cfa = base.offset(rule.cfa_offset.into());
 
         // The lower word first, so that reads move through the stack's pages in one direction.
-        let fp = match rule.fp_offset() {
+        let fp = match rule.fp_offset {
             0 => self.fp,
-            offset => Address(read(cfa.offset(offset))?),
+            offset => Address(read(cfa.offset(offset.into()))?),
         };
         let ip = Address(read(cfa.offset((word as i64).wrapping_neg()))?);
 

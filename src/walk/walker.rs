@@ -9,6 +9,7 @@
 
 use crate::walk::arch::{self, CALLEE_SAVED, FP, IP, RESULT, SP};
 use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
+use crate::walk::recent::Recent;
 use crate::walk::rule::{Action, Row, Rule};
 use crate::walk::step::{execute, value, Cursor};
 use crate::walk::tables::Caller;
@@ -16,14 +17,12 @@ use crate::walk::trace::{End, Method};
 
 /// The process that is walked.
 pub trait Process: Memory {
-    /// What is at hand for one run of the tight loop: the cached rule for a return address, and
-    /// an eight-byte word of the stack. A `None` from either costs time and nothing else.
-    fn warm(
-        &mut self,
-    ) -> (
-        impl FnMut(Address) -> Option<Rule>,
-        impl Fn(Address) -> Option<u64>,
-    );
+    /// What the tight loop works with: the recent rules, and a reader of the stack's eight-byte
+    /// words. A `None` from that costs time and nothing else.
+    fn warm(&mut self) -> (Recent<'_>, impl Fn(Address) -> Option<u64>);
+
+    /// The rule for the return address `ip`, if it is cached. It is kept among the recent ones.
+    fn known_rule(&mut self, ip: Address) -> Option<Rule>;
 
     /// The rule for a frame: a table's, else a guess. `None` if no code is mapped there.
     fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End>;
@@ -122,6 +121,49 @@ impl From<End> for Stop {
     }
 }
 
+/// Why the tight loop stopped at a frame.
+enum Pause {
+    /// Its rule is not among the recent ones.
+    Rule,
+    /// It is the last, and has been written.
+    Outermost,
+    /// It is for the general code.
+    Other,
+}
+
+/// The tight loop. It makes no call, so that all it needs stays in registers.
+///
+/// Writes each frame's address and its caller's method. Returns how many frames it left.
+#[inline(never)]
+fn dash(
+    cursor: &mut Cursor,
+    recent: Recent<'_>,
+    word_at: impl Fn(Address) -> Option<u64>,
+    addresses: &mut [u64],
+    next_methods: &mut [Method],
+) -> (usize, Pause) {
+    let (mut at, mut done, mut pause) = (*cursor, 0usize, Pause::Other);
+
+    for (address, method) in addresses.iter_mut().zip(next_methods) {
+        *address = at.ip.0;
+        let Some(rule) = recent.get(at.ip) else {
+            pause = Pause::Rule;
+            break;
+        };
+        *method = rule.method;
+        let Some(caller) = at.step(rule, WordSize::Eight, &word_at) else {
+            if rule.action == Action::Outermost {
+                pause = Pause::Outermost;
+            }
+            break;
+        };
+        (at, done) = (caller, done.wrapping_add(1));
+    }
+
+    *cursor = at;
+    (done, pause)
+}
+
 struct Walk<'a> {
     /// The frame to write next.
     frame: Frame,
@@ -162,43 +204,42 @@ impl Walk<'_> {
     }
 
     /// Writes and leaves frames for as long as all they need is at hand.
-    #[inline(never)]
+    #[inline(always)]
     fn sprint(&mut self, process: &mut impl Process) -> Result<(), Stop> {
         let Some(mut cursor) = self.cursor() else {
             return Ok(());
         };
-        // A frame's rule gives the next one's method, so the last is left to the general code.
-        let (Some(addresses), Some((first, methods))) = (
+        let start = self.len;
+
+        // Each round gives the tight loop the rule that it stopped for.
+        while let (Some(addresses), Some((first, methods))) = (
             self.addresses.get_mut(self.len..),
             (self.methods.get_mut(self.len..)).and_then(<[_]>::split_first_mut),
-        ) else {
-            return Ok(());
-        };
-        let (mut rule_at, word_at) = process.warm();
-        let (mut done, mut outermost) = (0usize, false);
+        ) {
+            *first = self.method;
+            let (done, pause) = {
+                let (recent, word_at) = process.warm();
+                dash(&mut cursor, recent, word_at, addresses, methods)
+            };
+            self.len = self.len.wrapping_add(done);
+            self.method = *self.methods.get(self.len).unwrap_or(&self.method);
 
-        *first = self.method;
-        for (address, next_method) in addresses.iter_mut().zip(methods) {
-            *address = cursor.ip.0;
-            let Some(rule) = rule_at(cursor.ip) else {
+            let rule = match pause {
+                Pause::Rule => process.known_rule(cursor.ip),
+                Pause::Other => None,
+                Pause::Outermost => {
+                    self.len = self.len.wrapping_add(1);
+                    return Err(Stop::Outermost);
+                }
+            };
+            let Some(rule) = rule else {
                 break;
             };
-            *next_method = rule.method();
-            let Some(caller) = cursor.step(&rule, WordSize::Eight, &word_at) else {
-                outermost = rule.action() == Action::Outermost;
-                break;
-            };
-            (cursor, done) = (caller, done.wrapping_add(1));
+            process.warm().0.insert(cursor.ip, rule.brief());
         }
 
-        self.len = self.len.wrapping_add(done);
-        if outermost {
-            self.len = self.len.wrapping_add(1);
-            return Err(Stop::Outermost);
-        }
-        if let Some(&method) = self.methods.get(self.len).filter(|_| done != 0) {
+        if self.len != start {
             cursor.store(&mut self.frame.registers);
-            self.method = method;
         }
         Ok(())
     }
@@ -249,7 +290,10 @@ impl Walk<'_> {
         let mut failure = None;
         let word = self.word;
         let read = |at| process.read(at, word).map_err(|e| failure = Some(e)).ok();
-        match self.cursor().and_then(|at| at.step(&rule, word, read)) {
+        match self
+            .cursor()
+            .and_then(|at| at.step(&rule.brief(), word, read))
+        {
             Some(caller) => {
                 caller.store(&mut self.frame.registers);
                 (self.method, self.frame.position) = (rule.method(), Position::AfterCall);

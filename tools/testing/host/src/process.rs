@@ -9,6 +9,7 @@ use std::rc::Rc;
 use crate::rules::Rules;
 use crate::walk::arch::guess;
 use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
+use crate::walk::recent::{self, Recent};
 use crate::walk::rule::Rule;
 use crate::walk::tables::{Caller, FileOffset};
 use crate::walk::trace::End;
@@ -54,6 +55,26 @@ impl Keys {
     }
 }
 
+/// The tight loop's table, for one process.
+pub struct RecentRules(Box<[recent::Pair; recent::PAIRS]>);
+
+impl Default for RecentRules {
+    fn default() -> Self {
+        Self(Box::new([recent::EMPTY; recent::PAIRS]))
+    }
+}
+
+impl RecentRules {
+    /// The table, as the walker takes it.
+    #[inline(always)]
+    pub fn borrow(&mut self) -> Recent<'_> {
+        Recent {
+            pairs: &mut self.0,
+            salt: 0x7d1f_35a9_c4e2_608b,
+        }
+    }
+}
+
 /// A process's code, and the rules that walks have found in it.
 pub struct Space {
     mappings: Vec<Mapping>,
@@ -61,6 +82,7 @@ pub struct Space {
     /// For a hash of an address, the mapping that last held one like it.
     hints: [Cell<u8>; 256],
     rules: Rules,
+    recent: RecentRules,
 }
 
 impl Space {
@@ -78,6 +100,7 @@ impl Space {
             mappings,
             hints: [const { Cell::new(0) }; 256],
             rules: Rules::new(256),
+            recent: RecentRules::default(),
         }
     }
 
@@ -165,24 +188,19 @@ impl Memory for Thread<'_> {
 
 impl Process for Thread<'_> {
     #[inline(always)]
-    fn warm(
-        &mut self,
-    ) -> (
-        impl FnMut(Address) -> Option<Rule>,
-        impl Fn(Address) -> Option<u64>,
-    ) {
-        let (space, stack) = (&*self.space, self.stack);
-        let mut keys = Keys::default();
+    fn warm(&mut self) -> (Recent<'_>, impl Fn(Address) -> Option<u64>) {
+        let stack = self.stack;
 
-        let rule_at = move |ip| {
-            if !keys.contain(ip, Position::AfterCall) {
-                keys = space.keys[space.find(ip, Position::AfterCall)?];
-            }
-            space.rules.get(keys.key(ip, Position::AfterCall)).copied()
-        };
-        (rule_at, move |at: Address| {
+        (self.space.recent.borrow(), move |at: Address| {
             stack.get(at.0).map(u64::from_le_bytes)
         })
+    }
+
+    #[inline(always)]
+    fn known_rule(&mut self, ip: Address) -> Option<Rule> {
+        let keys = self.space.keys[self.space.find(ip, Position::AfterCall)?];
+
+        (self.space.rules.get(keys.key(ip, Position::AfterCall))).copied()
     }
 
     #[inline(always)]

@@ -4,10 +4,12 @@
 
 use std::rc::Rc;
 
+use crate::process::RecentRules;
 use crate::process::{Mapping, Space, Stack, Thread};
 use crate::properties::{wrap, Table};
 use crate::walk::arch::IP;
 use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
+use crate::walk::recent::Recent;
 use crate::walk::rule::Rule;
 use crate::walk::tables::Caller;
 use crate::walk::trace::{End, Method};
@@ -52,6 +54,8 @@ pub fn trace(process: &mut impl Process, first: &Frame, word: WordSize, room: us
 struct Cold<'a, P> {
     process: &'a mut P,
     answers_left: usize,
+    /// Stays empty.
+    recent: RecentRules,
 }
 
 impl<P> Cold<'_, P> {
@@ -71,13 +75,12 @@ impl<P: Process> Memory for Cold<'_, P> {
 }
 
 impl<P: Process> Process for Cold<'_, P> {
-    fn warm(
-        &mut self,
-    ) -> (
-        impl FnMut(Address) -> Option<Rule>,
-        impl Fn(Address) -> Option<u64>,
-    ) {
-        (|_| None, |_| None)
+    fn warm(&mut self) -> (Recent<'_>, impl Fn(Address) -> Option<u64>) {
+        (self.recent.borrow(), |_| None)
+    }
+
+    fn known_rule(&mut self, _: Address) -> Option<Rule> {
+        None
     }
 
     fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
@@ -107,6 +110,7 @@ pub fn checked_trace<P: Process>(
 ) -> Trace {
     let mut cold = Cold {
         process,
+        recent: RecentRules::default(),
         answers_left: room * Cold::<P>::ANSWERS_A_FRAME,
     };
     let whole = trace(&mut cold, first, word, room);

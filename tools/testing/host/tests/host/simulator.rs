@@ -5,8 +5,10 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use ustack_host::process::RecentRules;
 use ustack_host::walk::arch::{CALLEE_SAVED, FP, IP, SP};
 use ustack_host::walk::machine::{Address, Memory, Position, Register, Registers, WordSize};
+use ustack_host::walk::recent::Recent;
 use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};
 use ustack_host::walk::tables::Caller;
 use ustack_host::walk::trace::{End, Method};
@@ -49,6 +51,7 @@ pub struct Site {
 #[derive(Clone)]
 pub struct Simulator {
     pub random: Rng,
+    recent: RecentRules,
     pub word: WordSize,
     pub registers: Registers,
     pub memory: BTreeMap<u64, u64>,
@@ -70,6 +73,7 @@ impl Simulator {
         registers.set(SP, Some(0x8000_0000));
         Self {
             random,
+            recent: RecentRules::default(),
             word,
             registers,
             memory: BTreeMap::new(),
@@ -219,24 +223,16 @@ impl Memory for Simulator {
 
 impl Process for Simulator {
     /// Now and then something is not at hand.
-    fn warm(
-        &mut self,
-    ) -> (
-        impl FnMut(Address) -> Option<Rule>,
-        impl Fn(Address) -> Option<u64>,
-    ) {
-        let (sites, memory, random) = (&self.sites, &self.memory, &mut self.random);
-        let missing = random.u64(..32);
+    fn warm(&mut self) -> (Recent<'_>, impl Fn(Address) -> Option<u64>) {
+        let (memory, missing) = (&self.memory, self.random.u64(..32));
 
-        (
-            move |ip| sites.get(&ip.0)?.rule.ok().filter(|_| random.u8(..8) != 0),
-            move |at| {
-                memory
-                    .get(&at.0)
-                    .copied()
-                    .filter(|_| at.0 / 8 % 32 != missing)
-            },
-        )
+        (self.recent.borrow(), move |at: Address| {
+            (memory.get(&at.0).copied()).filter(|_| at.0 / 8 % 32 != missing)
+        })
+    }
+
+    fn known_rule(&mut self, ip: Address) -> Option<Rule> {
+        (self.sites.get(&ip.0)?.rule.ok()).filter(|_| self.random.u8(..8) != 0)
     }
 
     fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
