@@ -19,6 +19,8 @@ use crate::walk::machine::Address;
 use crate::walk::trace::End;
 
 const IN_PAGE: u64 = PAGE_SIZE as u64 - 1;
+/// How many pages of a file a walk holds.
+const WINDOWS: usize = 16;
 
 /// A view of one page.
 ///
@@ -142,17 +144,18 @@ fn page_or_error(page: *const c_void) -> Result<NonNull<c_void>> {
 ///
 /// A search of a table goes through the same few pages as the one before it.
 pub(super) struct FilePages {
-    windows: [Window; 16],
-    /// Which window was read last, and which is the next to be moved.
-    last: usize,
+    windows: [Window; WINDOWS],
+    /// For a hash of a page's number, the window that last showed one like it.
+    hints: [u8; 256],
+    /// The next window to be moved.
     victim: usize,
 }
 
 impl FilePages {
     pub(super) const fn new() -> Self {
         Self {
-            windows: [const { Window::empty() }; 16],
-            last: 0,
+            windows: [const { Window::empty() }; WINDOWS],
+            hints: [0; 256],
             victim: 0,
         }
     }
@@ -162,7 +165,7 @@ impl FilePages {
         for window in self.windows.iter_mut().take_while(|it| !it.page.is_null()) {
             *window = Window::empty();
         }
-        (self.last, self.victim) = (0, 0);
+        self.victim = 0;
     }
 
     /// Fills `buffer` from the page cache of `file`, the only one since [`FilePages::clear`].
@@ -174,10 +177,17 @@ impl FilePages {
         buffer: &mut [u8],
         allowance: &mut Allowance<'_>,
     ) -> Result<(), End> {
-        match self.windows.get(self.last) {
+        let hint = self.hints.get(Self::hash(offset)).copied().unwrap_or(0);
+
+        match self.windows.get(usize::from(hint) % WINDOWS) {
             Some(window) if window.copy_if_shown(offset, buffer) => Ok(()),
             _ => self.read_elsewhere(file, offset, buffer, allowance),
         }
+    }
+
+    #[inline(always)]
+    fn hash(offset: u64) -> usize {
+        usize::from((offset >> PAGE_SHIFT) as u8)
     }
 
     #[inline(never)]
@@ -199,13 +209,16 @@ impl FilePages {
         };
         let shown = (self.windows.iter()).position(|window| window.start == offset & !IN_PAGE);
 
-        self.last = shown.unwrap_or(self.victim);
-        let window = self.windows.get_mut(self.last).ok_or(End::Unreadable)?;
+        let index = shown.unwrap_or(self.victim);
+        if let Some(hint) = self.hints.get_mut(Self::hash(offset)) {
+            *hint = index as u8;
+        }
+        let window = self.windows.get_mut(index).ok_or(End::Unreadable)?;
         // SAFETY: The glue gives a page with a reference.
         let result = unsafe { window.copy(offset, buffer, fetch) };
         // The windows fill up in order, with no gap.
         if shown.is_none() && !window.page.is_null() {
-            self.victim = self.victim.wrapping_add(1) % 16;
+            self.victim = self.victim.wrapping_add(1) % WINDOWS;
         }
         result
     }

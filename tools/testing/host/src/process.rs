@@ -56,6 +56,7 @@ impl Keys {
 }
 
 /// The tight loop's table, for one process.
+#[derive(Clone)]
 pub struct RecentRules(Box<[recent::Pair; recent::PAIRS]>);
 
 impl Default for RecentRules {
