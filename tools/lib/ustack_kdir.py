@@ -20,7 +20,14 @@ OLDEST = (7, 2)
 METADATA = "rust/libkernel.rmeta"
 # Exported by Debian's kernels, and by kernel.org's only with our patch.
 PATCHED_EXPORTS = ("task_work_add",)
-OPTIONAL = {"CONFIG_KPROBES": "ustack_perf.ko", "CONFIG_DEBUG_INFO_BTF_MODULES": "ustack_bpf.ko"}
+# What Kconfig says, which is not read outside a kernel tree.
+REQUIRED = ("X86_64", "MODULES", "UNWIND_USER", "TRACEPOINTS", "TASKS_RCU")
+OPTIONAL = {
+    "KPROBES": "ustack_perf.ko",
+    "PERF_EVENTS": "ustack_perf.ko",
+    "BPF_EVENTS": "ustack_bpf.ko",
+    "DEBUG_INFO_BTF_MODULES": "ustack_bpf.ko",
+}
 # Debian's kernel takes modules from Debian's compiler, whatever rustup has put on the PATH.
 DEBIAN_PATH = "/usr/sbin:/usr/bin"
 BUILD_PACKAGES = ("bc", "bindgen", "bison", "flex", "libelf-dev", "libssl-dev", "rust-src", "rustc")
@@ -78,12 +85,17 @@ class Kernel:
         self.release = banner.split('"')[1]
         self.series = ".".join(re.findall(r"\d+", self.release)[:2])
 
+    def has(self, option: str) -> bool:
+        return self.config.get(f"CONFIG_{option}") == "y"
+
     def check(self, rustc: str) -> None:
         if tuple(map(int, self.series.split("."))) < OLDEST:
             raise Unfit(f"Linux {self.release} is too old: ustack needs {OLDEST[0]}.{OLDEST[1]}")
-        for option in ("CONFIG_X86_64", "CONFIG_MODULES", "CONFIG_UNWIND_USER"):
-            if self.config.get(option) != "y":
-                raise Unfit(f"this kernel was built without {option}")
+        for option in REQUIRED:
+            if not self.has(option):
+                raise Unfit(f"this kernel was built without CONFIG_{option}")
+        if self.has("CFI"):
+            raise Unfit("this kernel was built with CONFIG_CFI, which ustack does not support")
         check_rust(self.config, rustc)
         symbols = self.kdir / "Module.symvers"
         if not symbols.exists():
@@ -96,8 +108,8 @@ class Kernel:
                     " apply ustack's tools/install/exports.patch to it"
                 )
         for option, module in OPTIONAL.items():
-            if self.config.get(option) != "y":
-                note(f"this kernel lacks {option}, so {module} is left out")
+            if not self.has(option):
+                note(f"this kernel lacks CONFIG_{option}, so {module} is left out")
 
 
 def installed_version(package: str) -> str:

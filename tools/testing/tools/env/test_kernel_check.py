@@ -51,6 +51,14 @@ class KernelCheck(unittest.TestCase):
         self.edit(".config", "CONFIG_UNWIND_USER=y", "")
         self.refused("CONFIG_UNWIND_USER")
 
+    def test_no_tasks_rcu(self):
+        self.edit(".config", "CONFIG_TASKS_RCU=y", "")
+        self.refused("without CONFIG_TASKS_RCU")
+
+    def test_control_flow_integrity(self):
+        self.edit(".config", "CONFIG_RUST=y", "CONFIG_RUST=y\nCONFIG_CFI=y")
+        self.refused("with CONFIG_CFI")
+
     def test_a_missing_export(self):
         self.edit("Module.symvers", "\ttask_work_add\t", "\tanother\t")
         self.refused("does not export task_work_add.*exports.patch")
