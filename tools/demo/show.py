@@ -96,7 +96,7 @@ def lua_by_the_sample(lua: Path) -> list[Stack]:
             print(f"\nThe commonest stack in {place} ({count} samples), and how it was found:")
             show(stack)
     print(f"\n{share_whole(stacks)}.")
-    print(f"{len(in_libc)} begin in libc, which has no SFrame; {share_whole(in_libc)} there.")
+    print(f"Of those that begin in libc, which has no SFrame, {share_whole(in_libc)}.")
     return stacks
 
 
