@@ -17,6 +17,7 @@ use kernel::sync::{global_lock, Arc};
 use crate::glue::{self, c, Array};
 use crate::process::rules::{self, KeyBase, Rules};
 use crate::walk::tables::{IndexEntry, Tables};
+use crate::walk::trace::End;
 
 /// Tells one state of one file from all others. See `struct ustack_identity`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,11 +65,13 @@ impl Identity {
     }
 }
 
+/// The order of a file's functions, if the file does not give it; or why there can be none.
+pub(super) type Index = Result<Array<IndexEntry>, End>;
+
 /// What a file's headers say.
 pub(super) struct Object {
     pub(super) tables: Tables,
-    /// The order of the functions, if the file does not give it.
-    pub(super) index: Array<IndexEntry>,
+    index: Index,
     /// Where its rules are cached, if they are.
     pub(super) keys: Option<KeyBase>,
     /// Whether it was asked for since eviction last came by.
@@ -76,7 +79,7 @@ pub(super) struct Object {
 }
 
 impl Object {
-    pub(super) fn new(identity: &Identity, tables: Tables, index: Array<IndexEntry>) -> Self {
+    pub(super) fn new(identity: &Identity, tables: Tables, index: Index) -> Self {
         let keys = || KeyBase::reserve(identity.size);
 
         Self {
@@ -85,6 +88,10 @@ impl Object {
             keys: identity.is_settled().then(keys).flatten(),
             used: AtomicBool::new(true),
         }
+    }
+
+    pub(super) fn index(&self) -> Result<&[IndexEntry], End> {
+        self.index.as_deref().map_err(|&end| end)
     }
 
     /// The memory that an object with an index of `len` takes, as the allocator rounds it.
@@ -96,7 +103,7 @@ impl Object {
     }
 
     fn bytes(&self) -> usize {
-        Self::bytes_with(self.index.capacity())
+        Self::bytes_with(self.index.as_ref().map_or(0, Array::capacity))
     }
 }
 

@@ -14,7 +14,7 @@ use kernel::prelude::*;
 use kernel::sync::{aref::ARef, Arc};
 
 use crate::glue::{c, Array};
-use crate::process::cache::{self, Identity, Object};
+use crate::process::cache::{self, Identity, Index, Object};
 use crate::process::pages::{FilePages, UserPages};
 use crate::process::patience::Allowance;
 use crate::walk::machine::Address;
@@ -207,12 +207,14 @@ impl Bytes<'_, '_> {
         let tables = Tables::parse(self)?;
         let index = match tables.needs_index() {
             true => {
-                let budget = self.allowance.suspend_budget();
+                let swapped = self.allowance.begin_indexing()?;
                 let index = self.index(&tables);
-                self.allowance.resume_budget(budget);
+                if swapped {
+                    self.allowance.swap_budgets();
+                }
                 index?
             }
-            false => Array::new(),
+            false => Ok(Array::new()),
         };
         if self.failure.take().is_some() || !self.code.is_unchanged() {
             self.code.identity.stamp = 0;
@@ -224,9 +226,13 @@ impl Bytes<'_, '_> {
         Ok(cache::share(identity, object, gfp))
     }
 
-    fn index(&mut self, tables: &Tables) -> Result<Array<IndexEntry>, End> {
+    /// Fails if another try could do better. A fault of the file's own is kept as its index.
+    fn index(&mut self, tables: &Tables) -> Result<Index, End> {
         let gfp = self.allowance.gfp();
-        let len = tables.index_len(self)?;
+        let len = match tables.index_len(self) {
+            Ok(len) => len,
+            Err(end) => return self.failure.map_or(Ok(Err(end)), Err),
+        };
         // Sorting takes twice the room of the result.
         if Object::bytes_with(len / 2) > cache::room() {
             return Err(End::Budget);
@@ -239,7 +245,7 @@ impl Bytes<'_, '_> {
         let mut index = Array::with_capacity(used, gfp).map_err(|_| End::NoMemory)?;
         let used = room.get(..used).ok_or(End::BadTable)?;
         (index.extend_from_slice(used, gfp)).map_err(|_| End::NoMemory)?;
-        Ok(index)
+        Ok(Ok(index))
     }
 }
 

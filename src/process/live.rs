@@ -124,7 +124,7 @@ impl Live<'_> {
 
         let tabled = match self.word {
             WordSize::Eight => {
-                (object.tables).rule(&mut file, &object.index, self.scratch, offset, position)?
+                (object.tables).rule(&mut file, object.index()?, self.scratch, offset, position)?
             }
             WordSize::Four => None,
         };
@@ -202,7 +202,7 @@ impl Process for Live<'_> {
 
         let bias = ip.0.wrapping_sub(offset.0);
         let mut stack = Stack(&mut self.memory, &mut second);
-        let (index, scratch) = (&object.index, &mut *self.scratch);
+        let (index, scratch) = (object.index()?, &mut *self.scratch);
 
         (object.tables).evaluate(
             &mut file, index, scratch, offset, position, bias, registers, &mut stack,

@@ -9,6 +9,7 @@
 use core::marker::PhantomData;
 
 use kernel::mm::MmWithUser;
+use kernel::page::PAGE_SIZE;
 
 use crate::glue::c;
 use crate::process::arch;
@@ -219,7 +220,7 @@ impl<'a> StackMemory<'a> {
             // INVARIANT: It is the page that `pages` holds.
             self.reach = Reach {
                 start: start.0,
-                last: kernel::page::PAGE_SIZE as u64 - 8,
+                last: const { PAGE_SIZE as u64 - 8 },
                 base,
             };
         }

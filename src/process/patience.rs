@@ -15,6 +15,8 @@ const BUDGET: usize = 1 << 16;
 const BUDGET_PER_FRAME: usize = 64;
 /// The reads of a walk that cannot sleep.
 const ATOMIC_BUDGET: usize = 1 << 14;
+/// The reads that a walk may make to index files: enough for the largest index, in both passes.
+const INDEX_BUDGET: usize = 5 << 20;
 /// The pages of the stack that one row may read.
 const ROW_BUDGET: usize = 1 << 10;
 
@@ -55,6 +57,8 @@ pub(crate) enum Patience<'a> {
 pub(super) struct Allowance<'a> {
     patience: Patience<'a>,
     budget: usize,
+    /// The budget for indexing, or during that, the ordinary one.
+    other_budget: usize,
     /// Taken before the first thing that may sleep.
     module: Option<ModuleRef>,
 }
@@ -68,6 +72,7 @@ impl<'a> Allowance<'a> {
                 Patience::Atomic => ATOMIC_BUDGET,
                 _ => depth.wrapping_mul(BUDGET_PER_FRAME).wrapping_add(BUDGET),
             },
+            other_budget: INDEX_BUDGET,
             module: None,
         }
     }
@@ -101,18 +106,30 @@ impl<'a> Allowance<'a> {
         Self {
             patience: self.patience,
             budget: ROW_BUDGET,
+            other_budget: 0,
             module: None,
         }
     }
 
-    /// Lifts the budget for work that has limits of its own, if the walk can be preempted. Returns
-    /// what to give [`Allowance::resume_budget`].
-    pub(super) fn suspend_budget(&mut self) -> Option<usize> {
-        (self.may_sleep()).then(|| core::mem::replace(&mut self.budget, usize::MAX))
+    /// Turns to the budget for indexing, if the walk can be preempted, and tells whether it did.
+    ///
+    /// Indexing is the one job that can take long, so it does not start once time is up.
+    pub(super) fn begin_indexing(&mut self) -> Result<bool, End> {
+        let late = matches!(self.patience, Patience::Until(deadline) if deadline.has_passed());
+        let may_sleep = self.may_sleep();
+
+        if may_sleep && (late || glue::killed()) {
+            return Err(End::WouldWait);
+        }
+        if may_sleep {
+            self.swap_budgets();
+        }
+        Ok(may_sleep)
     }
 
-    pub(super) fn resume_budget(&mut self, suspended: Option<usize>) {
-        self.budget = suspended.unwrap_or(self.budget);
+    /// Goes from the ordinary budget to that for indexing, or back.
+    pub(super) fn swap_budgets(&mut self) {
+        core::mem::swap(&mut self.budget, &mut self.other_budget);
     }
 
     /// Gets something through the glue, with as much effort and as many tries as are allowed.
