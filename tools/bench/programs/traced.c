@@ -69,8 +69,8 @@ static void end_of_chain(const struct link *unused)
 
 static __attribute__((noipa)) struct bench_result call(unsigned long what, int stack)
 {
+	static struct link chain[LIBRARIES * LINKS];
 	struct bench_result result;
-	struct link chain[1024];
 
 	for (int i = 0; i < length; i++) {
 		int n = stack * length + i;

@@ -42,12 +42,12 @@ def run() -> None:
             for name in workloads.NAMES:
                 data = Path(folder, f"{label}-{name}")
                 samples = perf.read(data, "--force", f"--kallsyms={folder}/kallsyms")
-                shares[label, name] = workloads.Share.of(name, samples)
+                shares[label, name] = workloads.Share.of(samples)
                 sizes[label, name] = data.stat().st_size, len(samples)
 
     def whole(label: str, names: tuple[str, ...]) -> float:
-        broken = sum(len(shares[label, name].broken) for name in names)
-        return 1 - broken / sum(shares[label, name].judged for name in names)
+        group = [shares[label, name] for name in names]
+        return sum(share.whole for share in group) / sum(share.judged for share in group)
 
     def size(label: str, names: tuple[str, ...]) -> int:
         return sum(sizes[label, n][0] for n in names) // sum(sizes[label, n][1] for n in names)
@@ -55,17 +55,20 @@ def run() -> None:
     groups: dict[str, tuple[str, ...]] = {name: (name,) for name in workloads.NAMES}
     groups |= {"Debian's six": DEBIAN, "all": workloads.NAMES}
     table(
-        ("whole stacks", *MODES, "of samples", "in execve", "in exit", "99.9%"),
+        ("whole stacks", *MODES, "99.9%", "samples", "in exit", "late", "cut", "+ execve"),
         (
             (
                 title,
                 *(f"{whole(label, names):.2%}" for label in MODES),
-                sum(shares["ustack", name].judged for name in names),
-                sum(shares["ustack", name].in_execve for name in names),
-                sum(shares["ustack", name].in_exit for name in names),
                 "met" if whole("ustack", names) >= 0.999 else "MISSED",
+                sum(share.judged for share in ours),
+                sum(share.in_exit for share in ours),
+                sum(share.late for share in ours),
+                sum(len(share.broken) for share in ours),
+                sum(share.in_execve for share in ours),
             )
             for title, names in groups.items()
+            for ours in [[shares["ustack", name] for name in names]]
         ),
     )
     table(

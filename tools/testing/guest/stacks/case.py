@@ -54,6 +54,7 @@ class Case:
     def check(self, samples: Iterable[perf.Sample], key: str = "expect") -> None:
         """Fail unless this case has enough samples, and all of them are right."""
         own = [sample for sample in samples if sample.thread == self.thread]
+        own = [sample for sample in own if not sample.in_exit() and not sample.is_late()]
         wrong = [sample for sample in set(own) if not self.is_right(sample, key)]
         if wrong:
             count = sum(map(own.count, wrong))

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import support
 
 FRAME = re.compile(r"\s*(?P<address>\w+) (?P<name>.*?) \((?P<file>.*?)(\+0x(?P<offset>\w+))?\)")
+# A cookie is an odd counter over a CPU's number.
+COOKIE = re.compile(r"\s*\w*[13579bdf]000000\w\w (\(cookie\)|\[unknown\]) \(\[unknown\].*")
 GO_ENTRIES = re.compile(r"runtime\.(goexit|mstart|rt0_go|clone)(\.abi0)?|_rt0_amd64.*")
 # The sizes of glibc's entry code, and of the child's side of its clone3.
 START_BYTES, LOADER_START_BYTES, THREAD_START_BYTES = 0x26, 0x50, 0x18
@@ -84,6 +86,10 @@ class Sample:
     def in_exit(self) -> bool:
         """The kernel defers nothing for a task that has begun to exit."""
         return " do_exit (" in self.text
+
+    def is_late(self) -> bool:
+        """Whether it has a cookie in place of a stack, which perf wrote before it or never."""
+        return bool(COOKIE.fullmatch(self.text.rpartition("\n")[2]))
 
     def is_whole(self) -> bool:
         """Whether the stack reaches its program's or thread's entry point, and stops there."""

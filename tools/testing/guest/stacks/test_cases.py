@@ -17,7 +17,7 @@ class Cases(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
         with support.loaded("ustack_perf"):
-            cls.samples = perf.record(*case.SAMPLING, *case.script(PLAIN))
+            cls.samples = perf.record("-e", "cpu-clock", "-F", 499, *case.script(PLAIN))
 
 
 def edit_uprobes(line):
@@ -33,14 +33,14 @@ class Uprobes(unittest.TestCase):
 
     @classmethod
     def setUpClass(cls):
-        events = ["-e", "cpu-clock/freq=997/"]
+        events = ["-e", "cpu-clock/freq=997/", "-c", 1 if support.DEBUG else 5]
         for each in PROBED:
             kind, function = each.directives["uprobe"].split()
             symbols = [line.split() for line in support.run("nm", each.program).splitlines()]
             offset = next(words[0] for words in symbols if words[-1] == function)
             edit_uprobes(f"{kind}:stacks/{each.name} {each.program}:0x{offset}")
             cls.addClassCleanup(edit_uprobes, f"-:stacks/{each.name}")
-            events += ["-e", f"stacks:{each.name}/period={1 if support.DEBUG else 5}/"]
+            events += ["-e", f"stacks:{each.name}"]
         with support.loaded("ustack_perf"):
             samples = perf.record(*events, *case.script(PROBED))
         cls.timed = [sample for sample in samples if "cpu-clock" in sample.event]

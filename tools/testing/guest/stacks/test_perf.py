@@ -24,13 +24,18 @@ class Recording(unittest.TestCase):
         self.assertEqual(ends, {("callee", "[unknown]")})
 
     def test_the_last_stack_of_an_exiting_task(self):
+        """perf has no names for it, so it is held against an earlier one from the same function."""
+        case = Case("noreturn")
+        events = "syscalls:sys_enter_prctl,syscalls:sys_enter_exit_group"
         with support.loaded("ustack_perf"):
-            samples = perf.record(
-                "-e", "syscalls:sys_enter_exit_group", *script([Case("noreturn")])
-            )
-        (last,) = (sample.names() for sample in samples if sample.thread == "cold")
-        self.assertEqual(last[-7:-3], ["spinner", "ends_in_call", "outer", "main"])
-        self.assertEqual(last[-1], "_start")
+            samples = perf.record("-a", "-e", events, *script([case]))
+
+        def callers(sample):
+            return [line.split()[0] for line in sample.text.splitlines()[-6:]]
+
+        (earlier,) = (sample for sample in samples if sample.thread == case.thread)
+        self.assertTrue(case.is_right(earlier), earlier)
+        self.assertIn(callers(earlier), [callers(s) for s in samples if "exit_group" in s.event])
 
     def test_a_stack_too_deep_for_perf_keeps_its_inner_frames(self):
         deeper = Case("too_deep")

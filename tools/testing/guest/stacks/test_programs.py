@@ -16,7 +16,11 @@ def record_all(size, *events):
     script = "; ".join(shlex.join(workloads.get(name, size).command) for name in workloads.NAMES)
     with support.loaded("ustack_perf"), workloads.client(size):
         samples = perf.record(*events, "--", "sh", "-ec", f"exec >/dev/null; {script}")
-    return {name: workloads.Share.of(name, samples) for name in workloads.NAMES}
+    return {
+        name: workloads.Share.of([s for s in samples if s.thread.startswith(threads)])
+        for name in workloads.NAMES
+        for threads in [workloads.get(name, size).threads]
+    }
 
 
 def describe(broken):
@@ -28,7 +32,7 @@ class Whole(unittest.TestCase):
     def test_999_samples_in_1000(self):
         shares = record_all(support.scale(1, 10), "-e", "cpu-clock", "-F", 499)
         for name, share in shares.items():
-            self.assertGreater(share.judged, 20, name)
+            self.assertGreater(share.whole, 20, name)
         # One program's share means little until it has thousands of samples.
         for group in support.scale([shares.values()], [[share] for share in shares.values()]):
             broken = [sample for share in group for sample in share.broken]
@@ -39,7 +43,7 @@ class Whole(unittest.TestCase):
     def test_at_every_system_call(self):
         for name, share in record_all(support.scale(1, 3), "-e", "raw_syscalls:sys_enter").items():
             with self.subTest(name):
-                self.assertGreater(share.judged, 20)
+                self.assertGreater(share.whole, 20)
                 self.assertFalse(len(share.broken), describe(share.broken))
 
 

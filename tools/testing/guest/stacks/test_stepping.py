@@ -21,7 +21,7 @@ class Stepping(unittest.TestCase):
     def step(self, build, *arguments, options=(), lazy=support.STRESS):
         """Binding a symbol takes a thousand steps, so most quick runs have it done beforehand."""
         verdict = Verdict.of(
-            *("env", f"LD_BIND_NOW={'' if lazy else 1}", support.program("stacks/stepper")),
+            *("env", "-i", f"LD_BIND_NOW={'' if lazy else 1}", support.program("stacks/stepper")),
             *(*options, support.program(f"stacks/stepped-{build}"), *arguments),
         )
         self.assertEqual((verdict["wrong_and_trusted"], verdict["wrong"]), (0, 0), verdict.text)

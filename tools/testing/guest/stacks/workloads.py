@@ -85,18 +85,28 @@ def client(size: int) -> Iterator[None]:
 
 
 class Share(NamedTuple):
-    """A workload's samples. Those in execve and exit are never whole, and are kept apart."""
+    """Samples, by whether they are whole. Those in execve never are, and are not judged."""
 
     judged: int
-    broken: list[perf.Sample]
     in_execve: int
+    # Those for which the kernel did not ask ustack, and the rest that are not whole.
     in_exit: int
+    late: int
+    broken: list[perf.Sample]
 
     @classmethod
-    def of(cls, name: str, samples: list[perf.Sample]) -> "Share":
-        threads = get(name, 1).threads
-        own = [sample for sample in samples if sample.thread.startswith(threads)]
-        judged = [sample for sample in own if not sample.in_execve() and not sample.in_exit()]
-        in_execve = sum(sample.in_execve() for sample in own)
-        broken = [sample for sample in judged if not sample.is_whole()]
-        return cls(len(judged), broken, in_execve, len(own) - len(judged) - in_execve)
+    def of(cls, samples: list[perf.Sample]) -> "Share":
+        judged = [sample for sample in samples if not sample.in_execve()]
+        living = [sample for sample in judged if not sample.in_exit()]
+        walked = [sample for sample in living if not sample.is_late()]
+        return cls(
+            judged=len(judged),
+            in_execve=len(samples) - len(judged),
+            in_exit=len(judged) - len(living),
+            late=len(living) - len(walked),
+            broken=[sample for sample in walked if not sample.is_whole()],
+        )
+
+    @property
+    def whole(self) -> int:
+        return self.judged - self.in_exit - self.late - len(self.broken)

@@ -120,6 +120,9 @@ FRAME void take(struct hop *route, int length)
 	if (trace.head.end == USTACK_END_WOULD_WAIT) {
 		would_wait++;
 		right = trace.head.nr && trace.head.nr < nr;
+		/* The walk may have stopped at the headers of the last frame's file. */
+		if (right)
+			trace.frames[trace.head.nr - 1].flags |= USTACK_FRAME_IN_FILE;
 	} else {
 		right = trace.head.end == USTACK_END_OUTERMOST && trace.head.nr == nr;
 	}

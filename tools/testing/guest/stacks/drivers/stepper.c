@@ -9,6 +9,7 @@
 #define _GNU_SOURCE
 #include <elf.h>
 #include <err.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -193,6 +194,16 @@ static void on_stop(struct task *task, int status)
 	ptrace(PTRACE_SINGLESTEP, task->tid, 0, signal);
 }
 
+/* Waking another CPU for each step takes most of the time under emulation. */
+static void stay_on_this_cpu(void)
+{
+	cpu_set_t one;
+
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	sched_setaffinity(0, sizeof(one), &one);
+}
+
 int main(int argc, char **argv)
 {
 	bool loader = argc > 1 && !strcmp(argv[1], "--loader");
@@ -202,6 +213,7 @@ int main(int argc, char **argv)
 
 	if (argc < 2 + loader)
 		errx(2, "usage: stepper [--loader] COMMAND...");
+	stay_on_this_cpu();
 	first = find_task(start_traced(argv + 1 + loader));
 	first->memory = open_memory(first->tid);
 	if (!loader)
