@@ -2,10 +2,9 @@
 
 //! Guesses a rule for code that has no table.
 //!
-//! A function that has called another is taken to have set up a frame pointer. One that was
-//! interrupted may be in its prologue or epilogue, or be a stub or a leaf without a frame. The code
-//! that it is about to run tells: follow it, tracking the stack pointer, until it returns or sets
-//! up a frame.
+//! A function is taken to have set up a frame pointer, but it may be in its prologue or epilogue,
+//! or be a stub without a frame. The code that it is about to run tells: follow it, tracking the
+//! stack pointer, until it returns or sets up a frame.
 
 use crate::walk::arch::x86::abi::sigreturn_len;
 use crate::walk::arch::x86::code::Code;
@@ -23,6 +22,10 @@ const MAX_STEPS: usize = 384;
 const MAX_PENDING: usize = 6;
 /// How many jumps' targets are remembered, to notice loops.
 const MAX_SEEN: usize = 24;
+
+/// `exit(111)`, which follows the first call of a thread in Go. The frame pointer there is still
+/// that of the thread's creator.
+const GO_THREAD_END: [u8; 12] = [0xbf, 111, 0, 0, 0, 0xb8, 60, 0, 0, 0, 0x0f, 0x05];
 
 /// A rule for the frame whose address is at `offset` of `code`.
 ///
@@ -57,11 +60,18 @@ fn read_rule(
     if word == WordSize::Eight && in_sigreturn(&mut search.code, origin, position)? {
         return Ok(Some(Rule::without_row(Method::Guess, Action::Signal)));
     }
+    let mut start = Path::default();
     if position == Position::AfterCall {
-        return Ok(None);
+        let ahead = search.code.at(origin)?;
+        if ahead.starts_with(&GO_THREAD_END) {
+            return Ok(Some(Rule::without_row(Method::Guess, Action::Outermost)));
+        }
+        let returns_at_once = matches!(ahead, [0xc3, ..]);
+        // Go preempts by faking a call, at any instruction. That one always returns.
+        start.doubtful = !returns_at_once && (word == WordSize::Four || search.follows_call()?);
     }
     let rule = search
-        .run()?
+        .run(start)?
         .map(|row| Rule::new(Method::Guess, &row, word));
 
     // A row that fits no rule has no table to be evaluated from.
@@ -125,9 +135,8 @@ struct Search<'a> {
 
 impl Search<'_> {
     /// The frame's row, unless it is that of a frame pointer.
-    fn run(&mut self) -> Result<Option<Row>, End> {
+    fn run(&mut self, mut path: Path) -> Result<Option<Row>, End> {
         let word = self.word as i32;
-        let mut path = Path::default();
 
         for _ in 0..MAX_STEPS {
             match self.step(&mut path)? {
@@ -154,6 +163,21 @@ impl Search<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// Whether the bytes before the origin can be read as a call.
+    fn follows_call(&mut self) -> Result<bool, End> {
+        // The commonest length first. Prefixes need no look: what follows them is a call too.
+        for len in [5, 2, 3, 4, 6, 7] {
+            let Some(start) = self.origin.checked_sub(len.into()) else {
+                continue;
+            };
+            let before = decode(self.code.at(start)?, self.word);
+            if before.is_some_and(|it| it.len == len && it.effect(self.word) == Effect::Call) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether no path is known to have jumped to `target` before.

@@ -146,12 +146,17 @@ impl Score {
             if is_padding(&at) {
                 continue;
             }
-            let rule = guess_at(&elf.image.bytes, elf.offset(at.ip()), Position::Exact, word);
-            let right = match rule.action() {
-                Action::FromFp => framed(&at),
-                Action::FromSp => Some(rule.row().cfa) == truth,
-                _ => false,
+            let holds = |address, position| {
+                let rule = guess_at(&elf.image.bytes, elf.offset(address), position, word);
+                match rule.action() {
+                    Action::FromFp => framed(&at),
+                    Action::FromSp => Some(rule.row().cfa) == truth,
+                    _ => false,
+                }
             };
+            let calls = at.mnemonic() == Mnemonic::Call;
+            let right = holds(at.ip(), Position::Exact)
+                && (!calls || holds(at.next_ip(), Position::AfterCall));
 
             self.instructions += 1;
             self.frameless += usize::from(!framed(&at));
@@ -377,4 +382,23 @@ fn call_that_may_not_return_tells_nothing() {
         let rule = guess_at(&code, 0, Position::Exact, WordSize::Eight);
         assert_eq!(rule, Rule::frame_pointer(WordSize::Eight));
     }
+}
+
+#[test]
+fn callers_without_a_frame_pointer() {
+    let call = [0xe8, 1, 1, 0, 0];
+    let after = |before: &[u8], next: &[u8]| {
+        let code = [before, next].concat();
+        guess_at(&code, 5, Position::AfterCall, WordSize::Eight)
+    };
+    let (prologue, epilogue) = ([0x55, 0x48, 0x89, 0xe5], [0x48, 0x83, 0xc4, 8, 0xc3]);
+    let go_thread_end = b"\xbf\x6f\0\0\0\xb8\x3c\0\0\0\x0f\x05";
+
+    // libcrypto's _init; Go's mstart and clone; a function that Go preempted at its entry.
+    assert_eq!(after(&call, &epilogue).row().cfa, Cfa::at(SP, 16));
+    assert_eq!(after(&call, &[0xc3]).row().cfa, Cfa::at(SP, 8));
+    assert_eq!(after(&call, go_thread_end).action(), Action::Outermost);
+    assert_eq!(after(&[0xcc; 5], &prologue).row().cfa, Cfa::at(SP, 8));
+    // A call that does not return, and the next function.
+    assert_eq!(after(&call, &prologue).action(), Action::FromFp);
 }
