@@ -59,8 +59,8 @@ impl Rules {
     }
 
     pub(crate) fn insert(&mut self, key: u64, rule: Rule) {
-        if self.used >= self.entries.len() / 8 {
-            let old = std::mem::replace(self, Self::new(4 * self.entries.len()));
+        if self.used >= self.entries.len() / 4 {
+            let old = std::mem::replace(self, Self::new(2 * self.entries.len()));
             for entry in old.entries.iter().filter(|entry| entry.key != EMPTY) {
                 self.insert(entry.key, entry.rule);
             }
