@@ -48,11 +48,13 @@ impl Code {
             .map(|s| FileOffset(s.offset)..FileOffset(s.offset.wrapping_add(s.len)))
     }
 
-    /// The address that the code at `offset` was linked at.
-    pub(super) fn address(&self, offset: FileOffset) -> Option<u64> {
+    /// The address that the code at `offset` was linked at, and those of its segment.
+    pub(super) fn address(&self, offset: FileOffset) -> Option<(u64, Range<u64>)> {
         self.segments().find_map(|segment| {
             let distance = offset.0.wrapping_sub(segment.offset);
-            (distance < segment.len).then_some(segment.address.wrapping_add(distance))
+            let at = |distance| segment.address.wrapping_add(distance);
+
+            (distance < segment.len).then(|| (at(distance), at(0)..at(segment.len)))
         })
     }
 

@@ -12,6 +12,7 @@ mod elf;
 mod index;
 mod reader;
 mod repair;
+mod search;
 mod sframe;
 
 use core::ops::Range;
@@ -69,15 +70,16 @@ pub struct Caller {
 }
 
 /// A frame's address, as the file was linked.
-#[derive(Clone, Copy)]
 struct Place {
     address: u64,
     position: Position,
+    /// The addresses of its segment.
+    segment: Range<u64>,
 }
 
 impl Place {
     /// An address within the frame's instruction.
-    fn instruction(self) -> u64 {
+    fn instruction(&self) -> u64 {
         self.address.wrapping_sub(self.position.lookback())
     }
 }
@@ -206,7 +208,7 @@ impl Tables {
             return Ok(None);
         };
 
-        match self.find(source, index, scratch, place)? {
+        match self.find(source, index, scratch, &place)? {
             Some(rule) if position == Position::Exact => {
                 repair::realigned_epilogue(rule, source, offset).map(Some)
             }
@@ -217,11 +219,12 @@ impl Tables {
 
     fn place(&self, offset: FileOffset, position: Position) -> Option<Place> {
         let instruction = FileOffset(offset.0.checked_sub(position.lookback())?);
-        let address = self.code.address(instruction)?;
+        let (address, segment) = self.code.address(instruction)?;
 
         Some(Place {
             address: address.wrapping_add(position.lookback()),
             position,
+            segment,
         })
     }
 
@@ -229,10 +232,10 @@ impl Tables {
         &self,
         source: &mut dyn Source,
         index: &[IndexEntry],
-        place: Place,
+        place: &Place,
     ) -> Result<Option<sframe::Found>, End> {
         match &self.sframe {
-            Some(section) => section.find(source, self.sframe_index(index), place.instruction()),
+            Some(section) => section.find(source, self.sframe_index(index), place),
             None => Ok(None),
         }
     }
@@ -243,7 +246,7 @@ impl Tables {
         source: &mut dyn Source,
         index: &[IndexEntry],
         scratch: &mut Scratch,
-        place: Place,
+        place: &Place,
     ) -> Result<Option<Rule>, End> {
         #[cfg(CONFIG_USTACK_EH_FRAME)]
         if let Some(section) = &self.eh_frame {
@@ -277,7 +280,7 @@ impl Tables {
         #[cfg(CONFIG_USTACK_EH_FRAME)]
         if let Some(section) = &self.eh_frame {
             let mut frame = eh_frame::Frame {
-                place,
+                place: &place,
                 ip: offset.0.wrapping_add(bias),
                 registers,
                 memory,
@@ -289,7 +292,7 @@ impl Tables {
             }
         }
 
-        match self.sframe_row(source, index, place)? {
+        match self.sframe_row(source, index, &place)? {
             Some(found) => found.evaluate(registers, memory).map(Some),
             None => Ok(None),
         }

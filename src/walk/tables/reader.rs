@@ -2,7 +2,8 @@
 
 //! Reads one part of a file through a small window.
 
-use crate::walk::tables::{FileOffset, Source};
+use crate::walk::tables::search::Bracket;
+use crate::walk::tables::{FileOffset, Place, Source};
 use crate::walk::trace::End;
 
 /// How many bytes one read of the source fetches at most.
@@ -39,15 +40,16 @@ impl Region {
 /// A position in a [`Region`], and a copy of the bytes around it.
 ///
 /// Reading past the region's end is [`End::BadTable`].
+#[repr(C)] // Apart from the window, what starts as zero takes a few stores and no `memset`.
 pub(super) struct Reader<'a> {
-    source: &'a mut dyn Source,
-    region: Region,
     /// The position of the window's first byte.
     start: u64,
     /// The next byte of the window to be read.
     next: usize,
     /// How much of the window holds the file's bytes.
     filled: usize,
+    source: &'a mut dyn Source,
+    region: Region,
     window: [u8; WINDOW],
 }
 
@@ -170,38 +172,49 @@ impl<'a> Reader<'a> {
         Ok(sign_extend(value, u32::from(size).wrapping_mul(8)))
     }
 
-    /// Counts the leading entries of a sorted array whose key is at most `address`.
+    /// Counts the leading entries of a sorted array that start at or before a place's instruction.
     ///
-    /// `key` reads the key of the entry that the reader is at.
+    /// `start` is given an entry's own address and its first eight bytes. The window is left on the
+    /// entries around the answer.
     #[inline(always)]
     pub(super) fn search(
         &mut self,
         array: Array,
-        address: u64,
-        key: impl Fn(&mut Self) -> Result<u64, End>,
+        place: &Place,
+        start: impl Fn(u64, u64) -> u64,
     ) -> Result<u32, End> {
-        let stride = usize::from(array.stride);
-        let (mut low, mut high) = (0, array.count);
-        let mut fetched = false;
+        let address = place.instruction();
+        let held = (WINDOW as u32).checked_div(array.stride.into());
+        // One more entry is fetched: the one before, which may be the answer.
+        let held = held.unwrap_or(1).wrapping_sub(1);
+        let mut bracket = Bracket::new(array.count, &place.segment, address);
 
+        self.seek(array.start);
+        self.ahead(u64::from(array.count).wrapping_mul(array.stride.into()))?;
+        while bracket.entries.len() > held as usize {
+            let number = bracket.probe(held / 2);
+            let position = array.entry(number);
+            let offset = FileOffset(self.region.offset.wrapping_add(position));
+            let mut bytes = [0; 8];
+
+            self.source.read(offset, &mut bytes)?;
+            let own = self.region.address.wrapping_add(position);
+            bracket.narrow(number, start(own, u64::from_le_bytes(bytes)), address);
+        }
+
+        let (mut low, mut high) = (bracket.entries.start, bracket.entries.end);
+        let first = array.entry(low.saturating_sub(1));
+        let span = array.entry(high).wrapping_sub(first) as usize;
+
+        self.seek(first);
+        self.fetch(span, span)?;
         while low < high {
-            let count = high.wrapping_sub(low);
-            let middle = low.wrapping_add(count / 2);
-            let span = (count as usize).wrapping_mul(stride);
+            let middle = low.wrapping_add(high.wrapping_sub(low) / 2);
 
-            if !fetched && span <= WINDOW {
-                self.seek(array.entry(low));
-                self.fetch(span, span)?;
-                fetched = true;
-            }
             self.seek(array.entry(middle));
-            if !fetched {
-                self.fetch(stride, stride)?;
-            }
-            if key(self)? <= address {
-                low = middle.wrapping_add(1);
-            } else {
-                high = middle;
+            match start(self.address(), self.u64()?) <= address {
+                true => low = middle.wrapping_add(1),
+                false => high = middle,
             }
         }
         Ok(low)

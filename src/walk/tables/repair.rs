@@ -16,7 +16,7 @@ impl Tables {
         source: &mut dyn Source,
         index: &[IndexEntry],
         scratch: &mut Scratch,
-        place: Place,
+        place: &Place,
     ) -> Result<Option<Rule>, End> {
         let found = match self.sframe_row(source, index, place) {
             Ok(Some(found)) => found,
@@ -79,7 +79,7 @@ impl Tables {
         };
         let entry = Row::function_entry(WordSize::Eight);
 
-        Ok(match self.find(source, index, scratch, before)? {
+        Ok(match self.find(source, index, scratch, &before)? {
             Some(rule) if rule.action() != Action::FromSp || rule.row().cfa != entry.cfa => None,
             Some(rule) if call != offset => {
                 Some(Rule::without_row(rule.method(), Action::AfterClone))

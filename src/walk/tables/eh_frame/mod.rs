@@ -66,28 +66,34 @@ impl Sorted {
         Ok((eh_frame, Some(Self { region, pairs })))
     }
 
+    /// Decodes the address that `bytes` start with.
     #[inline(always)]
-    fn address(&self, reader: &mut Reader<'_>) -> Result<u64, End> {
+    fn address(&self, bytes: u64) -> u64 {
         let distance = match self.pairs.stride {
-            8 => reader.signed(4)?,
-            _ => reader.signed(8)?,
+            8 => (bytes as i32).into(),
+            _ => bytes as i64,
         };
 
-        Ok(self.region.address.wrapping_add_signed(distance))
+        self.region.address.wrapping_add_signed(distance)
     }
 
-    /// The address of the entry of the last function that starts at or before `address`, leaving
+    /// The address of the entry of the last function that starts at or before `place`, leaving
     /// out the `skip` nearest.
     #[inline(never)]
-    fn find(&self, source: &mut dyn Source, address: u64, skip: usize) -> Result<Option<u64>, End> {
+    fn find(
+        &self,
+        source: &mut dyn Source,
+        place: &Place,
+        skip: usize,
+    ) -> Result<Option<u64>, End> {
         let mut reader = Reader::new(source, self.region);
-        let below = reader.search(self.pairs, address, |at| self.address(at))?;
+        let below = reader.search(self.pairs, place, |_, bytes| self.address(bytes))?;
         let Some(pair) = self.pairs.candidates(below).nth(skip) else {
             return Ok(None);
         };
 
         reader.seek(pair.wrapping_add(u64::from(self.pairs.stride / 2)));
-        self.address(&mut reader).map(Some)
+        Ok(Some(self.address(reader.unsigned(self.pairs.stride / 2)?)))
     }
 }
 
@@ -171,7 +177,7 @@ impl Section {
         source: &mut dyn Source,
         index: Index<'_>,
         scratch: &mut Scratch,
-        place: Place,
+        place: &Place,
     ) -> Result<Option<Rule>, End> {
         self.with_row(source, index, scratch, place, |row| row.rule(place))
     }
@@ -194,7 +200,7 @@ impl Section {
         source: &mut dyn Source,
         index: Index<'_>,
         scratch: &mut Scratch,
-        place: Place,
+        place: &Place,
         mut use_row: impl FnMut(&mut Current<'_, '_>) -> Result<T, End>,
     ) -> Result<Option<T>, End> {
         let address = place.instruction();
@@ -203,7 +209,7 @@ impl Section {
         for skip in 0.. {
             let position = match &self.sorted {
                 Some(sorted) => sorted
-                    .find(source, address, skip)?
+                    .find(source, place, skip)?
                     .map(|entry| entry.wrapping_sub(self.region.address)),
                 None if skip == 0 => index.find(address).map(|found| found.entry.into()),
                 None => None,

@@ -70,14 +70,15 @@ pub(super) enum Column {
     Is(Expression),
 }
 
-/// One row.
-#[derive(Clone, Copy)]
+/// One row. Most mention few registers, and only those columns are cleared or copied.
 pub(super) struct State {
     /// The frame address is this register plus `offset`, unless there is an `expression`.
     pub(super) base: Option<Register>,
     pub(super) offset: i32,
     pub(super) expression: Option<Expression>,
-    pub(super) columns: [Column; REGISTER_COUNT],
+    /// A bit for each column that counts. The others are [`Column::Same`].
+    mentioned: u32,
+    columns: [Column; REGISTER_COUNT],
 }
 
 impl State {
@@ -85,19 +86,35 @@ impl State {
         base: None,
         offset: 0,
         expression: None,
+        mentioned: 0,
         columns: [Column::Same; REGISTER_COUNT],
     };
 
+    #[inline]
     pub(super) fn column(&self, register: Register) -> Column {
-        let column = self.columns.get(usize::from(register.0));
-
-        column.copied().unwrap_or(Column::Undefined)
+        match self.columns.get(usize::from(register.0)) {
+            Some(column) if self.mentioned & (1 << register.0) != 0 => *column,
+            Some(_) => Column::Same,
+            None => Column::Undefined,
+        }
     }
 
     /// Sets a column. Those of registers that a walk does not track are dropped.
     fn set(&mut self, number: u64, column: Column) {
         if let Some(place) = self.columns.get_mut(number as usize) {
             *place = column;
+            self.mentioned |= 1 << number;
+        }
+    }
+
+    fn copy_from(&mut self, other: &Self) {
+        let mut left = other.mentioned;
+
+        (self.base, self.offset) = (other.base, other.offset);
+        (self.expression, self.mentioned) = (other.expression, 0);
+        while let Some(&column) = other.columns.get(left.trailing_zeros() as usize) {
+            self.set(left.trailing_zeros().into(), column);
+            left &= left.wrapping_sub(1);
         }
     }
 
@@ -128,11 +145,11 @@ impl Machine {
 
     /// Makes the row that the functions of `cie` start with.
     pub(super) fn start(&mut self, reader: &mut Reader<'_>, cie: &Cie) -> Result<(), End> {
-        self.row = State::EMPTY;
-        self.initial = State::EMPTY;
+        self.row.copy_from(&State::EMPTY);
+        self.initial.copy_from(&State::EMPTY);
         self.depth = 0;
         self.run(reader, cie, &cie.instructions, 0, u64::MAX)?;
-        self.initial = self.row;
+        self.initial.copy_from(&self.row);
         Ok(())
     }
 
@@ -212,12 +229,14 @@ impl Machine {
             }
             DEF_CFA_EXPRESSION => self.row.expression = Some(Expression::skip(reader)?),
             REMEMBER_STATE => {
-                *self.remembered.get_mut(self.depth).ok_or(End::BadTable)? = self.row;
+                let place = self.remembered.get_mut(self.depth).ok_or(End::BadTable)?;
+                place.copy_from(&self.row);
                 self.depth = self.depth.wrapping_add(1);
             }
             RESTORE_STATE => {
                 self.depth = self.depth.wrapping_sub(1);
-                self.row = *self.remembered.get(self.depth).ok_or(End::BadTable)?;
+                let earlier = self.remembered.get(self.depth).ok_or(End::BadTable)?;
+                self.row.copy_from(earlier);
             }
             RESTORE_EXTENDED => self.restore(reader.uleb128()?),
             GNU_ARGS_SIZE => drop(reader.uleb128()?),

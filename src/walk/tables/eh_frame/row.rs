@@ -13,9 +13,9 @@ use crate::walk::tables::{Caller, Place};
 use crate::walk::trace::{End, Method};
 
 /// Any frame at a place: only the place is known.
-struct AnyFrame(Place);
+struct AnyFrame<'a>(&'a Place);
 
-impl Context for AnyFrame {
+impl Context for AnyFrame<'_> {
     fn register(&self, register: Register) -> Result<Value, End> {
         Ok(match register {
             IP => Value::Linked(self.0.address),
@@ -42,7 +42,7 @@ impl Context for AnyFrame {
 
 /// One frame of a process.
 pub(in crate::walk::tables) struct Frame<'a> {
-    pub(in crate::walk::tables) place: Place,
+    pub(in crate::walk::tables) place: &'a Place,
     /// Where the place is loaded.
     pub(in crate::walk::tables) ip: u64,
     pub(in crate::walk::tables) registers: &'a Registers,
@@ -95,14 +95,14 @@ impl Current<'_, '_> {
     }
 
     #[inline(never)]
-    pub(super) fn rule(&mut self, place: Place) -> Result<Rule, End> {
+    pub(super) fn rule(&mut self, place: &Place) -> Result<Rule, End> {
         match self.fold(&mut AnyFrame(place)) {
             Err(End::NoRule) => Ok(Rule::without_row(Method::EhFrame, Action::Evaluate)),
             result => result,
         }
     }
 
-    fn fold(&mut self, context: &mut AnyFrame) -> Result<Rule, End> {
+    fn fold(&mut self, context: &mut AnyFrame<'_>) -> Result<Rule, End> {
         match self.state.column(IP) {
             Column::Undefined => return Ok(Rule::without_row(Method::EhFrame, Action::Outermost)),
             Column::Same => return Err(End::BadTable),
@@ -131,7 +131,7 @@ impl Current<'_, '_> {
     }
 
     #[inline]
-    fn saved(&mut self, register: Register, context: &mut AnyFrame) -> Result<Saved, End> {
+    fn saved(&mut self, register: Register, context: &mut AnyFrame<'_>) -> Result<Saved, End> {
         let cfa = Some(Value::FromCfa(0));
 
         match self.state.column(register) {

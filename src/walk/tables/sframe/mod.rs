@@ -12,7 +12,7 @@ use core::ops::Range;
 use crate::walk::arch::SFRAME_ABI;
 use crate::walk::tables::index::Index;
 use crate::walk::tables::reader::{narrow, Array, Reader, Region};
-use crate::walk::tables::{unless_damaged, Function, Source};
+use crate::walk::tables::{unless_damaged, Function, Place, Source};
 use crate::walk::trace::End;
 
 pub(super) use rows::{Found, Trust};
@@ -76,22 +76,22 @@ impl Header {
         self.version < 3 && self.flags & F_START_FROM_FIELD == 0
     }
 
-    /// Reads the first field of a function's entry.
+    /// Decodes a function's start, from the first eight `bytes` of its `entry`.
     #[inline]
-    fn start(&self, reader: &mut Reader<'_>) -> Result<u64, End> {
-        let origin = self.origin.unwrap_or(reader.address());
+    fn start(&self, entry: u64, bytes: u64) -> u64 {
         let distance = match self.version {
-            3 => reader.signed(8)?,
-            _ => reader.signed(4)?,
+            3 => bytes as i64,
+            _ => (bytes as i32).into(),
         };
 
-        Ok(origin.wrapping_add_signed(distance))
+        self.origin.unwrap_or(entry).wrapping_add_signed(distance)
     }
 
     /// Reads which code the entry at `position` covers.
     fn code(&self, reader: &mut Reader<'_>, position: u64) -> Result<Range<u64>, End> {
         reader.seek(position);
-        let start = self.start(reader)?;
+        let size = if self.version == 3 { 8 } else { 4 };
+        let start = self.start(reader.address(), reader.unsigned(size)?);
 
         Ok(start..start.saturating_add(reader.u32()?.into()))
     }
@@ -165,20 +165,22 @@ impl Section {
         Ok(())
     }
 
-    /// The row that covers `address`.
+    /// The row that covers `place`.
     #[inline(never)]
     pub(super) fn find(
         &self,
         source: &mut dyn Source,
         index: Index<'_>,
-        address: u64,
+        place: &Place,
     ) -> Result<Option<Found>, End> {
+        let address = place.instruction();
         let mut reader = Reader::new(source, self.region);
         let mut header = self.first;
         let mut code = 0..0;
 
         if self.searchable {
-            let below = reader.search(header.functions, address, |at| header.start(at))?;
+            let start = |entry, bytes| header.start(entry, bytes);
+            let below = reader.search(header.functions, place, start)?;
 
             for position in header.functions.candidates(below) {
                 code = header.code(&mut reader, position)?;

@@ -6,9 +6,9 @@ use fastrand::Rng;
 use ustack_host::model::{registers_at, Noise};
 use ustack_host::properties::{wrap, Table, WRAPPED_CODE};
 use ustack_host::walk::machine::Position;
-use ustack_host::walk::tables::{FileOffset, Source, Tables, MAX_INDEXED_FUNCTIONS};
+use ustack_host::walk::tables::{FileOffset, Scratch, Source, Tables, MAX_INDEXED_FUNCTIONS};
 use ustack_host::walk::trace::End;
-use ustack_host::Image;
+use ustack_host::{Bytes, Image};
 
 use crate::dwarf::compare;
 use crate::support::Elf;
@@ -310,4 +310,74 @@ fn entries_that_describe_nothing_are_limited() {
         Tables::parse(&mut file).unwrap().index_len(&mut file),
         Err(End::Budget)
     );
+}
+
+/// Counts the reads of a file.
+struct Counted<'a>(Bytes<'a>, usize);
+
+impl Source for Counted<'_> {
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
+        self.1 += 1;
+        self.0.read(offset, buffer)
+    }
+}
+
+/// The most reads that finding the function takes, in a sorted table with others at `starts`.
+fn reads_to_find(mut starts: Vec<i64>, encoding: u8) -> usize {
+    starts.retain(|start| !(START..START + LEN).contains(&(*start as u64)));
+    starts.push(START as i64);
+    starts.sort();
+
+    let (header, size) = (WRAPPED_CODE as i64, number(encoding, 0).len());
+    let len = 12 + 2 * size * starts.len();
+    let entries = section((WRAPPED_CODE + len) as u64, 1, 3, &[]);
+    let mut table = vec![1, 0x1b, 3, encoding];
+
+    table.extend(
+        [len - 4, starts.len()]
+            .map(|n| number(3, n as i64))
+            .concat(),
+    );
+    for start in starts {
+        // The others lead to the CIE, which is an error.
+        let entry = len
+            + if start == START as i64 {
+                entries.len() - 21
+            } else {
+                0
+            };
+        table.extend(
+            [start - header, entry as i64]
+                .map(|n| number(encoding, n))
+                .concat(),
+        );
+    }
+    let image = Image::new(wrap(Table::EhFrame, &[table, entries].concat())).unwrap();
+    let reads = [START, START + LEN - 1].map(|at| {
+        let (file, scratch) = (&mut Counted(Bytes(&image.bytes), 0), &mut Scratch::new());
+        let rule = (image.tables).rule(file, &[], scratch, FileOffset(at), Position::Exact);
+
+        assert!(rule.unwrap().is_some());
+        file.1
+    });
+    reads[0].max(reads[1])
+}
+
+#[test]
+fn search_is_right_and_bounded_however_functions_are_spread() {
+    let mut random = Rng::with_seed(1);
+
+    for encoding in [0x3b, 0x3c] {
+        for count in (0..100).chain([1000, 10_000, 100_000]) {
+            let (centre, bits) = (random.i64(0..4096), random.u32(1..30));
+            let mut start = || centre + (random.i64(0..1 << bits) >> random.u32(..bits));
+            let starts = Vec::from_iter((0..count).map(|_| start()));
+
+            assert!(reads_to_find(starts, encoding) <= 12 + 15 + 4);
+        }
+    }
 }
