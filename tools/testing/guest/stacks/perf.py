@@ -13,7 +13,8 @@ import support
 FRAME = re.compile(r"\s*(?P<address>\w+) (?P<name>.*?) \((?P<file>.*?)(\+0x(?P<offset>\w+))?\)")
 # A cookie is an odd counter over a CPU's number.
 COOKIE = re.compile(r"\s*\w*[13579bdf]000000\w\w (\(cookie\)|\[unknown\]) \(\[unknown\].*")
-GO_ENTRIES = re.compile(r"runtime\.(goexit|mstart|rt0_go|clone)(\.abi0)?|_rt0_amd64.*")
+# Go's scheduler starts its stack anew in mcall and morestack, which have no caller then.
+GO_ENTRIES = re.compile(r"runtime\.(goexit|rt0_go|clone|mcall|morestack)(\.abi0)?|_rt0_amd64.*")
 # The sizes of glibc's entry code, and of the child's side of its clone3.
 START_BYTES, LOADER_START_BYTES, THREAD_START_BYTES = 0x26, 0x50, 0x18
 
@@ -80,7 +81,7 @@ class Sample:
         return [frame.name for frame in self.frames()]
 
     def in_execve(self) -> bool:
-        """perf gives such a sample the stack of the new program."""
+        """perf asks for such a sample's stack when it is gone."""
         return " __x64_sys_execve (" in self.text
 
     def in_exit(self) -> bool:

@@ -10,6 +10,7 @@ from . import perf, workloads
 from .verdict import Verdict
 
 STOPS = support.scale(50, 1000)
+SYS_EXECVE = 59
 
 
 def record_all(size, *events):
@@ -41,7 +42,8 @@ class Whole(unittest.TestCase):
                 self.assertLessEqual(len(broken) * 1000, judged, describe(broken))
 
     def test_at_every_system_call(self):
-        for name, share in record_all(support.scale(1, 3), "-e", "raw_syscalls:sys_enter").items():
+        event = ("-e", "raw_syscalls:sys_enter", "--filter", f"id != {SYS_EXECVE}")
+        for name, share in record_all(support.scale(1, 3), *event).items():
             with self.subTest(name):
                 self.assertGreater(share.whole, 20)
                 self.assertFalse(len(share.broken), describe(share.broken))
@@ -53,14 +55,15 @@ class Stops(unittest.TestCase):
     def setUpClass(cls):
         cls.enterClassContext(support.loaded("ustack"))
 
-    def check(self, *command):
+    def check(self, *command, throws=False):
         verdict = Verdict.of(*command)
         self.assertEqual((verdict["compared"], verdict["wrong"]), (STOPS, 0), verdict.text)
         self.assertLess(verdict["peer_guessed"], STOPS, verdict.text)
+        self.assertLessEqual(verdict["destroyed"], throws * STOPS / 4, verdict.text)
 
     def against_libunwind(self, name):
         command = workloads.get(name, support.scale(1, 5)).command
-        self.check(support.program("stacks/stopper"), STOPS, *command)
+        self.check(support.program("stacks/stopper"), STOPS, *command, throws=name == "cxx")
 
     def test_server(self):
         with workloads.client(10):

@@ -7,6 +7,7 @@
  *
  * In code without a table libunwind guesses. A stop at which the two differ
  * after such a guess is no comparison, but ustack's stack must still be whole.
+ * Nor is one at which the stack is gone: see stack_is_destroyed().
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -34,7 +35,7 @@ struct task {
 };
 
 static struct task tasks[MAX_TASKS];
-static unsigned int nr_tasks, compared, frames, wrong, peer_guessed;
+static unsigned int nr_tasks, compared, frames, wrong, peer_guessed, destroyed;
 
 /* The last page read: a system call for each word would be slow. */
 static struct {
@@ -94,15 +95,32 @@ static void ask_libunwind(const struct task *task, struct stack *stack)
 	} while (stack->nr < MAX_FRAMES && unw_step(&cursor) > 0);
 }
 
+static bool has_table(const struct task *task, unsigned long address)
+{
+	unw_proc_info_t info;
+
+	return !_UPT_find_proc_info(task->space, address, &info, 0, task->context);
+}
+
 /* Whether libunwind has no table for the last frame on which the two agree. */
 static bool libunwind_guessed(const struct task *task, const struct walk *walk,
 			      const struct stack *expected)
 {
 	unsigned int same = agreeing_frames(walk, expected);
-	unw_proc_info_t info;
 
-	return same && _UPT_find_proc_info(task->space, expected->addresses[same - 1] - (same > 1),
-					   &info, 0, task->context);
+	return same && !has_table(task, expected->addresses[same - 1] - (same > 1));
+}
+
+/*
+ * At the end of a throw, libgcc overwrites its own return address. libunwind
+ * then goes on to what is not code, where ustack must have stopped and said so.
+ */
+static bool stack_is_destroyed(const struct task *task, const struct walk *walk,
+			       const struct stack *expected)
+{
+	return walk->end == USTACK_END_BAD_TABLE && walk->nr < expected->nr &&
+	       agreeing_frames(walk, expected) == walk->nr &&
+	       !has_table(task, expected->addresses[walk->nr] - 1);
 }
 
 static void compare(struct task *task)
@@ -122,6 +140,10 @@ static void compare(struct task *task)
 	if (!walk_is(&walk, &expected)) {
 		if (walk.end == USTACK_END_OUTERMOST && libunwind_guessed(task, &walk, &expected)) {
 			peer_guessed++;
+			return;
+		}
+		if (stack_is_destroyed(task, &walk, &expected)) {
+			destroyed++;
 			return;
 		}
 		if (wrong++ < MAX_REPORTS)
@@ -200,7 +222,7 @@ int main(int argc, char **argv)
 		       (tid = waitpid(-1, &status, __WALL | WNOHANG)) > 0)
 			on_event(find_task(tid), status);
 	}
-	printf("compared=%u frames=%u wrong=%u peer_guessed=%u\n",
-	       compared, frames, wrong, peer_guessed);
+	printf("compared=%u frames=%u wrong=%u peer_guessed=%u destroyed=%u\n",
+	       compared, frames, wrong, peer_guessed, destroyed);
 	return 0;
 }
