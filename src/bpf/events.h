@@ -10,28 +10,26 @@
 
 #include "glue.h"
 
-#define USTACK_ENDS					\
-	EM(USTACK_END_OUTERMOST, "outermost")		\
-	EM(USTACK_END_DEPTH, "depth")			\
-	EM(USTACK_END_NO_RULE, "no_rule")		\
-	EM(USTACK_END_UNREADABLE, "unreadable")		\
-	EM(USTACK_END_WOULD_WAIT, "would_wait")		\
-	EM(USTACK_END_BAD_TABLE, "bad_table")		\
-	EM(USTACK_END_NO_MEMORY, "no_memory")		\
-	EM(USTACK_END_BUDGET, "budget")			\
-	EMe(USTACK_END_STACK_GONE, "stack_gone")
+TRACE_DEFINE_ENUM(USTACK_END_OUTERMOST);
+TRACE_DEFINE_ENUM(USTACK_END_DEPTH);
+TRACE_DEFINE_ENUM(USTACK_END_NO_RULE);
+TRACE_DEFINE_ENUM(USTACK_END_UNREADABLE);
+TRACE_DEFINE_ENUM(USTACK_END_WOULD_WAIT);
+TRACE_DEFINE_ENUM(USTACK_END_BAD_TABLE);
+TRACE_DEFINE_ENUM(USTACK_END_NO_MEMORY);
+TRACE_DEFINE_ENUM(USTACK_END_BUDGET);
+TRACE_DEFINE_ENUM(USTACK_END_STACK_GONE);
 
-#undef EM
-#undef EMe
-#define EM(value, name)		TRACE_DEFINE_ENUM(value);
-#define EMe(value, name)	TRACE_DEFINE_ENUM(value);
-
-USTACK_ENDS
-
-#undef EM
-#undef EMe
-#define EM(value, name)		{ value, name },
-#define EMe(value, name)	{ value, name }
+#define show_ustack_end(end) __print_symbolic(end, \
+	{ USTACK_END_OUTERMOST, "outermost" }, \
+	{ USTACK_END_DEPTH, "depth" }, \
+	{ USTACK_END_NO_RULE, "no_rule" }, \
+	{ USTACK_END_UNREADABLE, "unreadable" }, \
+	{ USTACK_END_WOULD_WAIT, "would_wait" }, \
+	{ USTACK_END_BAD_TABLE, "bad_table" }, \
+	{ USTACK_END_NO_MEMORY, "no_memory" }, \
+	{ USTACK_END_BUDGET, "budget" }, \
+	{ USTACK_END_STACK_GONE, "stack_gone" })
 
 /* One for each stack. Its arguments are those of <uapi/linux/ustack_bpf.h>. */
 TRACE_EVENT(ustack_stack,
@@ -51,7 +49,7 @@ TRACE_EVENT(ustack_stack,
 	),
 
 	TP_printk("cookie=0x%llx nr=%u end=%s", __entry->cookie, __entry->nr,
-		  __print_symbolic(__entry->end, USTACK_ENDS))
+		  show_ustack_end(__entry->end))
 );
 
 /* At least one for each stack. tracefs and perf cannot take a deep stack in one record. */
@@ -83,7 +81,7 @@ TRACE_EVENT(ustack_frames,
 
 	TP_printk("cookie=0x%llx chunk=%u chunks=%u nr=%u end=%s addresses=%s methods=%s flags=%s",
 		  __entry->cookie, __entry->chunk, __entry->chunks, __entry->nr,
-		  __print_symbolic(__entry->end, USTACK_ENDS),
+		  show_ustack_end(__entry->end),
 		  __print_array(__get_dynamic_array(addresses), __entry->nr, 8),
 		  __print_array(__get_dynamic_array(methods), __entry->nr, 1),
 		  __print_array(__get_dynamic_array(flags), __entry->nr, 1))

@@ -3,7 +3,6 @@
 #include <linux/bpf.h>
 #include <linux/btf.h>
 #include <linux/btf_ids.h>
-#include <linux/mm_types.h>
 #include <linux/module.h>
 #include <linux/percpu.h>
 #include <linux/preempt.h>
@@ -52,21 +51,6 @@ void ustack_bpf_trace_frames(u64 cookie, const struct ustack_bpf_chunk *chunk)
 {
 	guard(preempt)();
 	trace_ustack_frames(cookie, chunk);
-}
-
-/* Exact for a writer. Of several readers, the lock remembers only the last. */
-bool ustack_bpf_holds_mmap_lock(void)
-{
-	struct mm_struct *mm = current->mm;
-
-	if (!mm || !rwsem_is_locked(&mm->mmap_lock))
-		return false;
-#ifdef CONFIG_PREEMPT_RT
-	return true;
-#else
-	/* The low bits of the owner are flags. */
-	return ALIGN_DOWN(atomic_long_read(&mm->mmap_lock.owner), sizeof(long)) == (long)current;
-#endif
 }
 
 __bpf_kfunc_start_defs();

@@ -21,7 +21,6 @@ void ustack_bpf_trace_stack(u64 cookie, const struct unwind_stacktrace *stack);
 bool ustack_bpf_frames_enabled(void);
 void ustack_bpf_trace_frames(u64 cookie, const struct ustack_bpf_chunk *chunk);
 const struct ustack_trace *ustack_bpf_delivering(u64 cookie);
-bool ustack_bpf_holds_mmap_lock(void);
 
 /* From Rust */
 u64 ustack_bpf_request(void);

@@ -28,7 +28,6 @@ struct Walk {
 
 unsafe extern "C" {
     safe fn ustack_bpf_delivering(cookie: u64) -> *const c_void;
-    safe fn ustack_bpf_holds_mmap_lock() -> bool;
     fn ustack_trace_frame(trace: *const c_void, index: u32, frame: *mut u8, size: usize) -> c_int;
     fn ustack_walk_task(
         task: *mut c_void,
@@ -71,8 +70,7 @@ impl Walk {
         }
         let mut options = Options::new().stack_skip(self.stack_skip);
 
-        // A callback of `bpf_find_vma()` runs under the lock, and would wait for itself.
-        if self.flags & NO_WAIT != 0 || ustack_bpf_holds_mmap_lock() {
+        if self.flags & NO_WAIT != 0 {
             options = options.no_wait();
         }
         if self.flags & NO_GUESS != 0 {
@@ -123,8 +121,8 @@ unsafe extern "C" fn ustack_bpf_read(
 ///
 /// # Safety
 ///
-/// The caller must be able to sleep. `walk` must be valid for reading and writing `walk_size`
-/// bytes, and `frames` for writing `size` bytes.
+/// The caller must be a sleepable program, which the kernel never runs under an `mmap_lock`. `walk`
+/// must be valid for reading and writing `walk_size` bytes, and `frames` for writing `size` bytes.
 #[no_mangle]
 unsafe extern "C" fn ustack_bpf_walk(
     walk: *mut u8,
