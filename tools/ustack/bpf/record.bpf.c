@@ -163,7 +163,7 @@ struct copy {
 
 static long copy_frames(__u64 round, struct copy *copy)
 {
-	__u8 frames[FRAMES_AT_ONCE][USTACK_FRAME_SIZE_BASIC] __attribute__((aligned(8)));
+	__u64 frames[FRAMES_AT_ONCE][USTACK_FRAME_SIZE_BASIC / sizeof(__u64)];
 	__u32 first = round * FRAMES_AT_ONCE;
 	__u64 nr = copy->nr - first;
 
@@ -238,7 +238,7 @@ int at_start(struct bpf_iter__task *ctx)
 		/* If it woke meanwhile, on_wake() may have looked too early. */
 		if (thread && !thread->contending_since &&
 		    !__sync_val_compare_and_swap(&thread->asleep_since, 0, now) &&
-		    *(volatile unsigned int *)&task->__state == TASK_RUNNING)
+		    task->__state == TASK_RUNNING)
 			__sync_val_compare_and_swap(&thread->asleep_since, now, 0);
 	}
 	if (task->pid == task->tgid) {

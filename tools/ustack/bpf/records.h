@@ -10,7 +10,8 @@
 #include "kernel.h"
 #include "wire.h"
 
-const volatile struct config config SEC(".rodata.config");
+/* Not const: the tool sets it before loading, and then the verifier takes it as constant. */
+struct config config SEC(".rodata.config");
 struct losses losses SEC(".data.losses");
 
 struct {

@@ -52,12 +52,28 @@ pub fn hex(bytes: &[u8]) -> String {
     })
 }
 
+/// Drops what a compiler appends to its own versions of a whole function, such as `.isra.0`.
+fn without_clones(mut symbol: &[u8]) -> &[u8] {
+    const KINDS: [&[u8]; 4] = [b"constprop", b"isra", b"llvm", b"lto_priv"];
+
+    loop {
+        let mut parts = symbol.rsplitn(3, |&byte| byte == b'.');
+        match (parts.next(), parts.next(), parts.next()) {
+            (Some([b'0'..=b'9', ..]), Some(kind), Some(rest)) if KINDS.contains(&kind) => {
+                symbol = rest;
+            }
+            _ => return symbol,
+        }
+    }
+}
+
 /// A symbol as its author wrote it, without parameter types, hashes or versions.
 pub fn demangled(symbol: &[u8]) -> String {
     let symbol = match symbol.windows(2).position(|pair| pair == b"@@") {
         Some(version) => &symbol[..version],
         None => symbol,
     };
+    let symbol = without_clones(symbol);
     let rust = || {
         let name = rustc_demangle::try_demangle(std::str::from_utf8(symbol).ok()?).ok()?;
         Some(format!("{name:#}"))
@@ -116,6 +132,9 @@ mod tests {
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
             ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
             ("memcpy@@GLIBC_2.14", "memcpy"),
+            ("_Z3payi.constprop.0.isra.0", "pay"),
+            ("run.lto_priv.0", "run"),
+            ("run.isra.0.cold", "run.isra.0.cold"),
             ("i", "i"),
             ("_Znonsense", "_Znonsense"),
         ] {

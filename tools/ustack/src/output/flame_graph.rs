@@ -2,10 +2,12 @@
 
 //! An interactive flame graph.
 
+use std::hash::BuildHasher;
 use std::io::{self, Write};
 
-use inferno::flamegraph::color::{BackgroundColor, BasicPalette, Color, Palette, PaletteMap};
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap};
 use inferno::flamegraph::{from_lines, Options, TextTruncateDirection};
+use rustc_hash::FxBuildHasher;
 
 use super::folded::{self, KERNEL_SUFFIX};
 use crate::profile::{Profile, Unit};
@@ -16,18 +18,20 @@ const EMPTY: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="400" heigh
 </svg>
 "#;
 
-/// The colour of a frame that is not an ordinary one.
-fn special_colour(name: &str) -> Option<Color> {
-    let shade = name.bytes().fold(0u8, u8::wrapping_add) % 32;
+/// Light enough for black text: warm for work and blue for waits, unless the key says otherwise.
+fn colour(name: &str, unit: Unit) -> Color {
+    let hash = FxBuildHasher.hash_one(name).to_le_bytes();
+    let (a, b) = (hash[1] % 32, hash[2] % 80);
     let is_ending = ["[cut: ", "[no user stack]", "[user stack lost]"]
         .iter()
         .any(|ending| name.starts_with(ending));
 
-    match name {
-        _ if is_ending => Some(Color::new(190, 190, 190)),
-        _ if name.starts_with("? ") => Some(Color::new(200 + shade, 160 + shade, 240)),
-        _ if name.ends_with(KERNEL_SUFFIX) => Some(Color::new(110 + shade, 190 + shade, 110)),
-        _ => None,
+    match unit {
+        _ if is_ending => Color::new(190, 190, 190),
+        _ if name.starts_with("? ") => Color::new(200 + a, 160 + a, 240),
+        _ if name.ends_with(KERNEL_SUFFIX) => Color::new(110 + a, 190 + a, 110),
+        Unit::Nanoseconds => Color::new(110 + a, 150 + b, 245),
+        Unit::Ticks(_) | Unit::Hits => Color::new(250, 135 + b, 70 + a),
     }
 }
 
@@ -40,24 +44,20 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut colours = PaletteMap::default();
     let stacks = lines.iter().filter_map(|line| line.rsplit_once(' '));
     for name in stacks.flat_map(|(stack, _)| stack.split(';')) {
-        if let Some(colour) = special_colour(name) {
-            colours.insert(name, colour);
-        }
+        colours.insert(name, colour(name, profile.unit));
     }
 
-    let (palette, unit) = match profile.unit {
-        Unit::Ticks(_) => (BasicPalette::Hot, "samples"),
-        Unit::Nanoseconds => (BasicPalette::Aqua, "µs"),
-        Unit::Hits => (BasicPalette::Hot, "hits"),
+    let unit = match profile.unit {
+        Unit::Ticks(_) => "samples",
+        Unit::Nanoseconds => "µs",
+        Unit::Hits => "hits",
     };
     let mut options = Options::default();
     options.title = format!("{}: {}", profile.event, profile.target);
     options.subtitle = Some(KEY.into());
     options.count_name = unit.into();
-    options.colors = Palette::Basic(palette);
     options.bgcolors = Some(BackgroundColor::Flat(Color::new(250, 250, 248)));
     options.palette_map = Some(&mut colours);
-    options.deterministic = true;
     options.text_truncate_direction = TextTruncateDirection::Right;
 
     from_lines(&mut options, lines.iter().map(String::as_str), out)

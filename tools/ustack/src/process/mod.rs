@@ -3,6 +3,7 @@
 //! Which file an address of a process lies in, and how to open that file.
 
 mod files;
+mod maps;
 mod mounts;
 mod space;
 

@@ -3,22 +3,13 @@
 //! The executable mappings of one address space.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
-use std::{fs, thread};
 
+use super::maps::{self, Listed};
 use super::{Files, MappedFile, Pid};
 use crate::names::{Code, PerfMap, Place};
 use crate::stack::Frame;
-
-/// How long to wait for a process that may hold its `mmap_lock` for good.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// How often an address outside every known mapping makes us look again.
-const RELOAD_EVERY: Duration = Duration::from_secs(1);
 
 /// Where a mapping lies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,36 +27,10 @@ pub struct Space {
     /// By start. A child shares its parent's until either maps something.
     mappings: Rc<Mappings>,
     perf_map: Option<Rc<PerfMap>>,
-    reloaded: Option<Instant>,
+    /// The process has gone or does not answer, and is asked no more.
+    is_silent: bool,
     /// A process that has the same root folder and may live longer, or 0.
     pub elder: u32,
-}
-
-/// The range, inode and path of an executable mapping in `/proc/PID/maps`.
-fn parse_line(line: &[u8]) -> Option<(Range, u64, &Path)> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut field = || std::str::from_utf8(fields.next()?).ok();
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-
-    let (start, end) = field()?.split_once('-')?;
-    field().filter(|permissions| permissions.contains('x'))?;
-    let range = Range {
-        start: hex(start)?,
-        end: hex(end)?,
-        offset: hex(field()?)?,
-    };
-    let inode = field().and(field())?.parse().ok()?;
-    let path = fields.next().unwrap_or_default().trim_ascii_start();
-
-    Some((range, inode, Path::new(OsStr::from_bytes(path))))
-}
-
-fn read_maps(pid: Pid) -> Option<Vec<u8>> {
-    let (sender, receiver) = mpsc::channel();
-    let read = move || sender.send(fs::read(pid.path("maps")));
-
-    thread::Builder::new().spawn(read).ok()?;
-    receiver.recv_timeout(PATIENCE).ok()?.ok()
 }
 
 impl Space {
@@ -112,17 +77,19 @@ impl Space {
         (address < mapping.0.end).then_some(mapping)
     }
 
+    fn add(&mut self, listed: &Listed, pid: Pid, files: &mut Files) {
+        let file = match listed.inode {
+            0 => (listed.path == Path::new("[vdso]")).then(|| files.vdso(listed.range)),
+            inode => Some(files.listed(pid, listed.range, &listed.path, inode)),
+        };
+        self.map(listed.range, file);
+    }
+
     /// Fills the gaps from `/proc`.
     pub fn load(&mut self, pid: Pid, files: &mut Files) {
-        let maps = read_maps(pid).unwrap_or_default();
-
-        for (range, inode, path) in maps.split(|&byte| byte == b'\n').filter_map(parse_line) {
-            if self.find(range.start).is_none() {
-                let file = match inode {
-                    0 => (path == Path::new("[vdso]")).then(|| files.vdso(range)),
-                    _ => Some(files.listed(pid, range, path, inode)),
-                };
-                self.map(range, file);
+        for listed in maps::all(pid) {
+            if self.find(listed.range.start).is_none() {
+                self.add(&listed, pid, files);
             }
         }
     }
@@ -130,10 +97,12 @@ impl Space {
     fn place(&mut self, frame: &Frame, pid: Pid, files: &mut Files) -> Place {
         let address = frame.instruction();
 
-        if self.find(address).is_none() && self.reloaded.is_none_or(|t| t.elapsed() > RELOAD_EVERY)
-        {
-            self.load(pid, files);
-            self.reloaded = Some(Instant::now());
+        if self.find(address).is_none() && !self.is_silent {
+            match maps::around(pid, address) {
+                Ok(Some(listed)) => self.add(&listed, pid, files),
+                Ok(None) => {}
+                Err(_) => self.is_silent = true,
+            }
         }
         let elder = self.elder;
         let roots = || [pid.visible, elder].map(|id| PathBuf::from(format!("/proc/{id}/root")));
@@ -194,14 +163,5 @@ mod tests {
             ranges(&space),
             [range(10, 15, 100), range(15, 40, 7), range(40, 50, 130)]
         );
-    }
-
-    #[test]
-    fn only_executable_lines_are_read() {
-        assert_eq!(
-            parse_line(b"1000-3000 r-xp 00002000 08:01 77     /opt/my app"),
-            Some((range(0x1000, 0x3000, 0x2000), 77, Path::new("/opt/my app")))
-        );
-        assert_eq!(parse_line(b"1000-3000 rw-p 00000000 00:00 0 "), None);
     }
 }

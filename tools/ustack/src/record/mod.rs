@@ -187,12 +187,13 @@ pub fn run(options: &Options) -> Result<u8> {
     session.probes.sample(&source)?;
     let (start, clock) = (SystemTime::now(), Instant::now());
     let event = text::printable(options.event.to_string().as_bytes());
+    let target = options.target.to_string();
     let command = match &options.target {
         Target::Command(_) if signals::caught().is_some() => bail!("interrupted"),
         Target::Command(words) => Some(Running::start(words, file_limit)?),
         _ => session.for_each_task("at_start").map(|()| None)?,
     };
-    say(&format!("recording {event} of {}", options.target));
+    say(&format!("recording {event} of {target}"));
 
     // A status line would garble what a command writes to the terminal.
     let bar = progress(&event);
@@ -213,7 +214,7 @@ pub fn run(options: &Options) -> Result<u8> {
     stopped?;
     let profile = Profile {
         event,
-        target: options.target.to_string(),
+        target,
         unit: unit(options),
         start,
         duration,

@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 
 use super::signals::Signal;
 use super::wire::Scope;
-use crate::process::{under, Pid};
+use crate::process::{status_field, under, Pid};
 use crate::text;
 
 /// How long a command gets to act on a signal.
@@ -39,7 +39,10 @@ impl fmt::Display for Target {
                 let more = line.chars().count() > LONGEST;
                 write!(f, "{line:.LONGEST$}{}", if more { "..." } else { "" })
             }
-            Self::Process(pid) => write!(f, "process {pid}"),
+            Self::Process(pid) => {
+                let name = status_field(*pid, "Name").unwrap_or_default();
+                write!(f, "process {pid} ({})", text::printable(name.as_bytes()))
+            }
             Self::Cgroup(path) => write!(f, "cgroup {}", text::path(path)),
             Self::All => write!(f, "the whole machine"),
         }
