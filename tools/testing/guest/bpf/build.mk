@@ -1,0 +1,23 @@
+# SPDX-License-Identifier: GPL-2.0
+
+include $(GUEST)/tracer/tracer.mk
+
+BPF_HEADERS := $(GUEST)/bpf/probes.h $(wildcard include/uapi/linux/*.h)
+
+$(OUT)/bpf/probes.bpf.o: $(GUEST)/bpf/probes.bpf.c $(BPF_HEADERS)
+	clang --target=bpf -mcpu=v3 -O2 -g -Wall -Werror -Iinclude/uapi \
+		-idirafter /usr/include/$$(gcc -print-multiarch) -c -o $@ $<
+
+$(OUT)/bpf/probes.skel.h: $(OUT)/bpf/probes.bpf.o
+	bpftool gen skeleton $< name probes >$@
+
+$(foreach name,kfuncs deepest,$(eval $(call tracer-program,bpf/$(name),bpf/attach.c)))
+$(OUT)/bpf/kfuncs $(OUT)/bpf/deepest: $(OUT)/bpf/probes.skel.h $(GUEST)/bpf/attach.h
+$(OUT)/bpf/kfuncs $(OUT)/bpf/deepest: private TRACER_LINK += -isystem $(OUT)/bpf -lbpf
+
+PROGRAMS += $(OUT)/bpf/opens $(OUT)/bpf/opener
+$(OUT)/bpf/opens: $(wildcard samples/bpf/*) $(BPF_HEADERS)
+	$(MAKE) -B -C samples/bpf O=$(abspath $(@D)) CFLAGS="-O2 -Wall -Werror"
+
+$(OUT)/bpf/opener: $(GUEST)/bpf/opener.c
+	gcc -O1 -fno-inline -Wall -Werror -Wl,--build-id -o $@ $<
