@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0
+
+TOOL_CFLAGS := -O2 -fno-optimize-sibling-calls -fno-ipa-icf -Wall -Werror -D_GNU_SOURCE
+
+PROGRAMS += $(addprefix $(OUT)/tool/,busy waits names shop shop-static shop-linked shop-by-id) \
+	$(addprefix $(OUT)/tool/,covered covered-static covered-32)
+
+$(addprefix $(OUT)/tool/,busy waits names): $(OUT)/%: $(GUEST)/%.c $(GUEST)/tool/known.h
+	gcc $(TOOL_CFLAGS) -g -o $@ $<
+
+$(OUT)/tool/shop-static: LINKING := -static
+$(OUT)/tool/shop-linked: LINKING := -Wl,--build-id=none
+$(OUT)/tool/shop-by-id: LINKING := -Wl,--build-id=0xab0123456789
+$(OUT)/tool/shop $(OUT)/tool/shop-static: $(GUEST)/tool/shop.cc $(GUEST)/tool/known.h
+	g++ $(TOOL_CFLAGS) -g $(LINKING) -o $@ $<
+
+$(OUT)/tool/shop-linked $(OUT)/tool/shop-by-id: $(GUEST)/tool/shop.cc $(GUEST)/tool/known.h
+	g++ $(TOOL_CFLAGS) -g $(LINKING) -o $@ $<
+	objcopy --only-keep-debug --compress-debug-sections $@ $@.debug
+	objcopy --strip-all $(if $(findstring linked,$@),--add-gnu-debuglink=$@.debug) $@
+
+COVERED := $(GUEST)/tool/covered.S
+$(OUT)/tool/covered: $(COVERED)
+	gcc -nostdlib -shared -Wa,--gsframe,--no-warn -o $@ $<
+$(OUT)/tool/covered-static: $(COVERED)
+	gcc -nostdlib -static -Wl,--no-eh-frame-hdr -o $@ $<
+$(OUT)/tool/covered-32: $(GUEST)/tool/busy.c
+	gcc -m32 $(TOOL_CFLAGS) -o $@ $<

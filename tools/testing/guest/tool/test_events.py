@@ -1,0 +1,148 @@
+# SPDX-License-Identifier: GPL-2.0
+"""ustack record: each event and each kind of target, on programs whose answer is known."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import support
+
+from .ustack import HIT, SHOP, Folded, ToolTest, program, ustack
+
+
+class Events(ToolTest):
+    def test_cpu_follows_threads_and_children_into_the_kernel(self):
+        support.unload("ustack_bpf")
+        support.unload("ustack")
+        done = ustack("record", "-F", 100, "-o", self.folded, "--", program("busy"))
+        self.assertEqual(done.returncode, 7, done.stderr)
+        self.stacks = Folded(self.folded.read_text())
+
+        # A busy host makes the guest's timer skip, so only the order of size is sure.
+        self.assertWeighs("heavy_thread;repeat;compute", 50, 170)
+        self.assertWeighs("_start;*;main;light_child;repeat;compute", 15, 65)
+        self.assertWeighs("kernel_thread;repeat;read_zeros;*;vfs_read_[k]", 10, 65)
+        self.assertGreater(self.stacks.weight("heavy_thread"), self.stacks.weight("light_child"))
+        self.assertRegex(done.stderr, rf"ustack: {self.stacks.weight()} samples in .* whole\n")
+
+    def record_waits(self, event):
+        """Leaves how long each wait took, and the bounds of the recording's length."""
+        waits = self.start_waits()
+        before = time.monotonic()
+        with self.recording("-e", event, "-p", waits.pid):
+            began = time.monotonic()
+            print(file=waits.stdin, flush=True)
+            lines = map(str.split, iter(waits.stdout.readline, "done\n"))
+            self.took = {name: int(microseconds) for name, microseconds in lines}
+            shortest = time.monotonic() - began
+        self.throughout = (shortest * 1e6, (time.monotonic() - before) * 1e6)
+        self.assertIn("100.0% of user stacks whole", self.summary)
+
+    def assertWaited(self, function, frames=""):
+        self.assertWeighs(function + frames, self.took[function] / 2, self.took[function] * 1.2)
+
+    def test_off_cpu_has_time_asleep_and_threads_that_never_wake(self):
+        self.record_waits("off-cpu")
+        self.assertWaited("nap", ";usleep;*;do_nanosleep_[k]")
+        self.assertWaited("wants_mutex", ";pthread_mutex_lock")
+        self.assertWeighs("stuck_in_pipe;*;anon_pipe_read_[k]", *self.throughout)
+        self.assertWeighs("stuck_on_mutex;pthread_mutex_lock", *self.throughout)
+
+    def test_lock_ends_each_stack_where_the_lock_was_wanted(self):
+        self.record_waits("lock")
+        self.assertWaited("wants_mutex")
+        self.assertWaited("wants_pipe", ";*;anon_pipe_write_[k]")
+        self.assertWeighs("stuck_on_mutex", *self.throughout)
+        for frames in ("stuck_on_mutex;*", "wants_mutex;pthread*", "*mutex_lock*", "schedule_[k]"):
+            self.assertHits(frames, 0)
+        self.assertHits("nap;*;do_nanosleep_[k]", 0)
+        self.assertHits("stuck_in_pipe", 0)
+
+    def test_a_uprobe_with_a_cut_and_the_heaviest_stacks(self):
+        event = f"uprobe:{program('shop')}:shop::pay"
+        thrice = ("sh", "-c", "$0; $0; $0", program("shop"))
+        done = ustack("record", "-e", event, "--stack-skip", 1, "--max-stack", 2, "--", *thrice)
+        self.assertEqual(
+            (done.returncode, done.stdout),
+            (0, "100.0%  3 hits  shop\n    shop::check_out\n    main\n    [cut: depth limit]\n\n"),
+            done.stderr,
+        )
+        self.assertIn("0.0% of user stacks whole\nustack: cut: 3 (depth limit)\n", done.stderr)
+
+
+class Targets(ToolTest):
+    def test_a_cgroup_and_those_below_it(self):
+        top = Path("/sys/fs/cgroup")
+        for name in ("in", "in/below", "out"):
+            (top / name).mkdir()
+            self.addCleanup((top / name).rmdir)
+
+        with self.recording("-e", HIT, "--cgroup", "in"):
+            for name in ("in", "in/below", "out"):
+                move = f"echo 0 >{top}/{name}/cgroup.procs"
+                support.run("sh", "-c", f"{move}; exec {program('shop')}")
+        self.assertHits(SHOP, 2)
+
+    def test_the_whole_machine_on_a_terminal_until_ctrl_c(self):
+        ours, theirs = os.openpty()
+        self.addCleanup(os.close, ours)
+        command = ("setsid", "--ctty", "ustack", "record", "-a", "-e", HIT, "-o", self.folded)
+        terminal = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+        environment = {**os.environ, "TERM": "xterm"}
+        tool = self.enterContext(subprocess.Popen(command, env=environment, **terminal))
+        self.addCleanup(tool.kill)
+        os.close(theirs)
+
+        def expect(text):
+            shown = b""
+            while text not in shown:
+                shown += os.read(ours, 4096)
+
+        expect(b": 0 samples")
+        support.run(program("shop"))
+        expect(b": 1 sample")
+        os.write(ours, b"\x03")
+        expect(b"ustack: wrote ")
+        self.assertEqual(tool.wait(), 0)
+        self.stacks = Folded(self.folded.read_text())
+        self.assertHits(SHOP, 1)
+
+    def test_a_duration_ends_the_command(self):
+        done = ustack("record", "-e", "off-cpu", "-d", 2, "-o", self.folded, "--", "sleep", 1000)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.stacks = Folded(self.folded.read_text())
+        self.assertWeighs("", 1e6, 1e8, thread="sleep")
+
+    def test_a_signal_ends_the_command_and_leaves_the_output_whole(self):
+        script = f"{program('shop')}; echo; exec sleep 1000"
+        command = ("ustack", "record", "-e", HIT, "-o", self.folded, "--", "sh", "-c", script)
+        tool = self.start(*command, stderr=subprocess.DEVNULL)
+        tool.stdout.readline()
+        tool.send_signal(signal.SIGINT)
+        self.assertEqual(tool.wait(), 128 + signal.SIGINT)
+        self.stacks = Folded(self.folded.read_text())
+        self.assertHits(SHOP, 1)
+
+    def test_a_command_that_is_not_found(self):
+        done = ustack("record", "-o", self.folder / "none.svg", "--", "no-such-command")
+        said = "ustack: cannot run no-such-command: No such file or directory\n"
+        self.assertEqual((done.returncode, done.stderr), (127, said))
+        self.assertFalse((self.folder / "none.svg").exists())
+
+    def test_every_hit_is_kept_or_counted_as_lost(self):
+        hits = 1500
+        deep = self.start(program("names"), hits)
+        support.wait_for(lambda: Path(f"/proc/{deep.pid}/syscall").read_text().startswith("0 "))
+        with self.recording("-e", HIT, "-p", deep.pid) as tool:
+            tool.send_signal(signal.SIGSTOP)
+            deep.communicate()
+            tool.send_signal(signal.SIGCONT)
+
+        lost = dict.fromkeys(("samples", "user stacks"), 0)
+        lost |= {what: int(n) for n, what in re.findall(r"(\d+) \(([\w ]+), buffer", self.summary)}
+        self.assertGreater(lost["user stacks"], 0, self.summary)
+        self.assertHits("[user stack lost]", lost["user stacks"])
+        self.assertHits("main;*;hit_times", hits - lost["samples"] - lost["user stacks"])
