@@ -12,31 +12,24 @@ use crate::process::cache;
 use crate::process::thread::Current;
 use crate::{device, stats};
 
-#[inline(always)]
-fn with_current(hook: fn(&Current)) {
-    // SAFETY: It is dropped before the glue returns.
-    hook(&unsafe { Current::get() });
+/// Defines the function by which the glue passes the current task to a hook.
+macro_rules! task_hook {
+    ($name:ident, $hook:path) => {
+        /// # Safety
+        ///
+        /// `task` is the current task.
+        #[no_mangle]
+        unsafe extern "C" fn $name(task: *mut bindings::task_struct) {
+            // SAFETY: By the caller's guarantee. It is dropped before the glue returns.
+            $hook(&unsafe { Current::from_raw(task) });
+        }
+    };
 }
 
-#[no_mangle]
-extern "C" fn ustack_rust_before_exec() {
-    with_current(hooks::before_exec);
-}
-
-#[no_mangle]
-extern "C" fn ustack_rust_exec() {
-    with_current(hooks::exec);
-}
-
-#[no_mangle]
-extern "C" fn ustack_rust_exit() {
-    with_current(hooks::exit);
-}
-
-#[no_mangle]
-extern "C" fn ustack_rust_signal() {
-    with_current(hooks::signal);
-}
+task_hook!(ustack_rust_before_exec, hooks::before_exec);
+task_hook!(ustack_rust_exec, hooks::exec);
+task_hook!(ustack_rust_exit, hooks::exit);
+task_hook!(ustack_rust_signal, hooks::signal);
 
 #[no_mangle]
 extern "C" fn ustack_rust_upkeep() {

@@ -121,6 +121,15 @@ pub(super) unsafe fn find(task: &Current) -> Option<&Slot> {
 /// As [`find`], for task context.
 #[inline(always)]
 pub(super) fn own(task: &Current) -> Option<&Slot> {
+    // Most tasks are not traced, and find their chain empty.
+    match bucket(task.as_ptr()).load(Relaxed).is_null() {
+        true => None,
+        false => search(task),
+    }
+}
+
+#[inline(never)]
+fn search(task: &Current) -> Option<&Slot> {
     let _rcu = rcu::read_lock();
 
     // SAFETY: The guard is held.

@@ -106,6 +106,8 @@ enum ustack_code {
  * @end: the address after its last
  * @offset: the file offset of @start
  * @code: what is behind it
+ * @inode: for %USTACK_CODE_FILE, the file's inode
+ * @ino: its number
  * @file: for %USTACK_CODE_FILE, a new reference to the file
  * @image: for %USTACK_CODE_VDSO, the kernel's own copy, which never goes away
  * @image_size: the size of @image
@@ -115,6 +117,8 @@ struct ustack_area {
 	unsigned long		end;
 	u64			offset;
 	enum ustack_code	code;
+	struct inode		*inode;
+	u64			ino;
 	struct file		*file;
 	const u8		*image;
 	size_t			image_size;
@@ -137,6 +141,8 @@ struct ustack_span {
 
 /* The anonymous memory around an address, or nothing. Does not sleep. */
 struct ustack_span ustack_glue_plain_span(struct mm_struct *mm, unsigned long address);
+/* Whether a locked mapping is executable. If so, fills in @area as far as @ino. */
+bool ustack_glue_describe(struct vm_area_struct *vma, struct ustack_area *area);
 void ustack_glue_faults_off(void);
 void ustack_glue_faults_on(void);
 /*
@@ -199,10 +205,10 @@ const u8 *ustack_glue_vdso(struct mm_struct *mm, size_t *size);
 /* What Rust provides, beside the functions of <linux/ustack.h>. */
 
 int ustack_rust_request(struct unwind_work *work, u64 *cookie, struct task_struct *task);
-void ustack_rust_before_exec(void);
-void ustack_rust_exec(void);
-void ustack_rust_exit(void);
-void ustack_rust_signal(void);
+void ustack_rust_before_exec(struct task_struct *task);
+void ustack_rust_exec(struct task_struct *task);
+void ustack_rust_exit(struct task_struct *task);
+void ustack_rust_signal(struct task_struct *task);
 void ustack_rust_upkeep(void);
 unsigned long ustack_rust_cache_count(void);
 unsigned long ustack_rust_cache_shrink(unsigned long count);

@@ -17,7 +17,7 @@
 /* Claims no program, but is asked about each while it may still sleep. */
 static int before_exec(struct linux_binprm *bprm)
 {
-	ustack_rust_before_exec();
+	ustack_rust_before_exec(current);
 	return -ENOEXEC;
 }
 
@@ -28,19 +28,19 @@ static struct linux_binfmt exec_watcher = {
 
 static void on_exec(void *data, struct task_struct *task, struct linux_binprm *bprm)
 {
-	ustack_rust_exec();
+	ustack_rust_exec(task);
 }
 
 static void on_exit(void *data, struct task_struct *task, bool group_dead)
 {
-	ustack_rust_exit();
+	ustack_rust_exit(task);
 }
 
 static void on_signal(void *data, int sig, struct kernel_siginfo *info,
 		      struct k_sigaction *action)
 {
 	if (action->sa.sa_handler != SIG_DFL && action->sa.sa_handler != SIG_IGN)
-		ustack_rust_signal();
+		ustack_rust_signal(current);
 }
 
 /* The tracepoints are not exported, so they are found by name. */

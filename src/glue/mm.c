@@ -61,6 +61,22 @@ static enum ustack_code code_of(struct vm_area_struct *vma)
 	return USTACK_CODE_GENERATED;
 }
 
+bool ustack_glue_describe(struct vm_area_struct *vma, struct ustack_area *area)
+{
+	if (!(vma->vm_flags & VM_EXEC))
+		return false;
+
+	area->start = vma->vm_start;
+	area->end = vma->vm_end;
+	area->offset = (u64)vma->vm_pgoff << PAGE_SHIFT;
+	area->code = code_of(vma);
+	if (area->code == USTACK_CODE_FILE) {
+		area->inode = file_inode(vma->vm_file);
+		area->ino = area->inode->i_ino;
+	}
+	return true;
+}
+
 int ustack_glue_code_area(struct mm_struct *mm, unsigned long address,
 			  enum ustack_effort effort, struct ustack_area *area)
 {
@@ -71,11 +87,7 @@ int ustack_glue_code_area(struct mm_struct *mm, unsigned long address,
 		return -EAGAIN;
 
 	vma = vma_lookup(mm, address);
-	if (vma && (vma->vm_flags & VM_EXEC)) {
-		area->start = vma->vm_start;
-		area->end = vma->vm_end;
-		area->offset = (u64)vma->vm_pgoff << PAGE_SHIFT;
-		area->code = code_of(vma);
+	if (vma && ustack_glue_describe(vma, area)) {
 		if (area->code == USTACK_CODE_FILE)
 			area->file = get_file(vma->vm_file);
 		else if (area->code == USTACK_CODE_VDSO)

@@ -22,7 +22,7 @@ use crate::walk::trace::End;
 /// Tells one state of one file from all others. See `struct ustack_identity`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Identity {
-    pub(super) ino: u64,
+    ino: u64,
     pub(super) stamp: u64,
     pub(super) size: u64,
     rest: [u64; 6],

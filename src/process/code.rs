@@ -4,7 +4,7 @@
 //!
 //! Tables are read from the file and never from the process, which can rewrite its own copy.
 
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 
 use kernel::bindings;
 use kernel::error::to_result;
@@ -34,6 +34,17 @@ pub(super) enum Kind {
     UprobeTrampoline,
 }
 
+impl Kind {
+    pub(super) fn of(area: &c::ustack_area) -> Self {
+        match area.code {
+            c::USTACK_CODE_FILE | c::USTACK_CODE_VDSO => Self::File,
+            c::USTACK_CODE_UPROBE_SLOTS => Self::UprobeSlots,
+            c::USTACK_CODE_UPROBE_TRAMPOLINE => Self::UprobeTrampoline,
+            _ => Self::Generated,
+        }
+    }
+}
+
 enum Contents {
     None,
     File(ARef<File>),
@@ -47,6 +58,9 @@ pub(super) struct Code {
     /// The file offset of `start`.
     pub(super) offset: u64,
     pub(super) kind: Kind,
+    /// The inode of the file in `contents`, and its number; or null and zero.
+    pub(super) inode: *mut bindings::inode,
+    pub(super) ino: u64,
     pub(super) identity: Identity,
     contents: Contents,
     object: Option<Arc<Object>>,
@@ -72,37 +86,29 @@ impl Code {
             other => other?,
         }
 
-        let (kind, identity, contents) = if let Some(file) = NonNull::new(area.file) {
+        let (identity, contents) = if let Some(file) = NonNull::new(area.file) {
             let mut identity = c::ustack_identity::default();
             // SAFETY: The glue gave a new reference to the file. Its position is never used.
             let file = unsafe {
                 c::ustack_glue_identity(file.as_ptr(), &mut identity);
                 ARef::from_raw(file.cast())
             };
-            let contents = Contents::File(file);
-            (Kind::File, identity.into(), contents)
+            (identity.into(), Contents::File(file))
         } else if !area.image.is_null() {
             // SAFETY: The glue gave the kernel's vDSO, which is read-only after boot.
             let image = unsafe { core::slice::from_raw_parts(area.image, area.image_size) };
-            (
-                Kind::File,
-                Identity::of_image(image),
-                Contents::Image(image),
-            )
+            (Identity::of_image(image), Contents::Image(image))
         } else {
-            let kind = match area.code {
-                c::USTACK_CODE_UPROBE_SLOTS => Kind::UprobeSlots,
-                c::USTACK_CODE_UPROBE_TRAMPOLINE => Kind::UprobeTrampoline,
-                _ => Kind::Generated,
-            };
-            (kind, Identity::default(), Contents::None)
+            (Identity::default(), Contents::None)
         };
 
         Ok(Some(Self {
             start: Address(area.start as u64),
             end: Address(area.end as u64),
             offset: area.offset,
-            kind,
+            kind: Kind::of(&area),
+            inode: area.inode,
+            ino: area.ino,
             identity,
             contents,
             object: None,
@@ -120,21 +126,10 @@ impl Code {
         )
     }
 
-    /// The file's inode, or null.
-    pub(super) fn inode(&self) -> *mut bindings::inode {
-        match &self.contents {
-            // SAFETY: The file is alive, and its inode never changes.
-            Contents::File(file) => unsafe { (*file.as_ptr()).f_inode },
-            _ => ptr::null_mut(),
-        }
-    }
-
     /// Whether all that was read came from the state of the file that `identity` names.
     pub(super) fn is_unchanged(&self) -> bool {
-        let inode = self.inode();
-
         // SAFETY: The file keeps its inode.
-        inode.is_null() || unsafe { c::ustack_glue_stamp(inode) } == self.identity.stamp
+        self.inode.is_null() || unsafe { c::ustack_glue_stamp(self.inode) } == self.identity.stamp
     }
 }
 

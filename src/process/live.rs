@@ -61,16 +61,16 @@ impl Live<'_> {
             return Ok(None);
         };
 
-        let bare = Mapping::new(file.code);
-        let mapping = match self.space.recall(&bare) {
-            Some(earlier) => earlier,
-            None if file.code.kind == Kind::File => {
-                let object = file.object()?;
+        let object = (file.code.kind == Kind::File).then(|| file.object());
+        let mapping = match object {
+            Some(Ok(ref object)) => {
                 Mapping::of_file(file.code, object.keys, object.tables.build_id())
             }
-            None => bare,
+            Some(Err(_)) => Mapping::unread(file.code),
+            None => Mapping::new(file.code),
         };
         self.space.insert(mapping, || self.allowance.gfp())?;
+        object.transpose()?;
         Ok(Some(mapping))
     }
 

@@ -2,13 +2,12 @@
 
 //! The executable mappings that earlier walks of an address space went through.
 //!
-//! While the address space's sequence number stands still they are known without a lock.
-
-use core::mem;
+//! While the address space's sequence number stands still they are known without a lock. Once
+//! it has moved, each is looked up again, and most are found unchanged.
 
 use kernel::alloc::Flags;
 use kernel::bindings;
-use kernel::mm::MmWithUser;
+use kernel::mm::{MmWithUser, MmapReadGuard};
 use kernel::prelude::*;
 use kernel::sync::rcu;
 
@@ -100,11 +99,19 @@ impl Mapping {
                 ..Range::NONE
             },
             offset: code.offset,
-            inode: code.inode(),
-            ino: code.identity.ino,
+            inode: code.inode,
+            ino: code.ino,
             stamp: code.identity.stamp,
             kind: code.kind,
             build_id: BuildId::default(),
+        }
+    }
+
+    /// A mapping whose file could not be read. It gives frames their offsets, and lasts one walk.
+    pub(super) fn unread(code: &Code) -> Self {
+        Self {
+            stamp: 0,
+            ..Self::new(code)
         }
     }
 
@@ -139,20 +146,35 @@ impl Mapping {
         (self.offset).wrapping_add(address.0.wrapping_sub(self.range.start))
     }
 
-    /// Whether `other` is the same part of the same state of the same file, at the same place.
-    fn is_same(&self, other: &Self) -> bool {
-        let what = |m: &Self| {
-            (
-                m.range.start,
-                m.range.len,
-                m.offset,
-                m.inode,
-                m.ino,
-                m.stamp,
-            )
-        };
+    /// Whether the file, if there is one, is as it was.
+    ///
+    /// # Safety
+    ///
+    /// The inode is alive.
+    #[inline(always)]
+    unsafe fn is_unwritten(&self) -> bool {
+        // SAFETY: By the caller's guarantee.
+        let stamp = || unsafe { c::ustack_glue_stamp(self.inode) };
 
-        self.stamp != 0 && what(self) == what(other)
+        self.inode.is_null() || (self.stamp != 0 && self.stamp == stamp())
+    }
+
+    /// Whether the same part of the same state of the same file is still at this place.
+    fn is_still_in(&self, mappings: &MmapReadGuard<'_>) -> bool {
+        let Some(vma) = mappings.vma_lookup(self.range.start as usize) else {
+            return false;
+        };
+        let mut area = c::ustack_area::default();
+        // SAFETY: The lock keeps the mapping.
+        let executable = unsafe { c::ustack_glue_describe(vma.as_ptr(), &mut area) };
+        let len = area.end.wrapping_sub(area.start);
+
+        executable
+            && (area.start as u64, len as u64) == (self.range.start, self.range.len)
+            && (area.offset, Kind::of(&area)) == (self.offset, self.kind)
+            && (area.inode, area.ino) == (self.inode, self.ino)
+            // SAFETY: The inode is null or the mapping's, which the lock keeps.
+            && unsafe { self.is_unwritten() }
     }
 }
 
@@ -160,18 +182,16 @@ impl Mapping {
 ///
 /// # Invariants
 ///
-/// `current` is sorted, and its mappings do not overlap. All were seen in address space `id`, no
+/// `list` is sorted, and its mappings do not overlap. All were seen in address space `id`, no
 /// earlier than `since`, when its sequence number was `sequence` or later.
 pub(super) struct Space {
     id: u64,
     sequence: u32,
     since: usize,
-    /// New whenever a mapping has left `current`. See [`crate::walk::recent`].
+    /// New whenever a mapping has left `list`. See [`crate::walk::recent`].
     salt: u64,
-    current: KVec<Mapping>,
-    /// What was current before the last change. Most of it is likely to be there still.
-    earlier: KVec<Mapping>,
-    /// For a hash of an address, the index in `current` that last held one like it.
+    list: KVec<Mapping>,
+    /// For a hash of an address, the index in `list` that last held one like it.
     hints: [u8; HINTS],
 }
 
@@ -182,8 +202,7 @@ impl Space {
             sequence: 1,
             since: 0,
             salt: 0,
-            current: KVec::new(),
-            earlier: KVec::new(),
+            list: KVec::new(),
             hints: [0; HINTS],
         }
     }
@@ -211,36 +230,37 @@ impl Space {
     ///
     /// # Safety
     ///
-    /// `now` comes from [`Space::observe`], under an RCU guard that is still held.
+    /// `now` comes from [`Space::observe`] of `mm`, under an RCU guard that is still held.
     #[inline]
-    pub(super) unsafe fn refresh(&mut self, now: &c::ustack_space) {
+    pub(super) unsafe fn refresh(&mut self, mm: &MmWithUser, now: &c::ustack_space) {
         let unmoved = (self.id, self.sequence) == (now.id, now.sequence)
             && now.sequence % 2 == 0
             && now.jiffies.wrapping_sub(self.since) < LIFETIME;
-        let unwritten = |mapping: &Mapping| {
-            // SAFETY: No mapping changed between being seen and `now`, so the inode was alive at
-            // the start of the caller's RCU section, and inodes are freed by RCU.
-            let stamp = || unsafe { c::ustack_glue_stamp(mapping.inode) };
-            mapping.inode.is_null() || (mapping.stamp != 0 && mapping.stamp == stamp())
-        };
+        // SAFETY: No mapping changed between being seen and `now`, so each inode was alive at the
+        // start of the caller's RCU section, and inodes are freed by RCU.
+        let unwritten = |mapping: &Mapping| unsafe { mapping.is_unwritten() };
 
-        if !(unmoved && self.current.len() <= KEPT && self.current.iter().all(unwritten)) {
-            self.start_over(now);
+        if !(unmoved && self.list.len() <= KEPT && self.list.iter().all(unwritten)) {
+            self.look_again(mm, now);
         }
     }
 
+    /// Keeps the mappings that are still there. Does not sleep.
     #[cold]
-    fn start_over(&mut self, now: &c::ustack_space) {
-        if self.current.len() > KEPT {
-            self.current = KVec::new();
+    #[inline(never)]
+    fn look_again(&mut self, mm: &MmWithUser, now: &c::ustack_space) {
+        let before = self.list.len();
+        let worth_it = self.id == now.id && before <= KEPT;
+
+        // INVARIANT: What is left has been seen since `now`.
+        match worth_it.then(|| mm.mmap_read_trylock()).flatten() {
+            Some(mappings) => self.list.retain(|known| known.is_still_in(&mappings)),
+            None if before > KEPT => self.list = KVec::new(),
+            None => self.list.clear(),
         }
-        mem::swap(&mut self.current, &mut self.earlier);
-        self.current.clear();
-        if self.id != now.id {
-            self.earlier.clear();
+        if self.list.is_empty() || self.list.len() != before {
+            self.salt = glue::random();
         }
-        self.salt = glue::random();
-        // INVARIANT: `current` is empty.
         (self.id, self.sequence, self.since) = (now.id, now.sequence, now.jiffies);
     }
 
@@ -255,13 +275,13 @@ impl Space {
 
     #[inline(always)]
     fn hinted(&self, address: Address) -> Option<&Mapping> {
-        (self.current).get(usize::from(*self.hints.get(hint_for(address))?))
+        (self.list).get(usize::from(*self.hints.get(hint_for(address))?))
     }
 
     #[cold]
     #[inline(never)]
     fn search(&mut self, address: Address) -> Option<&Mapping> {
-        let (index, mapping) = search(&self.current, address)?;
+        let (index, mapping) = search(&self.list, address)?;
 
         *self.hints.get_mut(hint_for(address))? = index as u8;
         Some(mapping)
@@ -269,19 +289,12 @@ impl Space {
 
     /// As [`Space::find`], for those who may not write.
     pub(super) fn lookup(&self, address: Address) -> Option<&Mapping> {
-        Some(search(&self.current, address)?.1)
-    }
-
-    /// What was known of `bare` before the last change, if it is still the same.
-    pub(super) fn recall(&self, bare: &Mapping) -> Option<Mapping> {
-        let (_, earlier) = search(&self.earlier, bare.start())?;
-
-        earlier.is_same(bare).then_some(*earlier)
+        Some(search(&self.list, address)?.1)
     }
 
     /// Adds a mapping that was seen since [`Space::refresh`], in place of those it overlaps.
     pub(super) fn insert(&mut self, new: Mapping, gfp: impl FnOnce() -> Flags) -> Result<(), End> {
-        let list = &mut self.current;
+        let list = &mut self.list;
         let before = list.len();
 
         list.retain(|old| !old.range.contains(new.start()) && !new.range.contains(old.start()));

@@ -208,7 +208,7 @@ pub(super) fn walk(
         return Stack::empty(End::NoMemory);
     };
     // SAFETY: The guard is still held.
-    unsafe { space.refresh(&now) };
+    unsafe { space.refresh(mm, &now) };
     drop(rcu);
 
     let word = registers.word_size();
