@@ -52,7 +52,7 @@ static DEFINE_PER_CPU(bool, allocating);
 
 void notrace ustack_glue_count(unsigned int counter, u64 amount)
 {
-	this_cpu_add(counters[counter], amount);
+	this_cpu_add(counters[counter % USTACK_COUNTERS], amount);
 }
 
 u64 ustack_glue_count_sum(unsigned int counter)

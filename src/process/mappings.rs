@@ -26,6 +26,9 @@ const HINTS: usize = 512;
 /// How long a sequence number is believed, in jiffies: far too short for it to wrap around.
 const LIFETIME: usize = 8 * bindings::CONFIG_HZ as usize;
 
+/// What no file's stamp ever is, since each is odd or zero.
+const NO_STAMP: u64 = 2;
+
 /// A file's GNU build ID.
 #[derive(Clone, Copy, Default)]
 pub(super) struct BuildId {
@@ -101,7 +104,10 @@ impl Mapping {
             offset: code.offset,
             inode: code.inode,
             ino: code.ino,
-            stamp: code.identity.stamp,
+            stamp: match code.identity.is_settled() {
+                true => code.identity.stamp,
+                false => NO_STAMP,
+            },
             kind: code.kind,
             build_id: BuildId::default(),
         }
@@ -110,7 +116,7 @@ impl Mapping {
     /// A mapping whose file could not be read. It gives frames their offsets, and lasts one walk.
     pub(super) fn unread(code: &Code) -> Self {
         Self {
-            stamp: 0,
+            stamp: NO_STAMP,
             ..Self::new(code)
         }
     }
@@ -156,7 +162,7 @@ impl Mapping {
         // SAFETY: By the caller's guarantee.
         let stamp = || unsafe { c::ustack_glue_stamp(self.inode) };
 
-        self.inode.is_null() || (self.stamp != 0 && self.stamp == stamp())
+        self.inode.is_null() || self.stamp == stamp()
     }
 
     /// Whether the same part of the same state of the same file is still at this place.

@@ -42,9 +42,10 @@ impl Stack {
     /// Takes over the frames in `workspace`, and counts them.
     #[inline(always)]
     pub(super) fn new(workspace: Lease, outcome: Outcome) -> Self {
-        let mut rest = workspace.methods().get(..outcome.len).unwrap_or_default();
+        let mut rest = workspace.methods().get(1..outcome.len).unwrap_or_default();
         let mut certain = outcome.len;
 
+        Counter::frames(Method::Registers).add(outcome.len.min(1));
         while let Some(&method) = rest.first() {
             let run = run_len(rest, method);
             if method.is_guess() {
