@@ -62,11 +62,7 @@ fn read_rule(
     }
     let mut start = Path::default();
     if position == Position::AfterCall {
-        let ahead = search.code.at(origin)?;
-        if ahead.starts_with(&GO_THREAD_END) {
-            return Ok(Some(Rule::without_row(Method::Guess, Action::Outermost)));
-        }
-        let returns_at_once = matches!(ahead, [0xc3, ..]);
+        let returns_at_once = matches!(search.code.at(origin)?, [0xc3, ..]);
         // Go preempts by faking a call, at any instruction. That one always returns.
         start.doubtful = !returns_at_once && (word == WordSize::Four || search.follows_call()?);
     }
@@ -75,7 +71,7 @@ fn read_rule(
         .map(|row| Rule::new(Method::Guess, &row, word));
 
     // A row that fits no rule has no table to be evaluated from.
-    Ok(rule.filter(|rule| rule.action() == Action::FromSp))
+    Ok(rule.filter(|rule| matches!(rule.action(), Action::FromSp | Action::Outermost)))
 }
 
 /// Whether the frame is in a signal trampoline, which loads a number and makes a system call.
@@ -121,6 +117,8 @@ enum Step {
     Framed,
     /// The return address is at this place.
     ReturnAt(i32),
+    /// There is no caller.
+    Outermost,
 }
 
 struct Search<'a> {
@@ -142,6 +140,12 @@ impl Search<'_> {
             match self.step(&mut path)? {
                 Step::Next => continue,
                 Step::Framed => break,
+                Step::Outermost => {
+                    return Ok(Some(Row {
+                        return_address: Saved::Unknown,
+                        ..Row::function_entry(self.word)
+                    }));
+                }
                 Step::ReturnAt(place) if path.loaded == Some(place.wrapping_sub(word)) => break,
                 Step::ReturnAt(place @ 0..) => {
                     let cfa = place.saturating_add(word);
@@ -196,6 +200,9 @@ impl Search<'_> {
         let word = self.word as i32;
         let offset = self.origin.wrapping_add_signed(path.at.into());
         let bytes = self.code.at(offset)?;
+        if bytes.starts_with(&GO_THREAD_END) {
+            return Ok(Step::Outermost);
+        }
         let Some(instruction) = decode(bytes, self.word) else {
             return Ok(Step::Abandon);
         };

@@ -398,6 +398,9 @@ fn callers_without_a_frame_pointer() {
     assert_eq!(after(&call, &epilogue).row().cfa, Cfa::at(SP, 16));
     assert_eq!(after(&call, &[0xc3]).row().cfa, Cfa::at(SP, 8));
     assert_eq!(after(&call, go_thread_end).action(), Action::Outermost);
+    let before_its_call = [&call[..], go_thread_end].concat();
+    let rule = guess_at(&before_its_call, 0, Position::Exact, WordSize::Eight);
+    assert_eq!(rule.action(), Action::Outermost);
     assert_eq!(after(&[0xcc; 5], &prologue).row().cfa, Cfa::at(SP, 8));
     // A call that does not return, and the next function.
     assert_eq!(after(&call, &prologue).action(), Action::FromFp);
