@@ -213,7 +213,7 @@ fn walk_task(task: &Task, options: Options, timeout_ms: u32) -> Result<Stack> {
 ///
 /// # Safety
 ///
-/// `to` has room for its frames, of `size` bytes each.
+/// `to` is aligned for an address, and has room for its frames, of `size` bytes each.
 #[inline(always)]
 unsafe fn write_frames(trace: &Trace<'_>, mut to: *mut u8, size: FrameSize) {
     if size.bytes() == FrameSize::ADDRESS {
@@ -252,7 +252,7 @@ unsafe extern "C" fn ustack_walk_task(
         let (task, opts) = unsafe { (task.cast::<Task>().as_ref(), read_options(opts)) };
         let (mut options, timeout_ms) = opts?;
         let size = FrameSize::new(frame_size)?;
-        if frames.is_null() || max_frames == 0 {
+        if frames.is_null() || !frames.cast::<u64>().is_aligned() || max_frames == 0 {
             return Err(EINVAL);
         }
 

@@ -81,7 +81,7 @@ int ustack_trace_frame(const struct ustack_trace *trace, unsigned int index,
  * ustack_walk_task() - walk a task's user stack now
  * @task: current, or another task to which the caller holds a reference
  * @opts: options, or NULL
- * @frames: room for @max_frames elements of @frame_size bytes each
+ * @frames: room for @max_frames elements of @frame_size bytes each, aligned to 8
  * @frame_size: see &struct ustack_frame; with %USTACK_FRAME_SIZE_ADDRESS,
  *		@frames is an array of addresses
  * @max_frames: the most frames to write
@@ -92,9 +92,9 @@ int ustack_trace_frame(const struct ustack_trace *trace, unsigned int index,
  *
  * Context: May sleep, killably. The caller holds no mmap_lock.
  * Return: The number of frames written; -EINVAL for bad arguments or a task
- * that has no user stack; -E2BIG as for ustack_init(); -ESRCH if @task exited;
- * -EAGAIN if it ran during every attempt up to the deadline; -EINTR if the
- * caller was killed; -ENOMEM.
+ * that has no user stack; -E2BIG as for ustack_init(); -ESRCH if @task exited
+ * or called execve(); -EAGAIN if it ran during every attempt up to the
+ * deadline; -EINTR if the caller was killed; -ENOMEM.
  */
 int ustack_walk_task(struct task_struct *task, const struct ustack_opts *opts,
 		     void *frames, size_t frame_size, unsigned int max_frames,
