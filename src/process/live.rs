@@ -2,11 +2,13 @@
 
 //! A live process, as the walker sees it.
 
-use crate::process::code::{Generated, Kind, Open};
-use crate::process::mappings::{Mapping, Range, Space};
+use crate::process::code::Kind;
+use crate::process::mapping::{Mapping, Range};
 use crate::process::memory::StackMemory;
 use crate::process::patience::Allowance;
 use crate::process::rules;
+use crate::process::source::{Generated, Open};
+use crate::process::space::Space;
 use crate::process::thread::Thread;
 use crate::walk::arch;
 use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};

@@ -15,12 +15,12 @@ use kernel::sync::rcu;
 
 use crate::glue::{self, c, Array};
 use crate::process::arch::UserRegisters;
-use crate::process::code::Open;
 use crate::process::live::Live;
-use crate::process::mappings::Space;
 use crate::process::memory::{InPlace, Spans, StackMemory};
 use crate::process::pages::{FilePages, UserPages};
 use crate::process::patience::{Allowance, Patience};
+use crate::process::source::Open;
+use crate::process::space::Space;
 use crate::process::stack::Stack;
 use crate::process::thread::Thread;
 use crate::stats::Counter;

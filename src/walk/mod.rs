@@ -16,6 +16,7 @@
 )]
 
 pub mod arch;
+mod dash;
 pub mod machine;
 pub mod recent;
 pub mod rule;

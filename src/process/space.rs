@@ -7,13 +7,12 @@
 
 use kernel::alloc::Flags;
 use kernel::bindings;
-use kernel::mm::{MmWithUser, MmapReadGuard};
+use kernel::mm::MmWithUser;
 use kernel::prelude::*;
 use kernel::sync::rcu;
 
 use crate::glue::{self, c};
-use crate::process::code::{Code, Kind};
-use crate::process::rules::{Key, KeyBase};
+use crate::process::mapping::Mapping;
 use crate::walk::machine::Address;
 use crate::walk::trace::End;
 
@@ -25,164 +24,6 @@ const HINTS: usize = 512;
 
 /// How long a sequence number is believed, in jiffies: far too short for it to wrap around.
 const LIFETIME: usize = 8 * bindings::CONFIG_HZ as usize;
-
-/// What no file's stamp ever is, since each is odd or zero.
-const NO_STAMP: u64 = 2;
-
-/// A file's GNU build ID.
-#[derive(Clone, Copy, Default)]
-pub(super) struct BuildId {
-    pub(super) len: u8,
-    pub(super) bytes: [u8; c::USTACK_BUILD_ID_MAX as usize],
-}
-
-impl BuildId {
-    fn new(id: &[u8]) -> Self {
-        let mut new = Self::default();
-
-        for (to, from) in new.bytes.iter_mut().zip(id) {
-            (*to, new.len) = (*from, new.len.wrapping_add(1));
-        }
-        new
-    }
-}
-
-/// What a lookup of a rule needs of a mapping.
-#[derive(Clone, Copy)]
-pub(super) struct Range {
-    start: u64,
-    len: u64,
-    /// What turns an address into the key of its rule.
-    to_key: u64,
-}
-
-impl Range {
-    pub(super) const NONE: Self = Self {
-        start: 0,
-        len: 0,
-        to_key: Key::NEVER.0,
-    };
-
-    #[inline(always)]
-    pub(super) fn contains(&self, address: Address) -> bool {
-        address.0.wrapping_sub(self.start) < self.len
-    }
-
-    /// The key of a frame whose instruction the range contains.
-    #[inline(always)]
-    pub(super) fn key(&self, ip: Address) -> Key {
-        Key(ip.0.wrapping_add(self.to_key))
-    }
-}
-
-/// One executable mapping.
-#[derive(Clone, Copy)]
-pub(super) struct Mapping {
-    pub(super) range: Range,
-    /// The file offset of the first byte.
-    offset: u64,
-    /// The file's inode, or null. It is alive for as long as the mapping is.
-    inode: *mut bindings::inode,
-    ino: u64,
-    stamp: u64,
-    pub(super) kind: Kind,
-    pub(super) build_id: BuildId,
-}
-
-// SAFETY: `inode` is only read, under RCU, which any thread can do.
-unsafe impl Send for Mapping {}
-
-impl Mapping {
-    /// A mapping whose rules are not cached.
-    pub(super) fn new(code: &Code) -> Self {
-        Self {
-            range: Range {
-                start: code.start.0,
-                len: code.end.0.wrapping_sub(code.start.0),
-                ..Range::NONE
-            },
-            offset: code.offset,
-            inode: code.inode,
-            ino: code.ino,
-            stamp: match code.identity.is_settled() {
-                true => code.identity.stamp,
-                false => NO_STAMP,
-            },
-            kind: code.kind,
-            build_id: BuildId::default(),
-        }
-    }
-
-    /// A mapping whose file could not be read. It gives frames their offsets, and lasts one walk.
-    pub(super) fn unread(code: &Code) -> Self {
-        Self {
-            stamp: NO_STAMP,
-            ..Self::new(code)
-        }
-    }
-
-    /// Adds what the file's headers say.
-    pub(super) fn of_file(code: &Code, keys: Option<KeyBase>, build_id: &[u8]) -> Self {
-        let mut mapping = Self::new(code);
-        let range = &mut mapping.range;
-        let size = code.identity.size.min(KeyBase::SPAN);
-
-        // Further past the file's end the keys would be another file's.
-        let fits = code.offset.saturating_add(range.len) <= size.wrapping_add(KeyBase::SLACK);
-        if let Some(keys) = keys.filter(|_| fits) {
-            range.to_key = keys.at(code.offset).0.wrapping_sub(range.start);
-        }
-        mapping.build_id = BuildId::new(build_id);
-        mapping
-    }
-
-    pub(super) fn has_keys(&self) -> bool {
-        self.range.to_key != Range::NONE.to_key
-    }
-
-    pub(super) fn start(&self) -> Address {
-        Address(self.range.start)
-    }
-
-    pub(super) fn len(&self) -> u64 {
-        self.range.len
-    }
-
-    pub(super) fn offset_of(&self, address: Address) -> u64 {
-        (self.offset).wrapping_add(address.0.wrapping_sub(self.range.start))
-    }
-
-    /// Whether the file, if there is one, is as it was.
-    ///
-    /// # Safety
-    ///
-    /// The inode is alive.
-    #[inline(always)]
-    unsafe fn is_unwritten(&self) -> bool {
-        // SAFETY: By the caller's guarantee.
-        let stamp = || unsafe { c::ustack_glue_stamp(self.inode) };
-
-        self.inode.is_null() || self.stamp == stamp()
-    }
-
-    /// Whether the same part of the same state of the same file is still at this place.
-    fn is_still_in(&self, mappings: &MmapReadGuard<'_>) -> bool {
-        let Some(vma) = mappings.vma_lookup(self.range.start as usize) else {
-            return false;
-        };
-        let mut area = c::ustack_area::default();
-        // SAFETY: The lock keeps the mapping.
-        let executable = unsafe { c::ustack_glue_describe(vma.as_ptr(), &mut area) };
-        let len = area.end.wrapping_sub(area.start);
-
-        executable
-            && (area.start as u64, len as u64) == (self.range.start, self.range.len)
-            && (area.offset, Kind::of(&area)) == (self.offset, self.kind)
-            && (area.inode, area.ino) == (self.inode, self.ino)
-            // SAFETY: The inode is null or the mapping's, which the lock keeps.
-            && unsafe { self.is_unwritten() }
-    }
-}
 
 /// One address space.
 ///

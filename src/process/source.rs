@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The bytes of code and tables, as the parsers read them.
+//!
+//! Tables are read from the file and never from the process, which can rewrite its own copy.
+
+use kernel::mm::MmWithUser;
+use kernel::sync::Arc;
+
+use crate::glue::Array;
+use crate::process::cache::{self, Index, Object};
+use crate::process::code::{Code, Contents};
+use crate::process::pages::{FilePages, UserPages};
+use crate::process::patience::Allowance;
+use crate::walk::machine::Address;
+use crate::walk::tables::{FileOffset, IndexEntry, Source, Tables};
+use crate::walk::trace::End;
+
+/// The mapping that a walk reads from, if any, and the pages that it holds of its file.
+pub(super) struct Open<'a> {
+    code: Option<Code>,
+    pages: &'a mut FilePages,
+}
+
+impl<'a> Open<'a> {
+    /// `pages` holds none.
+    #[inline(always)]
+    pub(super) fn new(pages: &'a mut FilePages) -> Self {
+        Self { code: None, pages }
+    }
+
+    /// Turns to the executable mapping that holds `address`.
+    pub(super) fn at<'b, 'c>(
+        &'b mut self,
+        mm: &MmWithUser,
+        address: Address,
+        allowance: &'b mut Allowance<'c>,
+    ) -> Result<Option<Bytes<'b, 'c>>, End> {
+        if !self.code.as_ref().is_some_and(|it| it.contains(address)) {
+            self.pages.clear();
+            self.code = Code::at(mm, address, allowance)?;
+        }
+        Ok(self.code.as_mut().map(|code| Bytes {
+            code,
+            pages: self.pages,
+            allowance,
+            failure: None,
+        }))
+    }
+}
+
+impl Drop for Open<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.code.is_some() {
+            self.pages.clear();
+        }
+    }
+}
+
+/// A mapping's file, for the readers of tables.
+pub(super) struct Bytes<'a, 'b> {
+    pub(super) code: &'a mut Code,
+    pages: &'a mut FilePages,
+    allowance: &'a mut Allowance<'b>,
+    /// Why a read of bytes that the file has failed. What was made of that must not be cached.
+    pub(super) failure: Option<End>,
+}
+
+impl Bytes<'_, '_> {
+    /// What the file's headers say: from the cache, or parsed now.
+    pub(super) fn object(&mut self) -> Result<Arc<Object>, End> {
+        let known = self.code.object.take();
+        let object = match known.or_else(|| cache::find(&self.code.identity)) {
+            Some(object) => object,
+            None => self.parse()?,
+        };
+
+        Ok(self.code.object.insert(object).clone())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn parse(&mut self) -> Result<Arc<Object>, End> {
+        let tables = Tables::parse(self)?;
+        let index = match tables.needs_index() {
+            true => {
+                let swapped = self.allowance.begin_indexing()?;
+                let index = self.index(&tables);
+                if swapped {
+                    self.allowance.swap_budgets();
+                }
+                index?
+            }
+            false => Ok(Array::new()),
+        };
+        if self.failure.take().is_some() || !self.code.is_unchanged() {
+            self.code.identity.stamp = 0;
+        }
+
+        let (identity, gfp) = (&self.code.identity, self.allowance.gfp());
+        let object = Arc::new(Object::new(identity, tables, index), gfp);
+        let object = object.map_err(|_| End::NoMemory)?;
+        Ok(cache::share(identity, object, gfp))
+    }
+
+    /// Fails if another try could do better. A fault of the file's own is kept as its index.
+    fn index(&mut self, tables: &Tables) -> Result<Index, End> {
+        let gfp = self.allowance.gfp();
+        let len = match tables.index_len(self) {
+            Ok(len) => len,
+            Err(end) => return self.failure.map_or(Ok(Err(end)), Err),
+        };
+        // Sorting takes twice the room of the result.
+        if Object::bytes_with(len / 2) > cache::room() {
+            return Err(End::Budget);
+        }
+
+        let mut room = Array::from_elem(IndexEntry::default(), len, gfp);
+        let room = room.as_mut().map_err(|_| End::NoMemory)?;
+        let used = tables.build_index(self, room)?;
+
+        let mut index = Array::with_capacity(used, gfp).map_err(|_| End::NoMemory)?;
+        let used = room.get(..used).ok_or(End::BadTable)?;
+        (index.extend_from_slice(used, gfp)).map_err(|_| End::NoMemory)?;
+        Ok(Ok(index))
+    }
+}
+
+impl Source for Bytes<'_, '_> {
+    fn size(&self) -> u64 {
+        self.code.identity.size
+    }
+
+    #[inline(never)]
+    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
+        let end = offset.0.checked_add(buffer.len() as u64);
+        let end = (end.filter(|&end| end <= self.size())).ok_or(End::Unreadable)?;
+
+        let result = match (self.allowance.spend(1), &self.code.contents) {
+            (Err(end), _) => Err(end),
+            (_, Contents::File(file)) => self.pages.read(file, offset.0, buffer, self.allowance),
+            (_, Contents::Image(image)) => (image.get(offset.0 as usize..end as usize))
+                .map(|bytes| buffer.copy_from_slice(bytes))
+                .ok_or(End::Unreadable),
+            (_, Contents::None) => Err(End::Unreadable),
+        };
+        result.inspect_err(|&end| self.failure = Some(end))
+    }
+}
+
+/// The bytes of a mapping that has no file, counted from its start.
+pub(super) struct Generated<'a, 'b> {
+    pub(super) start: Address,
+    pub(super) len: u64,
+    pub(super) memory: UserPages<'a>,
+    pub(super) allowance: &'a mut Allowance<'b>,
+}
+
+impl Source for Generated<'_, '_> {
+    fn size(&self) -> u64 {
+        self.len
+    }
+
+    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
+        let address = Address(self.start.0.wrapping_add(offset.0));
+
+        self.allowance.spend(1)?;
+        self.memory.read(address, buffer, self.allowance)
+    }
+}
