@@ -31,7 +31,7 @@ impl Reader<'_> {
         Err(End::BadTable)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn uleb128(&mut self) -> Result<u64, End> {
         match self.u8()? {
             byte @ ..0x80 => Ok(byte.into()),
@@ -105,6 +105,7 @@ pub(super) struct Head {
 
 impl Head {
     /// Reads the entry at `position`. The section's terminator counts as damage.
+    #[inline(always)]
     pub(super) fn read(reader: &mut Reader<'_>, position: u64) -> Result<Self, End> {
         reader.seek(position);
         let len = match reader.u32()? {

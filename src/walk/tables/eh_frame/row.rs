@@ -130,7 +130,7 @@ impl Current<'_, '_> {
         Ok(Rule::new(Method::EhFrame, &row, WordSize::Eight))
     }
 
-    #[inline]
+    #[inline(always)]
     fn saved(&mut self, register: Register, context: &mut AnyFrame<'_>) -> Result<Saved, End> {
         let cfa = Some(Value::FromCfa(0));
 
