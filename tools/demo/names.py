@@ -3,15 +3,25 @@
 
 import bisect
 import functools
+import re
 import subprocess
 from pathlib import Path
+
+DEBUG_FILES = Path("/usr/lib/debug")
+
+
+def _debug_file(file: str) -> Path | None:
+    notes = subprocess.run(["readelf", "--notes", "-wN", file], capture_output=True, text=True)
+    found = re.search(r"Build ID: (..)(\w+)", notes.stdout)
+    path = DEBUG_FILES / f".build-id/{found[1]}/{found[2]}.debug" if found else None
+    return path if path and path.exists() else None
 
 
 @functools.cache
 def _symbols(file: str) -> list[tuple[int, int, str]]:
     """Start, size and name, in order. A stripped file has only its dynamic ones."""
-    for table in ([], ["--dynamic"]):
-        command = ["nm", "--numeric-sort", "--print-size", "--defined-only", *table, file]
+    for table in ([str(_debug_file(file) or file)], ["--dynamic", file]):
+        command = ["nm", "--numeric-sort", "--print-size", "--defined-only", *table]
         lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
         if rows := [row for row in map(str.split, lines) if len(row) == 4]:
             return [(int(r[0], 16), int(r[1], 16), r[3].partition("@")[0]) for r in rows]

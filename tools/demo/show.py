@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The part of make demo that runs in the guest."""
+"""The part of make demo that runs in the guest: show.py LUA [SYMBOLS]"""
 
 import shlex
 import subprocess
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from names import Names
+from names import DEBUG_FILES, Names
 
 HERE = Path("tools/demo")
 MODULES = Path("build/stock")
@@ -120,6 +120,8 @@ def perf_stacks(pid: int) -> list[Stack]:
 
 
 def main() -> int:
+    for symbols in sys.argv[2:]:
+        subprocess.run(["mount", "-n", "-m", "--bind", symbols, DEBUG_FILES], check=True)
     lua = lua_by_the_sample(Path(sys.argv[1]))
 
     heading("2. A flame graph of Debian's unmodified python3")
