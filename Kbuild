@@ -36,7 +36,7 @@ ustack-bindgen-cflags = \
 quiet_cmd_ustack_bindgen = BINDGEN $@
       cmd_ustack_bindgen = $(BINDGEN) $< -o $@ --use-core --ctypes-prefix ffi \
 	--rust-target 1.82 --no-layout-tests --no-recursive-allowlist --no-doc-comments \
-	--no-prepend-enum-name --with-derive-default \
+	--formatter none --no-prepend-enum-name --with-derive-default \
 	--allowlist-function 'ustack_glue_.*' --allowlist-type 'ustack_.*' \
 	--allowlist-type unwind_stacktrace --allowlist-var '(ustack|USTACK)_.*|UNWIND_USED' \
 	-- $(ustack-bindgen-cflags)

@@ -18,7 +18,7 @@ endif
 # The kernel is checked first, and Debian's headers get the Rust metadata that they lack.
 TREES := $(CURDIR)/build/trees
 KBUILD = tree=$$(python3 tools/lib/ustack_kdir.py --trees $(TREES) $(KDIR)) && mkdir -p $(MO) && \
-	$(MAKE) -C "$$tree" M=$(CURDIR) MO=$(MO)
+	$(MAKE) -C "$$tree" M=$(CURDIR) MO=$(abspath $(MO))
 
 MAKEFLAGS += --no-print-directory
 TEST_ENV := tools/env --with test
