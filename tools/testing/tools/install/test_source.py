@@ -56,7 +56,9 @@ class Source(unittest.TestCase):
         run(*git, "add", ".")
         run(*git, "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "all")
         url = f"file://{folder}/ustack.git"
-        run("cargo", "install", "--locked", "--root", folder, "--git", url, "ustack")
+        # With the checkout's own products in reach, cargo would install those.
+        apart = ("--root", folder, "--target-dir", folder / "target")
+        run("cargo", "install", "--locked", *apart, "--git", url, "ustack")
         self.assertIn("eh_frame", run(folder / "bin/ustack", "inspect", "/usr/bin/python3"))
 
     def test_in_the_debug_kernels_tree(self):
