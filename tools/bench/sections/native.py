@@ -36,7 +36,11 @@ def measure(command: list[str]) -> dict[str, Any]:
         text=True,
         check=True,
     )
-    figures: dict[str, Any] = json.loads(done.stderr.splitlines()[-1])
+    *lines, last = done.stderr.splitlines()
+    for line in lines:
+        if line.startswith(("ustack ", "libunwind ")):
+            print(f"{Path(command[0]).name}, a stack that differs: {line}")
+    figures: dict[str, Any] = json.loads(last)
     return figures
 
 
