@@ -10,6 +10,11 @@ from pathlib import Path
 DEBUG_FILES = Path("/usr/lib/debug")
 
 
+def plain(symbol: str) -> str:
+    """A symbol without its version, or the suffix that a compiler gives a clone."""
+    return re.split(r"[@.]", symbol)[0]
+
+
 def _debug_file(file: str) -> Path | None:
     notes = subprocess.run(["readelf", "--notes", "-wN", file], capture_output=True, text=True)
     found = re.search(r"Build ID: (..)(\w+)", notes.stdout)
@@ -24,7 +29,7 @@ def _symbols(file: str) -> list[tuple[int, int, str]]:
         command = ["nm", "--numeric-sort", "--print-size", "--defined-only", *table]
         lines = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()
         if rows := [row for row in map(str.split, lines) if len(row) == 4]:
-            return [(int(r[0], 16), int(r[1], 16), r[3].partition("@")[0]) for r in rows]
+            return [(int(r[0], 16), int(r[1], 16), plain(r[3])) for r in rows]
     return []
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from names import DEBUG_FILES, Names
+from names import DEBUG_FILES, Names, plain
 
 HERE = Path("tools/demo")
 MODULES = Path("build/stock")
@@ -107,7 +107,7 @@ def perf_stacks(pid: int) -> list[Stack]:
     text = subprocess.run(script, check=True, capture_output=True, text=True).stdout
     stacks = [
         tuple(
-            Frame(words[1].partition("@")[0], Path(words[-1].strip("()")).name)
+            Frame(plain(words[1]), Path(words[-1].strip("()")).name)
             for words in map(str.split, sample.strip().splitlines())
         )
         for sample in text.split("\n\n")

@@ -12,7 +12,7 @@
 /* Where the entry code for the syscall instruction calls into C from. */
 static unsigned long syscall_entry __ro_after_init;
 
-struct pt_regs notrace *ustack_glue_user_regs(struct task_struct *task)
+notrace struct pt_regs *ustack_glue_user_regs(struct task_struct *task)
 {
 	return task_pt_regs(task);
 }

@@ -16,7 +16,7 @@ static void start(void)
 
 static void execute(const char *program)
 {
-	char *arguments[] = { (char *)program, "--true", NULL };
+	char *const arguments[] = { (char *)program, "--true", NULL };
 
 	shadow_syscall(expected, SYS_execve, (long)program, (long)arguments, (long)environ, 0);
 }
