@@ -107,6 +107,7 @@ class Packages(unittest.TestCase):
     def check_another_kernel(self, release):
         """Its source is out of reach at first, which must not fail its installation."""
         kernel = f"linux-image-{release} linux-headers-{release} tiny-initramfs"
+        kernel += " linux-base/trixie-backports"
         preferences = self.system / "etc/apt/apt.conf.d/offline"
         self.inside(f"apt-get -y --download-only install {kernel}")
         preferences.write_text('Dir::Bin::Methods::http "/bin/false";\n')
