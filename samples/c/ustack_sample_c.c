@@ -12,7 +12,7 @@
 #include <linux/sched.h>
 #include <linux/unwind_deferred.h>
 
-static char *symbol = "ksys_sync";
+static char *symbol = "sync_bdevs";
 module_param(symbol, charp, 0444);
 MODULE_PARM_DESC(symbol, "The kernel function to watch");
 
