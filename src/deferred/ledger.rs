@@ -59,7 +59,7 @@ pub(crate) struct Debt {
     pub(crate) cookie: Cookie,
     pub(crate) tracers: Tracers,
     pub(crate) origin: Origin,
-    /// Whether an NMI has just asked, and so forced the task into the kernel before it could run on.
+    /// Whether an NMI has just asked, which forces the task into the kernel before it can run on.
     pub(crate) forced: bool,
 }
 

@@ -51,7 +51,7 @@ fn register_until_refused() -> Result {
         match register() {
             Ok(one) => all.push(one, GFP_KERNEL)?,
             Err(error) => {
-                pr_info!("registrations: {}, then {:?}\n", all.len(), error);
+                pr_info!("registrations: {}, then {}\n", all.len(), error.to_errno());
                 return Ok(());
             }
         }

@@ -78,6 +78,14 @@ static int on_kprobe(struct kprobe *kprobe, struct pt_regs *regs)
 	return 0;
 }
 
+/* Fault injection does not reach kmalloc_nolock(). */
+static int on_allocation(struct kprobe *kprobe, struct pt_regs *regs)
+{
+	if (in_scope(container_of(kprobe, struct trigger, kprobe)))
+		regs->di = KMALLOC_MAX_CACHE_SIZE + 1;
+	return 0;
+}
+
 static int on_uprobe(struct uprobe_consumer *consumer, struct pt_regs *regs, u64 *data)
 {
 	fire(container_of(consumer, struct trigger, consumer));
@@ -205,8 +213,10 @@ static int start(struct trigger *trigger)
 			return -ENOENT;
 		return tracepoint_probe_register(trigger->tracepoint, on_tracepoint, trigger);
 	case UT_KPROBE:
+	case UT_STARVE:
 		trigger->kprobe.symbol_name = trigger->arm.name;
-		trigger->kprobe.pre_handler = on_kprobe;
+		trigger->kprobe.pre_handler =
+			trigger->arm.event == UT_KPROBE ? on_kprobe : on_allocation;
 		return register_kprobe(&trigger->kprobe);
 	case UT_UPROBE:
 	case UT_URETPROBE:
@@ -231,6 +241,7 @@ static void stop(struct trigger *trigger)
 		tracepoint_synchronize_unregister();
 		break;
 	case UT_KPROBE:
+	case UT_STARVE:
 		unregister_kprobe(&trigger->kprobe);
 		break;
 	case UT_UPROBE:

@@ -57,6 +57,7 @@ enum ut_event {
 	UT_NMI,		/* a real NMI on each CPU, as often */
 	UT_WATCH_MASK,	/* an NMI-like trap after each write to the caller's */
 	UT_WATCH_COOKIE,	/* unwind_info.unwind_mask, or .id */
+	UT_STARVE,	/* no request: allocator name gets a size that it must refuse */
 };
 
 enum ut_scope {

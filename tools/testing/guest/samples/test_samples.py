@@ -241,7 +241,7 @@ class Crate(WithSubject):
     def test_each_call_of_the_crate(self):
         self.addCleanup(support.unload, "ustack_test_crate")
         _, shadow, log = self.act_and_read_log(f"insmod {support.module_path('ustack_test_crate')}")
-        said = re.findall(r"ustack_test_crate: (.*)", log)
+        said = re.findall(r"ustack_test_crate: (?!loading)(.*)", log)
         cookie = said[0].split()[-1]
         self.assertEqual(
             said,
@@ -249,7 +249,7 @@ class Crate(WithSubject):
                 f"Queued {cookie}",
                 f"Repeated {cookie}",
                 f"Queued {cookie}",
-                "registrations: 63, then EBUSY",
+                f"registrations: 63, then {-errno.EBUSY}",
                 f"addresses: {shadow} outermost",
                 f"cut: {shadow[1:3]} depth",
                 f"no guess: {shadow[:3]} no_rule",

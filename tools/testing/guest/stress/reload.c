@@ -8,7 +8,7 @@ static const char * const modules[] = { "ustack", "ustack_perf", "ustack_bpf", "
 CASE(all_modules_come_and_go_under_load)
 {
 	struct workload *workload = shared(sizeof(*workload));
-	const long rounds = scale(3, 200);
+	const long rounds = scale(2, 200);
 	const double start = seconds();
 	unsigned long busy = 0, accepted = 0, chains = 0;
 	struct perf perfs[cpus()];

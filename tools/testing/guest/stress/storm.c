@@ -194,6 +194,8 @@ CASE(every_accepted_request_gets_one_callback)
 	}
 	CHECK(sum.in_nmi && sum.in_irq && storm->checked);
 	CHECK_EQ(counter("refused_no_slot"), 0);
+	/* kmemleak does not track slots. This thread's is the only one that may be left. */
+	WAIT_UNTIL(counter("slots") <= 1);
 
 	printf("%llu accepted, %llu callbacks, %llu repeats, %llu refused; %llu in NMIs, %llu in interrupts\n",
 	       sum.queued, sum.delivered, sum.repeated, sum.refused, sum.in_nmi, sum.in_irq);

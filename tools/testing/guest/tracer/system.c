@@ -178,18 +178,24 @@ bool is_loaded(const char *module)
 	return !access(text("/sys/module/%s/initstate", module), F_OK);
 }
 
-void load(const char *module)
+int try_load(const char *module)
 {
 	struct utsname kernel;
-	int fd;
+	int fd, status;
 
-	if (is_loaded(module))
-		return;
 	TRY(uname(&kernel));
 	fd = open_file(text("/lib/modules/%s/updates/%s.ko", kernel.release, module), O_RDONLY);
-	if (syscall(SYS_finit_module, fd, "", 0))
-		FAIL("loading %s: %m", module);
+	status = syscall(SYS_finit_module, fd, "", 0) ? -errno : 0;
 	close(fd);
+	return status;
+}
+
+void load(const char *module)
+{
+	int status = is_loaded(module) ? 0 : try_load(module);
+
+	if (status)
+		FAIL("loading %s: %s", module, strerror(-status));
 }
 
 bool try_unload(const char *module)

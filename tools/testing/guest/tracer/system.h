@@ -45,6 +45,9 @@ bool sleeps_in(pid_t tid, long system_call);
 bool is_loaded(const char *module);
 void load(const char *module);
 
+/* Returns 0 or a negative errno. */
+int try_load(const char *module);
+
 /* Try once. Returns false if the module is busy. */
 bool try_unload(const char *module);
 void unload(const char *module);
