@@ -79,8 +79,9 @@ pub(super) fn execute(
         Saved::InRegister(other) => value(registers, other),
     };
 
-    // A register that cannot be restored matters only if a later frame needs it.
-    let mut caller = Registers::unknown();
+    // A register that cannot be restored matters only if a later frame needs it. One that calls
+    // may change is needed only by code that knows its callee to leave it alone, as OpenSSL's does.
+    let mut caller = registers.clone();
     for (register, saved) in CALLEE_SAVED.into_iter().zip(row.callee_saved) {
         caller.set(register, restore(register, saved).ok());
     }
