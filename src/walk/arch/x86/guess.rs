@@ -26,6 +26,9 @@ const MAX_SEEN: usize = 24;
 /// `exit(111)`, which follows the first call of a thread in Go. The frame pointer there is still
 /// that of the thread's creator.
 const GO_THREAD_END: [u8; 12] = [0xbf, 111, 0, 0, 0, 0xb8, 60, 0, 0, 0, 0x0f, 0x05];
+/// What follows the call in Go's `mcall`. The frame pointer there leads to a goroutine that has
+/// been put aside, and may be running elsewhere.
+const GO_MCALL_END: [u8; 3] = [0x90, 0x58, 0xe9];
 
 /// A rule for the frame whose address is at `offset` of `code`.
 ///
@@ -200,7 +203,8 @@ impl Search<'_> {
         let word = self.word as i32;
         let offset = self.origin.wrapping_add_signed(path.at.into());
         let bytes = self.code.at(offset)?;
-        if bytes.starts_with(&GO_THREAD_END) {
+        if bytes.starts_with(&GO_THREAD_END) || (path.doubtful && bytes.starts_with(&GO_MCALL_END))
+        {
             return Ok(Step::Outermost);
         }
         let Some(instruction) = decode(bytes, self.word) else {

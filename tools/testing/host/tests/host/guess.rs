@@ -398,6 +398,8 @@ fn callers_without_a_frame_pointer() {
     assert_eq!(after(&call, &epilogue).row().cfa, Cfa::at(SP, 16));
     assert_eq!(after(&call, &[0xc3]).row().cfa, Cfa::at(SP, 8));
     assert_eq!(after(&call, go_thread_end).action(), Action::Outermost);
+    let go_mcall_end = [0x90, 0x58, 0xe9, 0x6b, 0x44, 0, 0];
+    assert_eq!(after(&call, &go_mcall_end).action(), Action::Outermost);
     let before_its_call = [&call[..], go_thread_end].concat();
     let rule = guess_at(&before_its_call, 0, Position::Exact, WordSize::Eight);
     assert_eq!(rule.action(), Action::Outermost);
