@@ -10,6 +10,8 @@ from bench import OUT, Script, table, verdict
 from stacks import perf, workloads
 
 SIZE = 6
+# In instructions. By the host's clock, ticks would bunch up whenever the emulator is held back.
+PERIOD = 100_003
 # perf's mode, and whether ustack_perf is loaded.
 MODES = {"kernel": ("fp,defer", False), "dwarf": ("dwarf", False), "ustack": ("fp,defer", True)}
 DEBIAN = workloads.NAMES[:6]
@@ -21,7 +23,7 @@ def record(folder: Path) -> None:
     for label, (mode, with_ustack) in MODES.items():
         script.do("modprobe ustack_perf" if with_ustack else ":")
         for name in workloads.NAMES:
-            options = ("-e", "cpu-clock", "-F", 999 if with_ustack else 249, "--")
+            options = ("-e", "cpu-clock", "-c", PERIOD * (1 if with_ustack else 5), "--")
             command = perf.record_command(Path("/tmp/data"), *options, mode=mode)
             command += workloads.get(name, SIZE).command
             script.do(
@@ -29,7 +31,7 @@ def record(folder: Path) -> None:
             )
     # Reading is done outside, where it is fast, with the guest's kernel symbols.
     script.do(f"grep -v '\\[' /proc/kallsyms >{folder}/kallsyms")
-    script.run()
+    script.run("--icount")
 
 
 def run() -> None:

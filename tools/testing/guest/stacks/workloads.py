@@ -35,6 +35,12 @@ fib() {
 }
 for ((n = 0; n < 2 * $1; n++)); do fib 13; text=$(printf '%s' "${r//3/x}"); done
 """
+OPENSSL = """
+files=$(yes /usr/bin/make | head -n $((4 * $1)))
+openssl dgst -sha256 $files
+openssl enc -aes-128-ctr -pass pass:word -iter $((500 * $1)) -in /usr/bin/perl
+[ $1 -lt 5 ] || openssl req -x509 -newkey rsa:2048 -quiet -noenc -keyout - -subj /CN=test
+"""
 
 
 class Workload(NamedTuple):
@@ -48,15 +54,12 @@ def get(name: str, size: int) -> Workload:
         return Workload([str(support.program(f"stacks/{program}")), str(size)], (program,))
 
     sources = [str(HERE / "programs/stepped.c")] * (size // 3) or [str(HERE / "cases/signal.c")]
-    ciphers = ["sha256"] if size < 5 else "sha256 sha512 aes-128-cbc ecdhx25519 rsa2048".split()
     workloads = {
         "python3": lambda: Workload(["python3", "-c", PYTHON, str(size)], ("python3",)),
         "perl": lambda: Workload(["perl", "-e", PERL, str(size)], ("perl",)),
         "bash": lambda: Workload(["bash", "-c", BASH, "bash", str(size)], ("bash",)),
         "xz": lambda: Workload(["xz", "-3", "-T2", "-c", *["/usr/bin/make"] * size], ("xz",)),
-        "openssl": lambda: Workload(
-            [*"openssl speed -elapsed -bytes 1024 -seconds 1".split(), *ciphers], ("openssl",)
-        ),
+        "openssl": lambda: Workload(["sh", "-ec", OPENSSL, "sh", str(size)], ("openssl",)),
         "gcc": lambda: Workload(
             ["env", "-C", "/tmp", "gcc", "-O2", '-DCASE=""', "-c", *sources], ("gcc", "cc1", "as")
         ),
