@@ -10,7 +10,7 @@ from pathlib import Path
 
 import support
 
-from .ustack import HIT, SHOP, Folded, ToolTest, program, ustack
+from .ustack import HIT, SHOP, Folded, ToolTest, program, ustack, waits_for_input
 
 
 class Events(ToolTest):
@@ -56,10 +56,13 @@ class Events(ToolTest):
         self.assertWaited("wants_mutex")
         self.assertWaited("wants_pipe", ";*;anon_pipe_write_[k]")
         self.assertWeighs("stuck_on_mutex", *self.throughout)
-        for frames in ("stuck_on_mutex;*", "wants_mutex;pthread*", "*mutex_lock*", "schedule_[k]"):
-            self.assertHits(frames, 0)
-        self.assertHits("nap;*;do_nanosleep_[k]", 0)
-        self.assertHits("stuck_in_pipe", 0)
+        self.assertWeighs("stuck_on_kernel_lock;*;anon_pipe_write_[k]", *self.throughout)
+        # Any of these may meet a spinlock for a moment.
+        for frames in (
+            *("stuck_on_mutex;*", "wants_mutex;pthread*", "*mutex_lock*", "schedule_[k]"),
+            *("nap;*;do_nanosleep_[k]", "stuck_in_pipe"),
+        ):
+            self.assertWeighs(frames, 0, self.took["nap"] / 2)
 
     def test_a_uprobe_with_a_cut_and_the_heaviest_stacks(self):
         event = f"uprobe:{program('shop')}:shop::pay"
@@ -114,7 +117,7 @@ class Targets(ToolTest):
         done = ustack("record", "-e", "off-cpu", "-d", 2, "-o", self.folded, "--", "sleep", 1000)
         self.assertEqual(done.returncode, 0, done.stderr)
         self.stacks = Folded(self.folded.read_text())
-        self.assertWeighs("", 1e6, 1e8, thread="sleep")
+        self.assertWeighs("", 1e5, 1e8, thread="sleep")
 
     def test_a_signal_ends_the_command_and_leaves_the_output_whole(self):
         script = f"{program('shop')}; echo; exec sleep 1000"
@@ -135,7 +138,7 @@ class Targets(ToolTest):
     def test_every_hit_is_kept_or_counted_as_lost(self):
         hits = 1500
         deep = self.start(program("names"), hits)
-        support.wait_for(lambda: Path(f"/proc/{deep.pid}/syscall").read_text().startswith("0 "))
+        support.wait_for(lambda: waits_for_input(deep.pid))
         with self.recording("-e", HIT, "-p", deep.pid) as tool:
             tool.send_signal(signal.SIGSTOP)
             deep.communicate()

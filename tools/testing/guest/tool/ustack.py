@@ -48,9 +48,14 @@ class Folded:
         return "".join(f"\n{stack[-300:]} {weight}" for stack, weight in self.stacks[:60])
 
 
-def threads_sleep(pid: int, count: int) -> bool:
-    calls = [path.read_text().split()[0] for path in Path(f"/proc/{pid}/task").glob("*/syscall")]
-    return sum(call in ("0", "202") for call in calls) == count
+def waits_for_input(pid: int) -> bool:
+    """Whether the main thread reads standard input, and each other one is in a system call."""
+    paths = Path(f"/proc/{pid}/task").glob("*/syscall")
+    calls = {int(path.parent.name): path.read_text().split() for path in paths}
+    reading, writing, futex = "0", "1", "202"
+    return calls[pid][:2] == [reading, "0x0"] and all(
+        call[0] in (reading, writing, futex) for call in calls.values()
+    )
 
 
 class ToolTest(unittest.TestCase):
@@ -68,7 +73,7 @@ class ToolTest(unittest.TestCase):
 
     def start_waits(self, **options) -> subprocess.Popen[str]:
         waits = self.start(options.pop("path", program("waits")), **options)
-        support.wait_for(lambda: threads_sleep(waits.pid, 3), "the threads to sleep")
+        support.wait_for(lambda: waits_for_input(waits.pid), "the threads to sleep")
         return waits
 
     @contextmanager

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Two threads wait for good, in a pipe and for a mutex. After a line of input,
- * others wait for a while, and it prints for how many microseconds.
+ * Threads wait for good in a pipe, for a mutex and, as root, for a kernel lock.
+ * After a line of input, others wait for a while, and it prints how many microseconds.
  */
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
@@ -13,7 +13,7 @@
 
 static pthread_mutex_t never_free = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t soon_free = PTHREAD_MUTEX_INITIALIZER;
-static int idle_pipe[2], busy_pipe[2];
+static int idle_pipe[2], locked_pipe[2];
 static char *missing_page;
 
 static long microseconds(void)
@@ -53,12 +53,18 @@ static FRAME void *wants_mutex(void *unused)
 /* Sleeps in a page fault with the pipe's lock held. */
 static FRAME void *holds_pipe(void *unused)
 {
-	return TIMED(write(busy_pipe[1], missing_page, 1));
+	MUST(write(locked_pipe[1], missing_page, 1));
+	return NULL;
 }
 
 static FRAME void *wants_pipe(void *unused)
 {
-	return TIMED(write(busy_pipe[1], "", 1));
+	return TIMED(write(locked_pipe[1], "", 1));
+}
+
+static FRAME void *stuck_on_kernel_lock(void *unused)
+{
+	return TIMED(write(locked_pipe[1], "", 1));
 }
 
 static FRAME void *nap(void)
@@ -66,44 +72,50 @@ static FRAME void *nap(void)
 	return TIMED(!usleep(800000));
 }
 
-static int make_missing_page(void)
+/* Makes a new pipe whose lock is held until the result is closed. */
+static int lock_a_pipe(void)
 {
 	int faults = syscall(SYS_userfaultfd, 0);
 	struct uffdio_api api = { .api = UFFD_API };
 	struct uffdio_register range = { .range.len = 4096, .mode = UFFDIO_REGISTER_MODE_MISSING };
+	struct uffd_msg fault;
 
 	missing_page = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	range.range.start = (long)missing_page;
 	MUST(!ioctl(faults, UFFDIO_API, &api) && !ioctl(faults, UFFDIO_REGISTER, &range));
+	MUST(!pipe(locked_pipe));
+	start(holds_pipe);
+	MUST(read(faults, &fault, sizeof(fault)) > 0);
 	return faults;
 }
 
 static FRAME void contend(void)
 {
-	int faults = make_missing_page();
-	struct uffd_msg fault;
-	pthread_t threads[3];
+	int faults = lock_a_pipe();
+	pthread_t threads[2];
 
 	pthread_mutex_lock(&soon_free);
-	threads[0] = start(holds_pipe);
-	MUST(read(faults, &fault, sizeof(fault)) > 0);
-	threads[1] = start(wants_pipe);
-	threads[2] = start(wants_mutex);
+	threads[0] = start(wants_pipe);
+	threads[1] = start(wants_mutex);
 	nap();
 	close(faults);
 	pthread_mutex_unlock(&soon_free);
-	for (int i = 0; i < 3; i++)
-		pthread_join(threads[i], NULL);
+	pthread_join(threads[0], NULL);
+	pthread_join(threads[1], NULL);
 }
 
 int main(void)
 {
 	setlinebuf(stdout);
 	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-	MUST(!pipe(idle_pipe) && !pipe(busy_pipe));
+	MUST(!pipe(idle_pipe));
 	pthread_mutex_lock(&never_free);
 	start(stuck_in_pipe);
 	start(stuck_on_mutex);
+	if (!geteuid()) {
+		lock_a_pipe();
+		start(stuck_on_kernel_lock);
+	}
 	while (getchar() != EOF) {
 		contend();
 		puts("done");

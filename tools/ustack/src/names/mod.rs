@@ -114,6 +114,7 @@ fn in_file(mapped: &MappedFile, offsets: &[u64]) -> (Binary, Vec<Vec<Function>>)
 pub struct Names(FxHashMap<Place, Rc<Location>>);
 
 impl Names {
+    #[expect(clippy::mutable_key_type, reason = "a `Code` is hashed by its address")]
     pub fn of<'a>(places: impl Iterator<Item = &'a Place>) -> Self {
         let mut by_code: FxHashMap<&Code, FxHashSet<&Place>> = FxHashMap::default();
         for place in places {

@@ -18,6 +18,7 @@ use crate::text;
 const TRACING: &[&str] = &[
     "__bpf_get_stack",
     "__bpf_trace_",
+    "__do_trace_",
     "__traceiter_",
     "bpf_get_stack",
     "bpf_prog_",
@@ -25,8 +26,7 @@ const TRACING: &[&str] = &[
     "perf_syscall_",
     "perf_trace_",
     "syscall_trace_enter",
-    "trace_contention_",
-    "trace_syscall_",
+    "trace_",
 ];
 
 fn is_tracing(location: &Location) -> bool {

@@ -20,10 +20,8 @@ pub unsafe trait Plain: Copy {
         let (front, rest) = bytes.split_at_checked(size_of::<Self>())?;
 
         // SAFETY: `front` is large enough, and any bytes are valid.
-        Some((
-            unsafe { front.as_ptr().cast::<Self>().read_unaligned() },
-            rest,
-        ))
+        let value = unsafe { front.as_ptr().cast::<Self>().read_unaligned() };
+        Some((value, rest))
     }
 
     fn array(bytes: &[u8]) -> Vec<Self> {
