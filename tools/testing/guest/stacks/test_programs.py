@@ -11,6 +11,8 @@ from .verdict import Verdict
 
 STOPS = support.scale(50, 1000)
 SYS_EXECVE = 59
+# Go's frames are all guesses, and signals stop it at instructions where they are wrong.
+WRONG_GUESSES = support.scale(0.04, 0.01)
 
 
 def record_all(size, *events):
@@ -22,6 +24,11 @@ def record_all(size, *events):
         for name in workloads.NAMES
         for threads in [workloads.get(name, size).threads]
     }
+
+
+def is_past_saving(sample):
+    """Whether it is from the end of a throw, or from the way out of execve."""
+    return not sample.names() or any(name.startswith("_Unwind_R") for name in sample.names()[:2])
 
 
 def describe(broken):
@@ -37,16 +44,19 @@ class Whole(unittest.TestCase):
         # One program's share means little until it has thousands of samples.
         for group in support.scale([shares.values()], [[share] for share in shares.values()]):
             broken = [sample for share in group for sample in share.broken]
+            ours = [sample for sample in broken if not is_past_saving(sample)]
             with self.subTest():
                 judged = sum(share.judged for share in group)
-                self.assertLessEqual(len(broken) * 1000, judged, describe(broken))
+                self.assertLessEqual(len(ours) * 1000, judged, describe(ours))
+                self.assertLessEqual(len(broken) * 50, judged, describe(broken))
 
     def test_at_every_system_call(self):
         event = ("-e", "raw_syscalls:sys_enter", "--filter", f"id != {SYS_EXECVE}")
         for name, share in record_all(support.scale(1, 3), *event).items():
             with self.subTest(name):
                 self.assertGreater(share.whole, 20)
-                self.assertFalse(len(share.broken), describe(share.broken))
+                allowed = WRONG_GUESSES * share.judged if name == "go" else 0
+                self.assertLessEqual(len(share.broken), allowed, describe(share.broken))
 
 
 @support.stock_only
@@ -55,15 +65,17 @@ class Stops(unittest.TestCase):
     def setUpClass(cls):
         cls.enterClassContext(support.loaded("ustack"))
 
-    def check(self, *command, throws=False):
+    def check(self, *command, wrong=0, destroyed=0):
         verdict = Verdict.of(*command)
-        self.assertEqual((verdict["compared"], verdict["wrong"]), (STOPS, 0), verdict.text)
+        self.assertEqual(verdict["compared"], STOPS, verdict.text)
+        self.assertLessEqual(verdict["wrong"], wrong * STOPS, verdict.text)
         self.assertLess(verdict["peer_guessed"], STOPS, verdict.text)
-        self.assertLessEqual(verdict["destroyed"], throws * STOPS / 4, verdict.text)
+        self.assertLessEqual(verdict["destroyed"], destroyed * STOPS, verdict.text)
 
     def against_libunwind(self, name):
         command = workloads.get(name, support.scale(1, 5)).command
-        self.check(support.program("stacks/stopper"), STOPS, *command, throws=name == "cxx")
+        destroyed = {"cxx": 0.25, "openssl": 0.02}.get(name, 0)
+        self.check(support.program("stacks/stopper"), STOPS, *command, destroyed=destroyed)
 
     def test_server(self):
         with workloads.client(10):
@@ -74,6 +86,7 @@ class Stops(unittest.TestCase):
             *("env", f"STOPS={STOPS}", "gdb", "-batch", "-nx", "-iex", "set auto-load off"),
             *("-x", workloads.HERE / "drivers/gdb_stopper.py"),
             *("--args", *workloads.get("go", 1_000_000).command),
+            wrong=WRONG_GUESSES,
         )
 
 

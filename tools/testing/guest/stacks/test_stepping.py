@@ -10,7 +10,7 @@ from .verdict import Verdict
 COMPILERS = [
     f"{cc}-{o}{s}" for cc in ("gcc", "clang") for o in ("O0", "O2") for s in ("", "-sframe")
 ]
-LINKERS = ["gcc-O2-static", "gcc-O2-ibt", "clang-O2-lld", "gcc-O2-mold"]
+LINKERS = ["gcc-O2-ibt", "clang-O2-lld", "gcc-O2-mold"]
 
 
 class Stepping(unittest.TestCase):
@@ -35,6 +35,11 @@ class Stepping(unittest.TestCase):
 
     def test_clone_and_vfork(self):
         self.assertEqual(self.step("gcc-O2", "tasks")["tasks"], 5)
+
+    @support.stress_only
+    def test_static(self):
+        """It steps through all of libc's start-up."""
+        self.step("gcc-O2-static")
 
     @support.stress_only
     def test_the_loader(self):

@@ -36,7 +36,7 @@ fib() {
 for ((n = 0; n < 2 * $1; n++)); do fib 13; text=$(printf '%s' "${r//3/x}"); done
 """
 OPENSSL = """
-files=$(yes /usr/bin/make | head -n $((4 * $1)))
+files=$(printf '/usr/bin/make %.0s' $(seq $((4 * $1))))
 openssl dgst -sha256 $files
 openssl enc -aes-128-ctr -pass pass:word -iter $((500 * $1)) -in /usr/bin/perl
 [ $1 -lt 5 ] || openssl req -x509 -newkey rsa:2048 -quiet -noenc -keyout - -subj /CN=test

@@ -112,15 +112,16 @@ static bool libunwind_guessed(const struct task *task, const struct walk *walk,
 }
 
 /*
- * At the end of a throw, libgcc overwrites its own return address. libunwind
- * then goes on to what is not code, where ustack must have stopped and said so.
+ * At the end of a throw libgcc overwrites its saved registers, and some of
+ * OpenSSL's rows are wrong. libunwind then stops, or goes on to what is not
+ * code. ustack must have come as far, and said that the stack is cut.
  */
 static bool stack_is_destroyed(const struct task *task, const struct walk *walk,
 			       const struct stack *expected)
 {
-	return walk->end == USTACK_END_BAD_TABLE && walk->nr < expected->nr &&
+	return walk->end != USTACK_END_OUTERMOST && walk->nr &&
 	       agreeing_frames(walk, expected) == walk->nr &&
-	       !has_table(task, expected->addresses[walk->nr] - 1);
+	       (walk->nr == expected->nr || !has_table(task, expected->addresses[walk->nr] - 1));
 }
 
 static void compare(struct task *task)
