@@ -10,6 +10,8 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -45,18 +47,21 @@ static long time_switch(void)
 	return ticks() - start;
 }
 
+/* Nanoseconds of CPU time, which are ticks too: the counter runs on while a task waits. */
 static long time_command(char **command)
 {
-	long start = ticks();
+	struct rusage usage;
+	struct timeval sum;
 	int status;
 
 	if (!vfork()) {
 		execvp(command[0], command);
 		_exit(127);
 	}
-	if (wait(&status) < 0 || status)
+	if (wait3(&status, 0, &usage) < 0 || status)
 		errx(1, "%s failed", command[0]);
-	return ticks() - start;
+	timeradd(&usage.ru_utime, &usage.ru_stime, &sum);
+	return sum.tv_sec * 1000000000 + sum.tv_usec * 1000;
 }
 
 static void print_median(long (*measure)(void))

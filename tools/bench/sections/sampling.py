@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""All the instructions that sampling a real program with perf adds, for each sample."""
+"""Instructions that sampling with perf adds to a real program, for each sample."""
 
 import shlex
 import subprocess
@@ -22,7 +22,11 @@ def run() -> None:
     rows = []
     for name in ("python3", "gcc"):
         once = f"{OUT}/untraced once {shlex.join(workloads.get(name, 4).command)}"
-        alone = script.measure(once, before=f"{once} >/dev/null")
+        # The files and their tables are in the page cache, and ustack's own cache starts empty.
+        rehearsal = shlex.join(perf.record_command(DATA, "-e", "cpu-clock", "-c", PERIOD))
+        script.do(f"modprobe ustack_perf; {rehearsal} -- {once} >/dev/null")
+        script.do("rmmod ustack_perf ustack")
+        alone = script.measure(once, 3)
         for label, mode in MODES.items():
             record = perf.record_command(DATA, "-e", "cpu-clock", "-c", PERIOD, mode=mode)
             with_ustack = "ustack" in label
