@@ -22,6 +22,7 @@ use crate::process::patience::{Deadline, Patience};
 use crate::process::stack::Stack;
 use crate::process::thread::{Current, Mark, Thread};
 use crate::process::workspace;
+use crate::walk::machine::Address;
 use crate::walk::trace::End;
 
 const DEFAULT_TIMEOUT_MS: u32 = 1000;
@@ -121,7 +122,11 @@ fn walk_sleeper(thread: Thread<'_>, mm: &MmWithUser, order: &Order) -> Result<Op
         // SAFETY: A task that sleeps has its kernel stack, and cannot change its registers.
         let registers = unsafe { *c::ustack_glue_user_regs(task).cast::<UserRegisters>() };
         order.check(&thread)?;
-        Ok::<_, Error>((registers, thread.is_marked(Mark::EXEC), switches()))
+        // Late in `execve` the registers are still the old program's, until the new one is started.
+        // SAFETY: `mm` is alive, and is this task's, which alone sets the field.
+        let first_sp = Address(unsafe { (*mm.as_raw()).__bindgen_anon_1.start_stack } as u64);
+        let gone = thread.is_marked(Mark::EXEC) && registers.sp() != first_sp;
+        Ok::<_, Error>((registers, gone, switches()))
     };
 
     let Some((registers, gone, before)) = thread.while_still(look).transpose()? else {

@@ -3,6 +3,8 @@
 #include <sched.h>
 #include <stddef.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/user.h>
 
 #include "walk.h"
 
@@ -92,6 +94,26 @@ CASE(the_proof_ends_with_execve_and_exit)
 	TRY(kill(tid, SIGKILL));
 	WAIT_UNTIL(state_of(tid) == 'Z');
 	CHECK_REFUSED(prepare(fresh, tid), ESRCH);
+}
+
+CASE(a_program_stopped_on_its_way_out_of_execve_has_its_first_frame)
+{
+	struct user_regs_struct registers;
+	struct walked *walked;
+	pid_t child = spawn();
+
+	if (!child) {
+		TRY(ptrace(PTRACE_TRACEME, 0, NULL, NULL));
+		TRY(execlp("true", "true", NULL));
+	}
+	TRY(waitpid(child, NULL, 0));
+	TRY(ptrace(PTRACE_GETREGS, child, NULL, &registers));
+
+	walked = walk(open_memory(child), child);
+	CHECK_EQ(walked->arguments.end, USTACK_END_OUTERMOST);
+	CHECK_EQ(walked->arguments.nr, 1);
+	CHECK_EQ(walked->frames[0].address, registers.rip);
+	TRY(kill(child, SIGKILL));
 }
 
 CASE(a_thread_id_is_of_the_callers_namespace)
