@@ -23,6 +23,9 @@ KERNEL_ARGUMENTS = (
     "console=ttyS0 loglevel=5 hostname=ustack rootfstype=virtiofs root=root rw init=/.job/init",
     "oops=panic panic=-1 sysrq_always_enabled log_buf_len=4M printk.devkmsg=on",
     "cryptomgr.notests pci=lastbus=0",
+    # QEMU does not see virtiofsd fill a page, and would go on running the code that was there.
+    # It does see the page being zeroed.
+    "init_on_alloc=1",
     # On a busy host a virtual CPU may not run for seconds.
     "no_timer_check tsc=reliable watchdog_thresh=60 rcupdate.rcu_cpu_stall_timeout=120",
 )
