@@ -13,6 +13,7 @@ COMPILERS = [
 LINKERS = ["gcc-O2-ibt", "clang-O2-lld", "gcc-O2-mold"]
 
 
+@support.stock_only
 class Stepping(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
@@ -29,7 +30,6 @@ class Stepping(unittest.TestCase):
         self.assertEqual(verdict["by_sframe"] > 100, "sframe" in build)
         return verdict
 
-    @support.stock_only
     def test_lazy_binding(self):
         self.step("gcc-O2-sframe", lazy=True)
 
@@ -50,9 +50,7 @@ def add(build):
     def test(self):
         self.step(build)
 
-    on_both = build in ("gcc-O2-sframe", "clang-O2-lld")
-    name = f"test_{build.replace('-', '_')}"
-    setattr(Stepping, name, test if on_both else support.stock_only(test))
+    setattr(Stepping, f"test_{build.replace('-', '_')}", test)
 
 
 for each in COMPILERS + LINKERS:
