@@ -3,6 +3,7 @@
 
 import os
 import subprocess
+import tempfile
 import time
 import unittest
 from collections.abc import Callable, Iterator
@@ -111,3 +112,11 @@ def loaded(*names: str, **parameters: object) -> Iterator[None]:
             load(name)
         load(names[-1], **parameters)
         yield
+
+
+@contextmanager
+def ext4_image() -> Iterator[str]:
+    """The path of a file that holds a small, empty ext4 filesystem."""
+    with tempfile.NamedTemporaryFile() as image:
+        run("mkfs.ext4", "-q", "-b", "4096", "-O", "^has_journal", image.name, "8M")
+        yield image.name

@@ -32,12 +32,11 @@ class Frozen(Cases, program="asleep/frozen"):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        image = cls.enterClassContext(tempfile.NamedTemporaryFile())
+        image = cls.enterClassContext(support.ext4_image())
         cls.folder = cls.enterClassContext(tempfile.TemporaryDirectory())
         cls.enterClassContext(mock.patch.dict(os.environ, FROZEN=cls.folder))
         support.load("loop")
-        support.run("mkfs.ext4", "-q", "-b", "4096", "-O", "^has_journal", image.name, "8M")
-        support.run("mount", "-o", "loop", image.name, cls.folder)
+        support.run("mount", "-o", "loop", image, cls.folder)
         cls.addClassCleanup(support.run, "umount", "--lazy", cls.folder)
 
     def tearDown(self):

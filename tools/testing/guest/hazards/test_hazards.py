@@ -2,7 +2,6 @@
 """What has gone wrong in other unwinders. The cases are in the C files beside this one."""
 
 import os
-import tempfile
 from unittest import mock
 
 import support
@@ -30,8 +29,7 @@ class Files(Cases, program="hazards/files"):
     def setUpClass(cls):
         super().setUpClass()
         support.run("modprobe", "-a", "loop", "overlay")
-        image = cls.enterClassContext(tempfile.NamedTemporaryFile())
-        support.run("mkfs.ext4", "-q", "-b", "4096", "-O", "^has_journal", image.name, "8M")
-        disk = support.run("losetup", "--find", "--show", image.name).strip()
+        image = cls.enterClassContext(support.ext4_image())
+        disk = support.run("losetup", "--find", "--show", image).strip()
         cls.addClassCleanup(support.run, "losetup", "--detach", disk)
         cls.enterClassContext(mock.patch.dict(os.environ, USTACK_DISK=disk))
