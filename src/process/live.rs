@@ -47,8 +47,8 @@ fn instruction(ip: Address, position: Position) -> Address {
 }
 
 #[inline(always)]
-fn cached(range: Range, ip: Address, position: Position) -> Option<Rule> {
-    rules::get(range.key(ip).with(position))
+fn cached(range: Range, ip: Address, position: Position, word: WordSize) -> Option<Rule> {
+    rules::get(range.key(ip).with(position, word))
 }
 
 impl Live<'_> {
@@ -85,7 +85,7 @@ impl Live<'_> {
         if mapping.kind != Kind::File {
             return Ok(Some(self.guess_generated(&mapping, ip, position)));
         }
-        match cached(mapping.range, ip, position) {
+        match cached(mapping.range, ip, position, self.word) {
             Some(rule) => Ok(Some(rule)),
             None => self.read_rule(&mapping, ip, position),
         }
@@ -138,7 +138,7 @@ impl Live<'_> {
         // The key comes from the file that was read. `known` may be older than that.
         let mapping = Mapping::of_file(file.code, object.keys, object.tables.build_id());
         if mapping.has_keys() && file.code.is_unchanged() {
-            rules::insert(mapping.range.key(ip).with(position), rule);
+            rules::insert(mapping.range.key(ip).with(position, self.word), rule);
         }
         if mapping.range.key(ip).0 != known.range.key(ip).0 {
             self.space.insert(mapping, || self.allowance.gfp())?;
@@ -171,7 +171,7 @@ impl Process for Live<'_> {
 
         match mapping.kind {
             Kind::Generated => Some(Rule::frame_pointer(WordSize::Eight)),
-            _ => cached(mapping.range, ip, Position::AfterCall),
+            _ => cached(mapping.range, ip, Position::AfterCall, WordSize::Eight),
         }
     }
 
@@ -179,7 +179,7 @@ impl Process for Live<'_> {
     fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
         let known = self.space.find(instruction(ip, position)).map(|m| m.range);
 
-        match known.and_then(|range| cached(range, ip, position)) {
+        match known.and_then(|range| cached(range, ip, position, self.word)) {
             Some(rule) => Ok(Some(rule)),
             None => self.find_rule(ip, position),
         }

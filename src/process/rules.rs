@@ -18,7 +18,7 @@ use kernel::prelude::*;
 use kernel::sync::rcu;
 
 use crate::glue::{self, Array};
-use crate::walk::machine::Position;
+use crate::walk::machine::{Position, WordSize};
 use crate::walk::rule::Rule;
 
 const ENTRY_BYTES: usize = 32;
@@ -37,7 +37,10 @@ static NEXT_BASE: AtomicU64 = AtomicU64::new(1);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct KeyBase(u64);
 
-/// Names a rule. The top two bits are the [`Position`].
+/// Names a rule, by all that it depends on beside the file's bytes.
+///
+/// The top two bits are the [`Position`]. The next is set for 32-bit code, which any process can
+/// take any file for.
 #[derive(Clone, Copy)]
 pub(super) struct Key(pub(super) u64);
 
@@ -46,7 +49,7 @@ impl KeyBase {
     pub(super) const SPAN: u64 = 1 << 32;
     /// How far past a file's end there are keys, since mappings are made of whole pages.
     pub(super) const SLACK: u64 = kernel::page::PAGE_SIZE as u64;
-    const END: u64 = 1 << 62;
+    const END: u64 = Key::FOUR_BYTES;
 
     /// Sets aside keys for a file of `size` bytes, unless they have run out.
     pub(super) fn reserve(size: u64) -> Option<Self> {
@@ -68,10 +71,16 @@ impl KeyBase {
 impl Key {
     /// The start of a range that no rule has a key in. Any user address may be added to it.
     pub(super) const NEVER: Self = Self(3 << 62);
+    const FOUR_BYTES: u64 = 1 << 61;
 
     #[inline(always)]
-    pub(super) fn with(self, position: Position) -> Self {
-        Self(self.0 | ((position as u64) << 62))
+    pub(super) fn with(self, position: Position, word: WordSize) -> Self {
+        let word = match word {
+            WordSize::Four => Self::FOUR_BYTES,
+            WordSize::Eight => 0,
+        };
+
+        Self(self.0 | ((position as u64) << 62) | word)
     }
 }
 

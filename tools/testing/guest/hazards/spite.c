@@ -108,6 +108,60 @@ CASE(rewriting_ones_own_copy_of_libcs_tables_spoils_nobodys_stack)
 	check_traced_whole(tracer);
 }
 
+static char *return_address;
+
+static notrace void note_return_address(void)
+{
+	return_address = __builtin_return_address(0);
+}
+
+/* What a thread needs to run as 32-bit code, in memory that such code can reach. */
+struct low {
+	uint8_t code[16];
+	uint32_t running, next_frame, return_address;
+};
+
+static _Noreturn void run_as_32_bit(struct low *low)
+{
+	/* incl (%esp); jmp . */
+	static const uint8_t spin[] = { 0xff, 0x04, 0x24, 0xeb, 0xfe };
+	const uint32_t far_pointer[] = { (uintptr_t)low->code, 0x23 };
+
+	memcpy(low->code, spin, sizeof(spin));
+	asm volatile("mov %0, %%ss; mov %1, %%rsp; lea 4(%%rsp), %%rbp; ljmpl *(%2)"
+		     : : "a"(0x2b), "c"(&low->running), "d"(far_pointer) : "memory");
+	__builtin_unreachable();
+}
+
+CASE(running_a_library_as_32_bit_code_spoils_nobodys_stack)
+{
+	const int flags = MAP_SHARED | MAP_32BIT, access = PROT_READ | PROT_EXEC;
+	struct low *low = (void *)TRY(mmap(NULL, PAGE, access | PROT_WRITE, flags | MAP_ANON, -1, 0));
+	struct library library;
+	struct ut_other child;
+	int file;
+
+	enter_scratch();
+	reload();
+	tracer = TRACER(.opts.timeout_ms = 60000);
+	write_library("both.so", NARROW);
+	library = open_library("./both.so");
+	library.hop(note_return_address);
+	file = TRY(open("both.so", O_RDONLY));
+	low->return_address = TRY(mmap(NULL, image_of(NARROW)->size, access, flags, file, 0)) +
+			      (return_address - library.base);
+
+	child.tid = spawn();
+	if (!child.tid)
+		run_as_32_bit(low);
+	WAIT_UNTIL(READ_ONCE(low->running));
+	/* No other walk has been made, so these are the ones that fill the cache. */
+	WAIT_UNTIL(TRY(ioctl(tracer, UT_WALK_OTHER, &child)) >= 2 && counter("cache_files"));
+	CHECK_WHOLE(trace_through(&library, tracer), &entered);
+	TRY(kill(child.tid, SIGKILL));
+	status_of(child.tid);
+}
+
 CASE(tables_behind_a_userfaultfd_that_never_answers_block_nothing)
 {
 	const size_t page = image_of(NARROW)->tables & -PAGE;
