@@ -29,7 +29,7 @@ pub(super) struct Live<'a> {
     pub(super) memory: StackMemory<'a>,
     pub(super) allowance: Allowance<'a>,
     pub(super) space: &'a mut Space,
-    pub(super) recent: &'a mut [recent::Pair; recent::PAIRS],
+    pub(super) recent: Option<&'a mut [recent::Pair; recent::PAIRS]>,
     pub(super) scratch: &'a mut Scratch,
     pub(super) start_stack: Address,
     /// Whether uprobes may have changed the process.
@@ -156,13 +156,13 @@ impl Memory for Live<'_> {
 
 impl Process for Live<'_> {
     #[inline(always)]
-    fn warm(&mut self) -> (Recent<'_>, impl Fn(Address) -> Option<u64>) {
+    fn warm(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
         let recent = Recent {
-            pairs: self.recent,
+            pairs: self.recent.as_deref_mut()?,
             salt: self.space.salt(),
         };
 
-        (recent, self.memory.at_hand())
+        Some((recent, self.memory.at_hand()))
     }
 
     #[inline(always)]

@@ -14,6 +14,7 @@ pub(crate) mod options;
 mod pages;
 pub(crate) mod patience;
 mod probes;
+mod recent;
 pub(crate) mod remote;
 mod rules;
 mod source;

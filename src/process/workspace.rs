@@ -19,13 +19,13 @@ use crate::process::live::Live;
 use crate::process::memory::{InPlace, Spans, StackMemory};
 use crate::process::pages::{FilePages, UserPages};
 use crate::process::patience::{Allowance, Patience};
+use crate::process::recent::RecentRules;
 use crate::process::source::Open;
 use crate::process::space::Space;
 use crate::process::stack::Stack;
 use crate::process::thread::Thread;
 use crate::stats::Counter;
 use crate::walk::machine::Address;
-use crate::walk::recent;
 use crate::walk::tables::Scratch;
 use crate::walk::trace::{End, Method};
 use crate::walk::walker;
@@ -40,7 +40,7 @@ pub(super) struct Workspace {
     last: usize,
     victim: usize,
     spaces: [Space; SPACES],
-    recent: Array<recent::Pair>,
+    recent: RecentRules,
     spans: Spans,
     /// Holds no page between walks.
     pages: FilePages,
@@ -57,13 +57,29 @@ impl Workspace {
             last: 0,
             victim: 0,
             spaces <- pin_init::init_array_from_fn(|_| Space::new()),
-            recent: Array::from_elem(recent::EMPTY, recent::PAIRS, gfp)?,
+            recent: RecentRules::none(),
             spans: const { Spans::new() },
             pages: const { FilePages::new() },
             scratch: const { Scratch::new() },
         });
 
         KBox::init(init, gfp)
+    }
+
+    /// A workspace in place of one that is missing, or has too little room for `depth` frames.
+    #[cold]
+    #[inline(never)]
+    fn replace(
+        old: Option<KBox<Self>>,
+        depth: usize,
+        allowance: &mut Allowance<'_>,
+    ) -> Result<KBox<Self>> {
+        let mut new = Self::new(depth.max(glue::max_depth()), allowance.gfp())?;
+
+        if let Some(mut old) = old {
+            core::mem::swap(&mut new.recent, &mut old.recent);
+        }
+        Ok(new)
     }
 
     #[inline(always)]
@@ -112,7 +128,7 @@ impl Lease {
         let idle = unsafe { from_pool(c::ustack_glue_swap_workspace(ptr::null_mut())) };
         let workspace = match idle {
             Some(idle) if idle.addresses.len() >= depth => idle,
-            _ => Workspace::new(depth.max(glue::max_depth()), allowance.gfp()).ok()?,
+            idle => Workspace::replace(idle, depth, allowance).ok()?,
         };
 
         NonNull::new(KBox::into_raw(workspace)).map(Self)
@@ -132,7 +148,21 @@ impl Drop for Lease {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: The pool takes this workspace over, and gives up the one that it had.
-        drop(unsafe { from_pool(c::ustack_glue_swap_workspace(self.0.as_ptr().cast())) });
+        let other = unsafe { from_pool(c::ustack_glue_swap_workspace(self.0.as_ptr().cast())) };
+
+        if let Some(other) = other {
+            free_one(other);
+        }
+    }
+}
+
+/// Frees `other`, or the idle workspace that took its place if `other` has recent rules to lose.
+#[cold]
+#[inline(never)]
+fn free_one(other: KBox<Workspace>) {
+    if other.recent.has_table() {
+        // SAFETY: The pool takes `other` over, and gives up the one that it had.
+        drop(unsafe { from_pool(c::ustack_glue_swap_workspace(KBox::into_raw(other).cast())) });
     }
 }
 
@@ -163,7 +193,9 @@ impl Pool {
         let pool = Self(());
 
         loop {
-            let workspace = KBox::into_raw(Workspace::new(glue::max_depth(), GFP_KERNEL)?).cast();
+            let mut workspace = Workspace::new(glue::max_depth(), GFP_KERNEL)?;
+            workspace.recent = RecentRules::new(GFP_KERNEL)?;
+            let workspace = KBox::into_raw(workspace).cast();
             // SAFETY: The pool takes the workspace over, or else it is still ours.
             unsafe {
                 if !c::ustack_glue_stock_workspace(workspace) {
@@ -200,9 +232,8 @@ pub(super) fn walk(
     let rcu = rcu::read_lock();
     let now = Space::observe(mm, &rcu);
     workspace.turn_to(now.id);
-    let (Some(space), Some(recent), Some(addresses)) = (
+    let (Some(space), Some(addresses)) = (
         workspace.spaces.get_mut(workspace.last),
-        workspace.recent.first_chunk_mut(),
         workspace.addresses.get_mut(..depth),
     ) else {
         return Stack::empty(End::NoMemory);
@@ -211,6 +242,7 @@ pub(super) fn walk(
     unsafe { space.refresh(mm, &now) };
     drop(rcu);
 
+    let recent = workspace.recent.table(&mut allowance);
     let word = registers.word_size();
     let (outcome, misses) = {
         let spans = thread.is_current().then_some(&mut workspace.spans);

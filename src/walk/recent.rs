@@ -26,7 +26,8 @@ pub const EMPTY: Pair = [Memo {
     rule: Brief::NONE,
 }; 2];
 
-const BITS: u32 = 10;
+/// A compiler goes through some thousands of return addresses.
+const BITS: u32 = 12;
 
 /// The number of pairs.
 pub const PAIRS: usize = 1 << BITS;

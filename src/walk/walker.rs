@@ -19,8 +19,8 @@ use crate::walk::trace::{End, Method};
 /// The process that is walked.
 pub trait Process: Memory {
     /// What the tight loop works with: the recent rules, and a reader of the stack's eight-byte
-    /// words. A `None` from that costs time and nothing else.
-    fn warm(&mut self) -> (Recent<'_>, impl Fn(Address) -> Option<u64>);
+    /// words. A `None`, here or from that reader, costs time and nothing else.
+    fn warm(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)>;
 
     /// The rule for the return address `ip`, if it is cached. It is kept among the recent ones.
     fn known_rule(&mut self, ip: Address) -> Option<Rule>;
@@ -175,9 +175,9 @@ impl Walk<'_> {
             (self.methods.get_mut(self.len..)).and_then(<[_]>::split_first_mut),
         ) {
             *first = self.method;
-            let (done, pause) = {
-                let (recent, word_at) = process.warm();
-                dash(&mut cursor, recent, word_at, addresses, methods)
+            let (done, pause) = match process.warm() {
+                Some((recent, word_at)) => dash(&mut cursor, recent, word_at, addresses, methods),
+                None => break,
             };
             self.len = self.len.wrapping_add(done);
             self.method = *self.methods.get(self.len).unwrap_or(&self.method);
@@ -193,7 +193,9 @@ impl Walk<'_> {
             let Some(rule) = rule else {
                 break;
             };
-            process.warm().0.insert(cursor.ip, rule.brief());
+            if let Some((mut recent, _)) = process.warm() {
+                recent.insert(cursor.ip, rule.brief());
+            }
         }
 
         if self.len != start {

@@ -189,12 +189,12 @@ impl Memory for Thread<'_> {
 
 impl Process for Thread<'_> {
     #[inline(always)]
-    fn warm(&mut self) -> (Recent<'_>, impl Fn(Address) -> Option<u64>) {
+    fn warm(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
         let stack = self.stack;
 
-        (self.space.recent.borrow(), move |at: Address| {
+        Some((self.space.recent.borrow(), move |at: Address| {
             stack.get(at.0).map(u64::from_le_bytes)
-        })
+        }))
     }
 
     #[inline(always)]

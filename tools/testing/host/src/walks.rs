@@ -4,7 +4,6 @@
 
 use std::rc::Rc;
 
-use crate::process::RecentRules;
 use crate::process::{Mapping, Space, Stack, Thread};
 use crate::properties::{wrap, Table};
 use crate::walk::arch::IP;
@@ -54,8 +53,6 @@ pub fn trace(process: &mut impl Process, first: &Frame, word: WordSize, room: us
 struct Cold<'a, P> {
     process: &'a mut P,
     answers_left: usize,
-    /// Stays empty.
-    recent: RecentRules,
 }
 
 impl<P> Cold<'_, P> {
@@ -75,8 +72,8 @@ impl<P: Process> Memory for Cold<'_, P> {
 }
 
 impl<P: Process> Process for Cold<'_, P> {
-    fn warm(&mut self) -> (Recent<'_>, impl Fn(Address) -> Option<u64>) {
-        (self.recent.borrow(), |_| None)
+    fn warm(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
+        None::<(_, fn(_) -> _)>
     }
 
     fn known_rule(&mut self, _: Address) -> Option<Rule> {
@@ -110,7 +107,6 @@ pub fn checked_trace<P: Process>(
 ) -> Trace {
     let mut cold = Cold {
         process,
-        recent: RecentRules::default(),
         answers_left: room * Cold::<P>::ANSWERS_A_FRAME,
     };
     let whole = trace(&mut cold, first, word, room);

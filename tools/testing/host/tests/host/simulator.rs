@@ -223,12 +223,12 @@ impl Memory for Simulator {
 
 impl Process for Simulator {
     /// Now and then something is not at hand.
-    fn warm(&mut self) -> (Recent<'_>, impl Fn(Address) -> Option<u64>) {
+    fn warm(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
         let (memory, missing) = (&self.memory, self.random.u64(..32));
 
-        (self.recent.borrow(), move |at: Address| {
+        (self.random.u8(..16) != 0).then_some((self.recent.borrow(), move |at: Address| {
             (memory.get(&at.0).copied()).filter(|_| at.0 / 8 % 32 != missing)
-        })
+        }))
     }
 
     fn known_rule(&mut self, ip: Address) -> Option<Rule> {
