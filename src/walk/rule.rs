@@ -214,6 +214,19 @@ impl Rule {
         }
     }
 
+    /// The guess that a 32-bit signal frame keeps its registers this far above the stack pointer.
+    pub const fn signal_32(distance: i32) -> Self {
+        Self {
+            offset: distance,
+            ..Self::without_row(Method::Guess, Action::Signal)
+        }
+    }
+
+    /// What [`Rule::signal_32`] was given.
+    pub fn signal_distance(&self) -> i32 {
+        self.offset
+    }
+
     /// Packs a row. One that does not fit becomes [`Action::Evaluate`].
     pub fn new(method: Method, row: &Row, word: WordSize) -> Self {
         if row.return_address == Saved::Unknown {

@@ -294,7 +294,13 @@ impl Walk<'_> {
             Action::Outermost => return Err(End::Outermost),
             Action::Signal => {
                 signal = true;
-                arch::signal_registers(sp, process)?
+                match self.word {
+                    WordSize::Eight => arch::signal_registers(sp, process)?,
+                    WordSize::Four => {
+                        let context = sp.offset(rule.signal_distance().into());
+                        arch::signal_registers_32(context, process)?
+                    }
+                }
             }
             Action::AfterClone if value(registers, RESULT)? == 0 => return Err(End::Outermost),
             Action::AfterClone => {

@@ -116,12 +116,3 @@ pub fn returns_without_frame(source: &mut dyn Source, offset: FileOffset) -> Res
     }
     Ok(false)
 }
-
-/// Whether `bytes` start with a call of `rt_sigreturn`, and if so how long that is.
-pub(super) fn sigreturn_len(bytes: &[u8]) -> Option<u64> {
-    match bytes {
-        [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05, ..] => Some(9),
-        [0xb8, 15, 0, 0, 0, 0x0f, 0x05, ..] => Some(7),
-        _ => None,
-    }
-}

@@ -6,10 +6,10 @@
 //! or be a stub without a frame. The code that it is about to run tells: follow it, tracking the
 //! stack pointer, until it returns or sets up a frame.
 
-use crate::walk::arch::x86::abi::sigreturn_len;
 use crate::walk::arch::x86::code::Code;
 use crate::walk::arch::x86::decode::decode;
 use crate::walk::arch::x86::effect::Effect;
+use crate::walk::arch::x86::signal;
 use crate::walk::arch::{CALLEE_SAVED, SP};
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
@@ -60,14 +60,18 @@ fn read_rule(
         jumps: 0,
     };
 
-    if word == WordSize::Eight && in_sigreturn(&mut search.code, origin, position)? {
-        return Ok(Some(Rule::without_row(Method::Guess, Action::Signal)));
+    if let Some(rule) = signal::trampoline(&mut search.code, origin, position, word)? {
+        return Ok(Some(rule));
     }
     let mut start = Path::default();
     if position == Position::AfterCall {
         let returns_at_once = matches!(search.code.at(origin)?, [0xc3, ..]);
-        // Go preempts by faking a call, at any instruction. That one always returns.
-        start.doubtful = !returns_at_once && (word == WordSize::Four || search.follows_call()?);
+        start.doubtful = match word {
+            _ if returns_at_once => false,
+            WordSize::Four => !search.follows_thunk_call(0)?,
+            // Go preempts by faking a call, at any instruction. That one always returns.
+            WordSize::Eight => search.follows_call()?,
+        };
     }
     let rule = search
         .run(start)?
@@ -75,27 +79,6 @@ fn read_rule(
 
     // A row that fits no rule has no table to be evaluated from.
     Ok(rule.filter(|rule| matches!(rule.action(), Action::FromSp | Action::Outermost)))
-}
-
-/// Whether the frame is in a signal trampoline, which loads a number and makes a system call.
-fn in_sigreturn(code: &mut Code<'_>, offset: u64, position: Position) -> Result<bool, End> {
-    /// The length of `syscall`.
-    const SYSCALL: u64 = 2;
-
-    let ahead = match position {
-        Position::AfterCall => return Ok(sigreturn_len(code.at(offset)?).is_some()),
-        Position::Exact => SYSCALL,
-        Position::AfterSyscall => 0,
-    };
-    // The long form ends like the short one but for its first byte.
-    for len in [9, 7] {
-        if let Some(start) = offset.wrapping_add(ahead).checked_sub(len) {
-            if sigreturn_len(code.at(start)?) == Some(len) {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(sigreturn_len(code.at(offset)?).is_some())
 }
 
 /// One way through the code. Places on the stack count from the frame's own stack pointer.
@@ -187,6 +170,22 @@ impl Search<'_> {
         Ok(false)
     }
 
+    /// Whether `at` follows a call of a thunk that tells 32-bit code its own address. Such a call
+    /// may come before the frame is set up, and always returns.
+    fn follows_thunk_call(&mut self, at: i32) -> Result<bool, End> {
+        let end = self.origin.wrapping_add_signed(at.into());
+        let (Some(call), WordSize::Four) = (end.checked_sub(5), self.word) else {
+            return Ok(false);
+        };
+        let &[0xe8, a, b, c, d, ..] = self.code.at(call)? else {
+            return Ok(false);
+        };
+        let thunk = end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into());
+
+        // `mov (%esp), %REGISTER; ret`
+        Ok(matches!(self.code.at(thunk)?, [0x8b, operands, 0x24, 0xc3, ..] if operands & 0xc7 == 4))
+    }
+
     /// Whether no path is known to have jumped to `target` before.
     fn first_visit(&mut self, target: i32) -> bool {
         if self.seen.contains(&target) {
@@ -219,7 +218,7 @@ impl Search<'_> {
             Effect::LoseSp | Effect::Trap => return Ok(Step::Abandon),
             Effect::Leave => return Ok(Step::Framed),
             Effect::None => {}
-            Effect::Call => path.doubtful = true,
+            Effect::Call => path.doubtful |= !self.follows_thunk_call(path.at)?,
 
             // No function starts by giving back stack.
             Effect::MoveSp(distance @ 1..) => {

@@ -371,6 +371,46 @@ fn signal_trampolines_are_recognised() {
 }
 
 #[test]
+fn signal_trampolines_of_32_bit_code_are_recognised() {
+    // The distances are those of `sigframe_ia32` and `rt_sigframe_ia32`, past the return address.
+    let plain = &[0x90, 0x58, 0xb8, 119, 0, 0, 0, 0xcd, 0x80, 0x0f, 0x0b][..];
+    let with_info = &[0x90, 0xb8, 173, 0, 0, 0, 0xcd, 0x80, 0x0f, 0x0b][..];
+    let stops = [
+        (plain, 1, Position::AfterCall, 4),
+        (plain, 1, Position::Exact, 4),
+        (plain, 2, Position::Exact, 0),
+        (plain, 7, Position::Exact, 0),
+        (plain, 9, Position::Exact, 0),
+        (with_info, 1, Position::AfterCall, 160),
+        (with_info, 6, Position::Exact, 160),
+        (with_info, 8, Position::Exact, 160),
+    ];
+
+    for (code, at, position, distance) in stops {
+        let rule = guess_at(code, at, position, WordSize::Four);
+        assert_eq!(rule, Rule::signal_32(distance), "{at}");
+        assert_ne!(
+            guess_at(code, at, position, WordSize::Eight).action(),
+            Action::Signal
+        );
+    }
+}
+
+#[test]
+fn call_of_a_thunk_for_the_address_returns() {
+    // A leaf that calls the function after it, and adds to the result.
+    let leaf = [0xe8, 4, 0, 0, 0, 0x83, 0xc2, 8, 0xc3];
+
+    for (at, position) in [(0, Position::Exact), (5, Position::AfterCall)] {
+        let rule =
+            |callee: &[u8]| guess_at(&[&leaf, callee].concat(), at, position, WordSize::Four);
+
+        assert_eq!(rule(&[0x8b, 0x14, 0x24, 0xc3]).row().cfa, Cfa::at(SP, 4));
+        assert_eq!(rule(&[0xf4; 4]), Rule::frame_pointer(WordSize::Four));
+    }
+}
+
+#[test]
 fn call_that_may_not_return_tells_nothing() {
     // A call, and then another function: a prologue, a leaf, or a tail call.
     for next in [
