@@ -10,7 +10,7 @@ LIBRARIES := plain sframe pointers large huge large_unindexed huge_unindexed
 .SECONDARY:
 .PHONY: all module
 
-all: module $(addprefix $(OUT)/,traced untraced exits $(LIBRARIES:%=%-0.so))
+all: module $(addprefix $(OUT)/,traced untraced exits accesses.so $(LIBRARIES:%=%-0.so))
 $(shell mkdir -p $(OUT)/module)
 
 module:
@@ -19,6 +19,8 @@ module:
 
 $(OUT)/traced $(OUT)/untraced: $(OUT)/%: $(SRC)/%.c $(wildcard $(SRC)/*.h) tools/bench/module/bench.h
 	gcc -O2 -Wall -Werror -fno-omit-frame-pointer -Iinclude/uapi -o $@ $<
+$(OUT)/accesses.so: $(SRC)/accesses.c $(SRC)/accesses.h
+	gcc -O2 -Wall -Werror -shared -fPIC -o $@ $<
 $(OUT)/exits: $(SRC)/exits.S
 	gcc -nostdlib -static -o $@ $<
 

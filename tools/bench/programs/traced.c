@@ -11,6 +11,7 @@
  * first	like syscall, for this process's first request
  * cold		the microseconds of the slowest request, and the number of
  *		requests, from dropping the page cache until a stack is whole
+ * marked	nothing: a thread on each of two CPUs marks warm requests for accesses.c
  * memory	the bytes of slab for each thread that sleeps with a request pending
  */
 #define _GNU_SOURCE
@@ -18,6 +19,7 @@
 #include <err.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -29,6 +31,7 @@
 #include <linux/ustack.h>
 
 #include "../module/bench.h"
+#include "accesses.h"
 #include "chain.h"
 #include "ticks.h"
 
@@ -38,6 +41,7 @@
 #define OTHER_FRAMES	8
 
 static int unwinder = BENCH_USTACK, frames = 32, run = 4, stacks = 1, threads, mappings, remap;
+static int rounds;
 
 static const struct {
 	const char *format;
@@ -50,6 +54,7 @@ static const struct {
 	{ "threads=%d", &threads },	/* others, traced and asleep */
 	{ "mappings=%d", &mappings },
 	{ "remap=%d", &remap },		/* call mmap before each sample */
+	{ "rounds=%d", &rounds },	/* how many requests each thread marks */
 };
 
 static const struct link *libraries[LIBRARIES];
@@ -88,6 +93,13 @@ static void expect_frames(struct bench_result result)
 {
 	if (result.frames != frames)
 		errx(1, "%u frames where there are %d", result.frames, frames);
+}
+
+static void open_device(void)
+{
+	device = open("/dev/ustack_bench", O_RDONLY);
+	if (device < 0)
+		err(1, "/dev/ustack_bench");
 }
 
 static void map_page(int number)
@@ -170,6 +182,41 @@ static void *sleeper(void *unused)
 	errx(1, "a thread's request was refused");
 }
 
+/* Stays alive afterwards, so that the next thread gets none of its memory. */
+static void *mark_requests(void *cpu)
+{
+	cpu_set_t one;
+
+	CPU_ZERO(&one);
+	CPU_SET((long)cpu, &one);
+	if (sched_setaffinity(0, sizeof(one), &one))
+		err(1, "CPU %ld", (long)cpu);
+	/* Threads that share a file share its reference count. */
+	open_device();
+	call(BENCH_REQUEST, 0);
+	for (int i = 0; i < rounds; i++) {
+		mark();
+		if (call(BENCH_REQUEST, 0).frames < length)
+			errx(1, "the stack is not whole");
+		mark();
+	}
+	pthread_barrier_wait(&barrier);
+	pause();
+	return NULL;
+}
+
+static void marked(void)
+{
+	pthread_t thread;
+
+	pthread_barrier_init(&barrier, NULL, 2);
+	for (long cpu = 0; cpu < 2; cpu++) {
+		if (pthread_create(&thread, NULL, mark_requests, (void *)cpu))
+			errx(1, "cannot make a thread");
+		pthread_barrier_wait(&barrier);
+	}
+}
+
 static long slab_bytes(void)
 {
 	FILE *file = fopen("/proc/meminfo", "r");
@@ -226,9 +273,7 @@ static void set_up(char **argv)
 	}
 	for (int i = 0; i < mappings; i++)
 		map_page(i);
-	device = open("/dev/ustack_bench", O_RDONLY);
-	if (device < 0)
-		err(1, "/dev/ustack_bench");
+	open_device();
 }
 
 int main(int argc, char **argv)
@@ -251,6 +296,8 @@ int main(int argc, char **argv)
 		printf("%ld\n", first());
 	else if (!strcmp(argv[1], "cold"))
 		cold();
+	else if (!strcmp(argv[1], "marked"))
+		marked();
 	else if (!strcmp(argv[1], "memory") && threads)
 		printf("%ld\n", grown / threads);
 	else

@@ -89,6 +89,7 @@ def vm() -> int:
     )
     parser.add_argument("--cpus", type=int, metavar="N", help="2, or 1 with --icount")
     parser.add_argument("--icount", action="store_true", help="make rdtsc count instructions")
+    parser.add_argument("--plugin", help="a QEMU plugin's full path, and its arguments")
     args = _parse(parser)
     if args.cpus is not None and not 1 <= args.cpus <= 64:
         parser.error("--cpus takes a number from 1 to 64")
@@ -105,6 +106,7 @@ def vm() -> int:
         icount=args.icount,
         memory=os.environ.get("USTACK_MEMORY") or "4G",
         timeout=timeout,
+        plugin=args.plugin,
     )
     return qemu.run(machine, guest.prepare(kernel, modules, args.command))
 

@@ -40,15 +40,17 @@ class Machine:
     icount: bool
     memory: str
     timeout: float
+    plugin: str | None = None
 
 
 def _accelerator(machine: Machine) -> list[str]:
     emulated = ["-accel", "tcg", "-cpu", "max,la57=off"]
+    if machine.plugin:
+        emulated += ["-plugin", machine.plugin]
     if machine.icount:
         return [*emulated, "-icount", "shift=0,sleep=off"]
-    if re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text()) and os.access(
-        "/dev/kvm", os.R_OK | os.W_OK
-    ):
+    virtualises = re.search(r"\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text())
+    if virtualises and not machine.plugin and os.access("/dev/kvm", os.R_OK | os.W_OK):
         return ["-accel", "kvm", "-cpu", "host"]
     return emulated
 
