@@ -102,6 +102,15 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// The bytes from here on that the window holds, short of the position `end`.
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    #[inline(always)]
+    pub(super) fn held(&self, end: u64) -> &[u8] {
+        let end = end.saturating_sub(self.start).min(self.filled as u64);
+
+        self.window.get(self.next..end as usize).unwrap_or(&[])
+    }
+
     /// Moves the window here, with at least `need` bytes in it and at most `want`.
     #[inline(never)]
     fn fetch(&mut self, need: usize, want: usize) -> Result<(), End> {

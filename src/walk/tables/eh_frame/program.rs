@@ -90,10 +90,16 @@ impl State {
         columns: [Column::Same; REGISTER_COUNT],
     };
 
+    /// `register` is one that a walk tracks.
+    #[inline]
+    fn mentions(&self, register: Register) -> bool {
+        self.mentioned & (1 << register.0) != 0
+    }
+
     #[inline]
     pub(super) fn column(&self, register: Register) -> Column {
         match self.columns.get(usize::from(register.0)) {
-            Some(column) if self.mentioned & (1 << register.0) != 0 => *column,
+            Some(column) if self.mentions(register) => *column,
             Some(_) => Column::Same,
             None => Column::Undefined,
         }
@@ -107,15 +113,22 @@ impl State {
         }
     }
 
-    fn copy_from(&mut self, other: &Self) {
+    /// Takes over the frame address of `other`, and the columns that it mentions.
+    #[inline]
+    fn update_from(&mut self, other: &Self) {
         let mut left = other.mentioned;
 
-        (self.base, self.offset) = (other.base, other.offset);
-        (self.expression, self.mentioned) = (other.expression, 0);
+        (self.base, self.offset, self.expression) = (other.base, other.offset, other.expression);
         while let Some(&column) = other.columns.get(left.trailing_zeros() as usize) {
             self.set(left.trailing_zeros().into(), column);
             left &= left.wrapping_sub(1);
         }
+    }
+
+    /// Takes over the frame address of `other`, and mentions no column.
+    fn start_from(&mut self, other: &Self) {
+        (self.base, self.offset, self.expression) = (other.base, other.offset, other.expression);
+        self.mentioned = 0;
     }
 
     fn set_base(&mut self, number: u64) {
@@ -129,6 +142,7 @@ pub(super) struct Machine {
     pub(super) row: State,
     /// The row that the CIE leaves.
     initial: State,
+    /// Each mentions only the columns that have been changed since, which in most epilogues is none.
     remembered: [State; MAX_REMEMBERED],
     depth: usize,
 }
@@ -145,11 +159,11 @@ impl Machine {
 
     /// Makes the row that the functions of `cie` start with.
     pub(super) fn start(&mut self, reader: &mut Reader<'_>, cie: &Cie) -> Result<(), End> {
-        self.row.copy_from(&State::EMPTY);
-        self.initial.copy_from(&State::EMPTY);
+        self.row.start_from(&State::EMPTY);
+        self.initial.start_from(&State::EMPTY);
         self.depth = 0;
         self.run(reader, cie, &cie.instructions, 0, u64::MAX)?;
-        self.initial.copy_from(&self.row);
+        self.initial.update_from(&self.row);
         Ok(())
     }
 
@@ -192,14 +206,45 @@ impl Machine {
             };
 
             location = location.saturating_add(step.saturating_mul(cie.code_factor));
-            if location > address {
+            let Some(mut room) = address.checked_sub(location) else {
                 break;
+            };
+            if cie.code_factor == 1 {
+                let held = reader.held(instructions.end);
+                let run = held.len().wrapping_sub(self.pushes(held, &mut room).len());
+
+                reader.seek(reader.position().wrapping_add(run as u64));
+                location = address.wrapping_sub(room);
             }
         }
 
         match reader.position() <= instructions.end {
             true => Ok(()),
             false => Err(End::BadTable),
+        }
+    }
+
+    /// Runs the rows of pushes and pops that `bytes` start with, which are most of a long entry, for
+    /// as long as they advance by no more than `room`. Returns the other bytes.
+    #[inline(always)]
+    fn pushes<'a>(&mut self, mut bytes: &'a [u8], room: &mut u64) -> &'a [u8] {
+        loop {
+            let (offset, advance, rest) = match *bytes {
+                [DEF_CFA_OFFSET, low @ ..0x80, advance, ref rest @ ..] => {
+                    (low.into(), advance, rest)
+                }
+                [DEF_CFA_OFFSET, low, high @ ..0x80, advance, ref rest @ ..] => (
+                    i32::from(low & 0x7f) | (i32::from(high) << 7),
+                    advance,
+                    rest,
+                ),
+                _ => return bytes,
+            };
+            match (advance, room.checked_sub((advance & 0x3f).into())) {
+                (ADVANCE_LOC..OFFSET, Some(left)) => (self.row.offset, *room) = (offset, left),
+                _ => return bytes,
+            }
+            bytes = rest;
         }
     }
 
@@ -212,7 +257,7 @@ impl Machine {
         match operation {
             OFFSET..RESTORE => {
                 let offset = scaled(reader.uleb128()? as i64)?;
-                self.row.set(low, Column::AtCfa(offset));
+                self.set(low, Column::AtCfa(offset));
             }
             RESTORE.. => self.restore(low),
             NOP => {}
@@ -230,27 +275,40 @@ impl Machine {
             DEF_CFA_EXPRESSION => self.row.expression = Some(Expression::skip(reader)?),
             REMEMBER_STATE => {
                 let place = self.remembered.get_mut(self.depth).ok_or(End::BadTable)?;
-                place.copy_from(&self.row);
+                place.start_from(&self.row);
                 self.depth = self.depth.wrapping_add(1);
             }
             RESTORE_STATE => {
                 self.depth = self.depth.wrapping_sub(1);
                 let earlier = self.remembered.get(self.depth).ok_or(End::BadTable)?;
-                self.row.copy_from(earlier);
+                self.row.update_from(earlier);
             }
             RESTORE_EXTENDED => self.restore(reader.uleb128()?),
             GNU_ARGS_SIZE => drop(reader.uleb128()?),
             _ => {
                 let number = reader.uleb128()?;
-                self.row.set(number, column(reader, factor, operation)?);
+                self.set(number, column(reader, factor, operation)?);
             }
         }
         Ok(())
     }
 
+    /// Changes a column of the row.
+    #[inline]
+    fn set(&mut self, number: u64, column: Column) {
+        let earlier = self.remembered.get_mut(self.depth.wrapping_sub(1));
+
+        if let (Some(earlier), Some(register)) = (earlier, arch::tracked(number)) {
+            if !earlier.mentions(register) {
+                earlier.set(number, self.row.column(register));
+            }
+        }
+        self.row.set(number, column);
+    }
+
     fn restore(&mut self, number: u64) {
         if let Some(register) = arch::tracked(number) {
-            self.row.set(number, self.initial.column(register));
+            self.set(number, self.initial.column(register));
         }
     }
 }

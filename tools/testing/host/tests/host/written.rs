@@ -139,6 +139,31 @@ fn every_instruction_agrees_with_gimli() {
     assert!(agrees(&blank(), 1, 3, &instructions) > 2 * changes.len());
 }
 
+#[test]
+fn random_pushes_and_remembered_rows_agree_with_gimli() {
+    let (mut random, blank) = (Rng::with_seed(1), blank());
+
+    for _ in 0..300 {
+        let (mut instructions, mut remembered) = (Vec::new(), 0);
+
+        // Longer than the reader's window.
+        while instructions.len() < 160 {
+            let register = random.choice([3, 6, 12, 15]).unwrap();
+            let change = match random.u8(..10) {
+                0 | 1 if remembered < 2 => vec![0x0a],
+                2 | 3 if remembered > 0 => vec![0x0b],
+                4 => vec![0x80 | register, random.u8(2..9)],
+                5 => vec![0xc0 | register],
+                size => [vec![0x0e], leb128(8 << random.u8(..=size + 3), false)].concat(),
+            };
+            remembered += i32::from(change == [0x0a]) - i32::from(change == [0x0b]);
+            instructions.extend(change);
+            instructions.extend(random.choice([None, Some(0x41), Some(0x42)]).unwrap());
+        }
+        assert!(agrees(&blank, 1, 3, &instructions) > 20);
+    }
+}
+
 /// An expression that leaves one more value than it found.
 fn expression(random: &mut Rng, depth: u32) -> Vec<u8> {
     let (register, small) = (random.u8(..17), random.i64(-200..200));
