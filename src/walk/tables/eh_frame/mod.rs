@@ -99,7 +99,8 @@ impl Sorted {
 
 /// What one entry says of an address.
 enum Outcome<T> {
-    Row(T),
+    /// The entry has a row for it, and this was made of the row.
+    Row(Result<T, End>),
     Elsewhere,
     /// The entry covers nothing, and may hide one that starts at the same address. The entry after
     /// it is at this position.
@@ -220,14 +221,14 @@ impl Section {
 
             let mut run = |at| self.run_entry(source, scratch, at, address, &mut use_row);
             let following = match run(position)? {
-                Outcome::Row(result) => return Ok(Some(result)),
+                Outcome::Row(result) => return result.map(Some),
                 Outcome::Elsewhere => break,
                 Outcome::Empty(following) => following,
             };
 
             // Of the functions at one address, lld lists the first alone.
             if let Some(Outcome::Row(result)) = unless_damaged(run(following))? {
-                return Ok(Some(result));
+                return result.map(Some);
             }
         }
         Ok(None)
@@ -258,12 +259,11 @@ impl Section {
         }
 
         machine.advance(reader, &cie, &fde, address)?;
-        use_row(&mut Current {
+        Ok(Outcome::Row(use_row(&mut Current {
             state: &machine.row,
             signal: cie.signal,
             reader,
             stack,
-        })
-        .map(Outcome::Row)
+        })))
     }
 }

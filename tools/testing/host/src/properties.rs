@@ -133,7 +133,12 @@ impl Lookups<'_> {
         };
         for (register, value) in apply(&rule.row(), &registers) {
             if rule.method() == Method::EhFrame || !CALLEE_SAVED.contains(&register) {
-                assert_eq!(caller.registers.get(register), value, "{register:?}");
+                assert_eq!(
+                    caller.registers.get(register),
+                    value,
+                    "{register:?} at {offset:#x}, by {:?}",
+                    rule.row()
+                );
             }
         }
         assert!(caller.registers.get(IP).is_some());

@@ -273,6 +273,34 @@ fn remembered_rows_are_limited() {
     assert_eq!(has_row(&[0x0b]), Err(End::BadTable));
 }
 
+/// A rule does not look at the damaged column, and an evaluation does. Both are of the same entry.
+#[test]
+fn damaged_row_behind_an_empty_function_is_not_passed_over() {
+    const HEADER_LEN: usize = 28;
+    let mut entries = one_function(&[]);
+    let plain = entries.len() - 21;
+    let mut add = |len: u64, instructions: &[u8]| {
+        let at = entries.len();
+        let fields = [at as i64 + 4, START as i64, len as i64].map(|field| number(3, field));
+        entries.extend(entry(&[&fields.concat()[..], &[0], instructions].concat()));
+        at
+    };
+    let empty = add(0, &[]);
+    add(LEN, &[0x0e, 32, 0x10, 0, 1, 0xff]);
+
+    let start = START as i64 - WRAPPED_CODE as i64;
+    let [plain, empty] = [plain, empty].map(|at| (HEADER_LEN + at) as i64);
+    let fields = [HEADER_LEN as i64 - 4, 2, start, plain, start, empty];
+    let fields = fields.map(|field| number(3, field)).concat();
+    let table = [&[1, 0x1b, 3, 0x3b][..], &fields, &entries].concat();
+    let image = Image::new(wrap(Table::EhFrame, &table)).unwrap();
+
+    let rule = image.rule(START, Position::Exact).unwrap().unwrap();
+    let caller = image.evaluate(START, Position::Exact, 0, &registers_at(START), &mut Noise);
+    assert_eq!(rule.row().cfa.offset, 32);
+    assert_eq!(caller.err(), Some(End::BadTable));
+}
+
 #[test]
 fn entries_are_limited() {
     let fields = 17;
