@@ -12,8 +12,8 @@ use std::path::Path;
 use anyhow::{bail, Context, Result};
 use object::{Architecture, Object, ObjectKind, ObjectSection};
 
-use crate::names::debug_file;
-use crate::names::elf::{self, Elf, Symbols};
+use crate::names::elf::{Elf, Symbols};
+use crate::names::{debug_file, mmap};
 use crate::process::open_regular;
 use crate::text::{self, percent};
 use coverage::{Cover, Coverage, Piece};
@@ -161,7 +161,7 @@ pub fn run(path: &Path) -> Result<()> {
         bail!("{name} is neither a program nor a shared library");
     }
     let debug = debug_file::find(&file, &real_path, &[]);
-    let debug = debug.as_ref().and_then(elf::map);
+    let debug = debug.as_ref().and_then(mmap::map);
     let debug = debug.as_deref().and_then(Elf::parse);
 
     let symbols = Symbols::of(elf, debug.as_ref());

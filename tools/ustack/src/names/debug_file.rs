@@ -7,7 +7,8 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::elf::{self, Elf};
+use super::elf::Elf;
+use super::mmap;
 use crate::process::{open_regular, under};
 use crate::text;
 
@@ -47,7 +48,7 @@ fn by_link(name: &OsStr, folder: &Path, roots: &[PathBuf]) -> Vec<PathBuf> {
 
 /// The debug file of `file`, which was found at `path` by a process whose root is one of `roots`.
 pub fn find(file: &File, path: &Path, roots: &[PathBuf]) -> Option<File> {
-    let bytes = elf::map(file)?;
+    let bytes = mmap::map(file)?;
     let binary = Elf::parse(&bytes).filter(|binary| !binary.has_dwarf())?;
     let (id, link) = (binary.build_id(), binary.debug_link());
     let folder = path.parent()?;
@@ -70,5 +71,5 @@ pub fn find(file: &File, path: &Path, roots: &[PathBuf]) -> Option<File> {
         .chain(by_name)
         .flatten()
         .filter_map(|path| open_regular(&path, 0))
-        .find(|debug| elf::map(debug).is_some_and(|debug| belongs(&debug)))
+        .find(|debug| mmap::map(debug).is_some_and(|debug| belongs(&debug)))
 }

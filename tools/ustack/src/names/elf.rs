@@ -2,21 +2,12 @@
 
 //! What names need of an ELF file.
 
-use std::fs::File;
-
-use memmap2::Mmap;
 use object::{
     Architecture, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable,
     RelocationTarget, SymbolFlags, SymbolKind,
 };
 
 use crate::text;
-
-pub fn map(file: &File) -> Option<Mmap> {
-    // SAFETY: Not quite promised: another program could write to the file meanwhile. It is only
-    // parsed, with checks, and callers skip files that have changed since they were mapped.
-    unsafe { Mmap::map(file) }.ok()
-}
 
 pub struct Elf<'a>(pub object::File<'a>);
 

@@ -5,6 +5,7 @@
 pub mod debug_file;
 mod dwarf;
 pub mod elf;
+pub mod mmap;
 mod perf_map;
 
 use std::hash::{Hash, Hasher};
@@ -69,12 +70,12 @@ fn in_file(mapped: &MappedFile, offsets: &[u64]) -> (Binary, Vec<Vec<Function>>)
         ..Binary::default()
     };
 
-    let bytes = mapped.file().and_then(elf::map);
+    let bytes = mapped.file().and_then(mmap::map);
     let Some(main) = bytes.as_deref().and_then(Elf::parse) else {
         let functions = offsets.iter().map(|&offset| vec![unnamed(offset)]);
         return (binary, functions.collect());
     };
-    let debug_bytes = mapped.debug_file().and_then(elf::map);
+    let debug_bytes = mapped.debug_file().and_then(mmap::map);
     let debug = debug_bytes.as_deref().and_then(Elf::parse);
     binary.build_id = text::hex(main.build_id().unwrap_or_default());
 

@@ -8,8 +8,8 @@ use std::{env, fmt};
 
 use anyhow::{bail, Context, Result};
 
-use crate::names::debug_file;
-use crate::names::elf::{self, Elf, Symbols};
+use crate::names::elf::{Elf, Symbols};
+use crate::names::{debug_file, mmap};
 use crate::process::open_regular;
 use crate::text;
 
@@ -110,10 +110,10 @@ fn find_binary(file: &str) -> Result<PathBuf> {
 fn find_functions(path: &Path, function: &str) -> Result<Vec<u64>> {
     let shown = text::path(path);
     let file = open_regular(path, 0).with_context(|| format!("cannot read {shown}"))?;
-    let bytes = elf::map(&file);
+    let bytes = mmap::map(&file);
     let binary = bytes.as_deref().and_then(Elf::parse);
     let binary = binary.with_context(|| format!("{shown} is not an ELF file"))?;
-    let debug_bytes = debug_file::find(&file, path, &[]).and_then(|f| elf::map(&f));
+    let debug_bytes = debug_file::find(&file, path, &[]).and_then(|f| mmap::map(&f));
     let debug = debug_bytes.as_deref().and_then(Elf::parse);
 
     let mut symbols = Symbols::of(&binary, debug.as_ref()).all;
