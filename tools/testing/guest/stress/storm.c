@@ -175,6 +175,11 @@ CASE(every_accepted_request_gets_one_callback)
 		sum = collect();
 		for (int cpu = 0; cpu < cpus(); cpu++)
 			chains += perf_read(&perfs[cpu]).chains;
+		if (seconds() - start > scale(280, 3500)) {
+			print_workload(&storm->workload);
+			FAIL("only %llu requests, %lu of perf's, %lu tracers, %lu walks from outside",
+			     sum.queued, chains, visitors, outside_walks);
+		}
 	} while (sum.queued < goal || !has_done_each(&storm->workload, 3) || !chains ||
 		 READ_ONCE(visitors) < 3 || !READ_ONCE(outside_walks));
 

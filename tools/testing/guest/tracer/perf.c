@@ -53,6 +53,8 @@ struct perf perf_on_cpu(int cpu, long period_us)
 		.config = PERF_COUNT_SW_CPU_CLOCK,
 		.sample_period = period_us * 1000,
 		.exclude_idle = 1,
+		/* Linux 7.2 gives a CPU's event the stacks only if it asks for other records too. */
+		.task = 1,
 	}, -1, cpu);
 
 	TRY(ioctl(perf.fd, PERF_EVENT_IOC_ENABLE, 0));
