@@ -31,17 +31,15 @@ static void on_access(unsigned int cpu, uint32_t kind, uint64_t address, void *u
 
 static void on_translation(uint64_t plugin, void *block)
 {
-	static const uint8_t mark[] = { MARK_BYTES };
-
 	for (size_t i = 0; i < qemu_plugin_tb_n_insns(block); i++) {
 		void *instruction = qemu_plugin_tb_get_insn(block, i);
-		uint8_t bytes[sizeof(mark)] = {};
+		uint8_t bytes[sizeof(mark_bytes)] = {};
 
 		qemu_plugin_insn_data(instruction, bytes, sizeof(bytes));
 		if ((int64_t)qemu_plugin_insn_vaddr(instruction) < 0)
 			qemu_plugin_register_vcpu_mem_cb(instruction, on_access, NO_REGISTERS,
 							 READS_AND_WRITES, NULL);
-		else if (!memcmp(bytes, mark, sizeof(mark)))
+		else if (!memcmp(bytes, mark_bytes, sizeof(bytes)))
 			qemu_plugin_register_vcpu_insn_exec_cb(instruction, on_mark, NO_REGISTERS, NULL);
 	}
 }

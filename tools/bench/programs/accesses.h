@@ -7,15 +7,12 @@
 #include <stdint.h>
 
 /* An instruction that does nothing, and that no compiler writes. */
-#define MARK_BYTES 0x0f, 0x1f, 0x80, 0x6d, 0x61, 0x72, 0x6b
-
-#define BYTES_AS_TEXT(...)	#__VA_ARGS__
-#define INSTRUCTION(bytes)	".byte " BYTES_AS_TEXT(bytes)
-
 static inline void mark(void)
 {
-	asm volatile(INSTRUCTION(MARK_BYTES) : : : "memory");
+	asm volatile("nopl 0x6b72616d(%%rax)" : : : "memory");
 }
+
+static const uint8_t mark_bytes[] = { 0x0f, 0x1f, 0x80, 0x6d, 0x61, 0x72, 0x6b };
 
 /* What accesses.c uses of version 4 of QEMU's interface, whose header Debian does not ship. */
 enum { NO_REGISTERS = 0, READS_AND_WRITES = 3 };

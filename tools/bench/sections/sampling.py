@@ -31,9 +31,11 @@ def run() -> None:
             record = perf.record_command(DATA, "-e", "cpu-clock", "-c", PERIOD, mode=mode)
             with_ustack = "ustack" in label
             script.do("modprobe ustack_perf" if with_ustack else ":")
-            figure = script.measure(f"{shlex.join(record)} -- {once}; {SAMPLES}")
-            script.do("rmmod ustack_perf ustack" if with_ustack else ":")
-            rows.append((f"{name}, {label}", alone, figure))
+            command = f"{shlex.join(record)} -- {once}; {SAMPLES}"
+            rows.append((f"{name}, {label}", alone, script.measure(command)))
+            if with_ustack:
+                rows.append(("  again, with the cache kept", alone, script.measure(command)))
+                script.do("rmmod ustack_perf ustack")
     script.run("--icount")
 
     table(

@@ -57,11 +57,16 @@ impl Keys {
 
 /// The tight loop's table, for one process.
 #[derive(Clone)]
-pub struct RecentRules(Box<[recent::Pair; recent::PAIRS]>);
+pub struct RecentRules(Box<Pages>);
+
+/// As the kernel allocates it, so that no pair lies in two cache lines.
+#[derive(Clone)]
+#[repr(align(4096))]
+struct Pages([recent::Pair; recent::PAIRS]);
 
 impl Default for RecentRules {
     fn default() -> Self {
-        Self(Box::new([recent::EMPTY; recent::PAIRS]))
+        Self(Box::new(Pages([recent::EMPTY; recent::PAIRS])))
     }
 }
 
@@ -70,7 +75,7 @@ impl RecentRules {
     #[inline(always)]
     pub fn borrow(&mut self) -> Recent<'_> {
         Recent {
-            pairs: &mut self.0,
+            pairs: &mut self.0 .0,
             salt: 0x7d1f_35a9_c4e2_608b,
         }
     }
