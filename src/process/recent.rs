@@ -17,7 +17,7 @@ use crate::process::patience::Allowance;
 use crate::walk::recent::{Pair, EMPTY, PAIRS};
 
 const TABLES_A_CPU: u32 = 2;
-/// After this many walks without a table, having none has cost as much as making one.
+/// An estimate of the walks after which having no table has cost as much as making one.
 const WALKS_TO_EARN: u8 = 16;
 
 static TABLES: AtomicU32 = AtomicU32::new(0);

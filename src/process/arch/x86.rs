@@ -4,14 +4,12 @@
 
 use kernel::bindings;
 
-use crate::walk::arch::REGISTER_COUNT;
+use crate::walk::arch::{REGISTER_COUNT, SYSCALL_LEN};
 use crate::walk::machine::{Address, Position, Registers, WordSize};
 use crate::walk::walker::Frame;
 
 /// The code segment of 32-bit processes.
 const USER32_CS: u16 = 0x23;
-/// The length of each instruction that makes a system call.
-const SYSCALL_LEN: u64 = 2;
 /// In `orig_ax`: there is no system call to restart.
 const NO_SYSCALL: usize = usize::MAX;
 

@@ -17,6 +17,9 @@ pub const ELF_MACHINE: u16 = 62;
 /// SFrame's number for little-endian AMD64.
 pub const SFRAME_ABI: u8 = 3;
 
+/// The length of each instruction that makes a system call.
+pub const SYSCALL_LEN: u64 = 2;
+
 /// The frame address that a table gives the trampoline of the kernel's signal frames.
 pub const SIGNAL_CFA: Cfa = Cfa {
     then_load: Some(0),

@@ -3,7 +3,7 @@
 //! Signal frames: the code that a handler returns to, and where the registers are kept.
 
 use crate::walk::arch::x86::code::Code;
-use crate::walk::arch::{FP, IP, REGISTER_COUNT, SP};
+use crate::walk::arch::{FP, IP, REGISTER_COUNT, SP, SYSCALL_LEN};
 use crate::walk::machine::{Address, Memory, Position, Register, Registers, WordSize};
 use crate::walk::rule::{Action, Rule};
 use crate::walk::trace::{End, Method};
@@ -20,9 +20,6 @@ pub const SIGNAL_SP_OFFSET: i32 = 160;
 
 /// What guesses need, and its place in `struct sigcontext_32`.
 const SIGCONTEXT_32: [(Register, i64); 3] = [(FP, 24), (SP, 28), (IP, 56)];
-
-/// The length of `syscall`, and of `int $0x80`.
-const SYSCALL_LEN: u64 = 2;
 
 /// Reads the registers that a signal interrupted, given the signal trampoline's stack pointer.
 pub fn signal_registers(sp: Address, memory: &mut impl Memory) -> Result<Registers, End> {
