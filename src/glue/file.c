@@ -70,9 +70,17 @@ bool ustack_glue_has_page_cache(struct file *file)
 	       (shmem_mapping(mapping) || mapping->a_ops->read_folio);
 }
 
+/* Takes over a reference to @folio. */
 static const void *address_in(struct folio *folio, pgoff_t index)
 {
-	return page_address(folio_file_page(folio, index));
+	struct page *page = folio_file_page(folio, index);
+
+	/* A page can stay in the cache after a memory error, unmapped from the kernel. */
+	if (PageHWPoison(page)) {
+		folio_put(folio);
+		return ERR_PTR(-EHWPOISON);
+	}
+	return page_address(page);
 }
 
 static const void *shmem_page(struct inode *inode, pgoff_t index, enum ustack_effort effort)

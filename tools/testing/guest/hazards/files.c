@@ -224,6 +224,28 @@ CASE(a_memfd_has_tables_and_a_hole_in_it_is_not_filled)
 	_exit(0);
 }
 
+/* tmpfs keeps such a page. This error is simulated; after a real one, a read would oops. */
+CASE(a_page_that_had_a_memory_error_is_not_read)
+{
+	const size_t tables = image_of(NARROW)->tables & -PAGE;
+	const struct ut_record *stack;
+	struct library library;
+	pid_t child;
+
+	start();
+	write_library("tmpfs/poisoned.so", NARROW);
+	library = open_library("tmpfs/poisoned.so");
+	child = spawn();
+	if (!child)
+		_exit(madvise(library.base + tables, PAGE, MADV_HWPOISON));
+	CHECK_EQ(WTERMSIG(status_of(child)), SIGBUS);
+
+	stack = trace_through(&library, tracer);
+	CHECK_PART(stack, &entered, 0, FRAMES_BEFORE_HOP);
+	CHECK_EQ(stack->end, USTACK_END_UNREADABLE);
+	_exit(0);
+}
+
 static void watch(const char *path)
 {
 	const struct timespec long_ago[] = { { 1000, 0 }, { 0, UTIME_OMIT } };

@@ -33,3 +33,7 @@ class Files(Cases, program="hazards/files"):
         disk = support.run("losetup", "--find", "--show", image).strip()
         cls.addClassCleanup(support.run, "losetup", "--detach", disk)
         cls.enterClassContext(mock.patch.dict(os.environ, USTACK_DISK=disk))
+
+    @support.stock_only
+    def test_a_page_that_had_a_memory_error_is_not_read(self):
+        self.run_case()
