@@ -15,6 +15,7 @@ use kernel::rbtree::{RBTree, RBTreeNode};
 use kernel::sync::{global_lock, Arc};
 
 use crate::glue::{self, c, Array};
+use crate::process::quota::Charge;
 use crate::process::rules::{self, KeyBase, Rules};
 use crate::walk::tables::{IndexEntry, Tables};
 use crate::walk::trace::End;
@@ -65,8 +66,24 @@ impl Identity {
     }
 }
 
+/// The entries of an index, or room to sort them in.
+#[derive(Default)]
+pub(super) struct Entries {
+    pub(super) array: Array<IndexEntry>,
+    _charge: Option<Charge>,
+}
+
+impl Entries {
+    pub(super) fn new(len: usize, gfp: Flags) -> Result<Self, End> {
+        Ok(Self {
+            _charge: Some(Charge::new(len.saturating_mul(size_of::<IndexEntry>()))?),
+            array: Array::from_elem(IndexEntry::default(), len, gfp).map_err(|_| End::NoMemory)?,
+        })
+    }
+}
+
 /// The order of a file's functions, if the file does not give it; or why there can be none.
-pub(super) type Index = Result<Array<IndexEntry>, End>;
+pub(super) type Index = Result<Entries, End>;
 
 /// What a file's headers say.
 pub(super) struct Object {
@@ -91,7 +108,7 @@ impl Object {
     }
 
     pub(super) fn index(&self) -> Result<&[IndexEntry], End> {
-        self.index.as_deref().map_err(|&end| end)
+        Ok(&self.index.as_ref().map_err(|&end| end)?.array)
     }
 
     /// The memory that an object with an index of `len` takes, as the allocator rounds it.
@@ -103,7 +120,7 @@ impl Object {
     }
 
     fn bytes(&self) -> usize {
-        Self::bytes_with(self.index.as_ref().map_or(0, Array::capacity))
+        Self::bytes_with(self.index.as_ref().map_or(0, |it| it.array.capacity()))
     }
 }
 

@@ -14,6 +14,7 @@ pub(crate) mod options;
 mod pages;
 pub(crate) mod patience;
 mod probes;
+mod quota;
 mod recent;
 pub(crate) mod remote;
 mod rules;

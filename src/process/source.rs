@@ -7,13 +7,12 @@
 use kernel::mm::MmWithUser;
 use kernel::sync::Arc;
 
-use crate::glue::Array;
-use crate::process::cache::{self, Index, Object};
+use crate::process::cache::{self, Entries, Index, Object};
 use crate::process::code::{Code, Contents};
 use crate::process::pages::{FilePages, UserPages};
 use crate::process::patience::Allowance;
 use crate::walk::machine::Address;
-use crate::walk::tables::{FileOffset, IndexEntry, Source, Tables};
+use crate::walk::tables::{FileOffset, Source, Tables};
 use crate::walk::trace::End;
 
 /// The mapping that a walk reads from, if any, and the pages that it holds of its file.
@@ -92,7 +91,7 @@ impl Bytes<'_, '_> {
                 }
                 index?
             }
-            false => Ok(Array::new()),
+            false => Ok(Entries::default()),
         };
         if self.failure.take().is_some() || !self.code.is_unchanged() {
             self.code.identity.stamp = 0;
@@ -116,13 +115,13 @@ impl Bytes<'_, '_> {
             return Err(End::Budget);
         }
 
-        let mut room = Array::from_elem(IndexEntry::default(), len, gfp);
-        let room = room.as_mut().map_err(|_| End::NoMemory)?;
-        let used = tables.build_index(self, room)?;
+        let mut room = Entries::new(len, gfp)?;
+        let used = tables.build_index(self, &mut room.array)?;
 
-        let mut index = Array::with_capacity(used, gfp).map_err(|_| End::NoMemory)?;
-        let used = room.get(..used).ok_or(End::BadTable)?;
-        (index.extend_from_slice(used, gfp)).map_err(|_| End::NoMemory)?;
+        let mut index = Entries::new(used, gfp)?;
+        for (to, from) in index.array.iter_mut().zip(&room.array) {
+            *to = *from;
+        }
         Ok(Ok(index))
     }
 }

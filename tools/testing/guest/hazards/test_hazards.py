@@ -20,6 +20,10 @@ class Spite(Cases, program="hazards/spite"):
     pass
 
 
+class Hoard(Cases, program="hazards/hoard"):
+    pass
+
+
 class Fuse(Cases, program="hazards/fuse"):
     pass
 
