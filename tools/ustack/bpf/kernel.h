@@ -12,7 +12,6 @@
 #define PF_USER_WORKER	0x00004000
 #define TASK_RUNNING	0
 #define TASK_DEAD	0x80
-#define MAX_PID_NS_LEVEL 32
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 

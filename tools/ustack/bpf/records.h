@@ -77,9 +77,10 @@ static __always_inline void send(void *record, __u64 size, __u64 flags, __u64 *l
 __noinline __u32 visible_id(__u64 address)
 {
 	struct pid *pid = (struct pid *)address;
-	__u32 levels = BPF_CORE_READ(pid, level);
+	int i;
 
-	for (__u32 i = 0; i <= levels && i <= MAX_PID_NS_LEVEL; i++) {
+	/* The verifier would go through a plain loop 33 times, in each program. */
+	bpf_for(i, 0, BPF_CORE_READ(pid, level) + 1) {
 		struct upid *upid = &pid->numbers[i];
 
 		if (BPF_CORE_READ(upid, ns, ns.inum) == config.pid_namespace)
