@@ -7,7 +7,7 @@ import sys
 import time
 import traceback
 import unittest
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NoReturn
@@ -62,11 +62,11 @@ class Report(unittest.TestResult):
         for outcomes in (self.errors, self.failures, self.expectedFailures, self.skipped):
             outcomes.clear()
 
-    def finish(self) -> int:
+    def finish(self) -> Tally:
         self.settle_fixtures()
         if kernel_log.trouble(news := self.kernel_news()):
             self.tally.record("after the last test", 0, f"The kernel logged:\n{news}")
-        return self.tally.finish()
+        return self.tally
 
 
 def flatten(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
@@ -79,6 +79,7 @@ def flatten(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
 
 def find(top: Path, patterns: list[str], tally: Tally) -> Iterator[unittest.TestCase]:
     """The tests under `top` that `patterns` pick. Importing is slow, so skip what we can."""
+    sys.path.insert(0, str(top))
     barred = [p[1:] for p in patterns if p.startswith("-")]
     wanted = [p for p in patterns if not p.startswith("-")] or [""]
     folders = {p.partition(".")[0] for p in wanted}
@@ -100,17 +101,22 @@ def find(top: Path, patterns: list[str], tally: Tally) -> Iterator[unittest.Test
                 yield test
 
 
-def run(
-    top: Path, patterns: list[str], timeout: float, kernel_news: Callable[[], str] = str
-) -> int:
-    """Run the tests in the folders of `top`, and return an exit status."""
-    sys.path.insert(0, str(top))
+def run_in_turn(
+    tests: Iterable[unittest.TestCase], timeout: float, kernel_news: Callable[[], str]
+) -> Tally:
     report = Report(timeout, kernel_news)
-    suite = unittest.TestSuite(find(top, patterns, report.tally))
     signal.signal(signal.SIGALRM, time_out)
     signal.setitimer(signal.ITIMER_REAL, timeout)
     try:
-        suite.run(report)
+        unittest.TestSuite(tests).run(report)
     except TimedOut:
         report.tally.record("a fixture, and the tests after it", 0, traceback.format_exc())
+    signal.setitimer(signal.ITIMER_REAL, 0)
     return report.finish()
+
+
+def run(top: Path, patterns: list[str], timeout: float) -> int:
+    """Run the tests in the folders of `top`, and return an exit status."""
+    tally = Tally()
+    tally.merge(run_in_turn(find(top, patterns, tally), timeout, str))
+    return tally.finish()

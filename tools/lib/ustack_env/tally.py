@@ -34,6 +34,13 @@ class Tally:
         if failed:
             self.failures.append(name)
 
+    def merge(self, other: "Tally") -> None:
+        """Count a part of this run."""
+        self.passed += other.passed
+        self.failed += other.failed
+        self.skipped += other.skipped
+        self.failures += other.failures
+
     def finish(self) -> int:
         """Print the summary and return an exit status. A run of nothing has failed."""
         if not self.passed + self.failed + self.skipped:

@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """What guest tests share: modules, programs, and which run this is."""
 
+import ctypes
+import enum
+import errno
 import os
 import subprocess
 import tempfile
@@ -21,6 +24,18 @@ STRESS = os.environ.get("USTACK_STRESS") == "1"
 debug_only = unittest.skipUnless(DEBUG, "needs the debug kernel")
 stock_only = unittest.skipIf(DEBUG, "needs Debian's kernel")
 stress_only = unittest.skipUnless(STRESS, "part of make stress")
+
+SYS_DELETE_MODULE = 176
+
+
+class Turn(enum.Enum):
+    """When a class of tests runs, as its attribute `turn` says."""
+
+    ALONE = enum.auto()
+    # Beside other such classes, with the modules already loaded. It may not unload them, set
+    # their parameters, read their counters or record the whole machine.
+    SHARED = enum.auto()
+    LAST = enum.auto()
 
 
 def scale(quick: T, long: T) -> T:
@@ -78,17 +93,21 @@ def is_loaded(name: str) -> bool:
 
 
 def load(name: str, **parameters: object) -> None:
-    """Load a module and those that it needs."""
-    run("modprobe", name, *(f"{key}={value}" for key, value in parameters.items()))
+    """Load a module and those that it needs, unless it is loaded."""
+    if not is_loaded(name):
+        run("modprobe", name, *(f"{key}={value}" for key, value in parameters.items()))
+
+
+def _try_unload(name: str) -> bool:
+    """What rmmod does, which takes half a second to start on the debug kernel."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    failed = libc.syscall(SYS_DELETE_MODULE, name.replace("-", "_").encode(), os.O_NONBLOCK)
+    return not failed or ctypes.get_errno() == errno.ENOENT
 
 
 def unload(name: str) -> None:
     """Unload a module if it is loaded, trying again while it is busy."""
-    wait_for(
-        lambda: not is_loaded(name)
-        or not subprocess.run(["rmmod", name], capture_output=True).returncode,
-        f"{name} to unload",
-    )
+    wait_for(lambda: _try_unload(name), f"{name} to unload")
 
 
 def _loaded_modules() -> list[str]:
@@ -98,7 +117,8 @@ def _loaded_modules() -> list[str]:
 
 @contextmanager
 def loaded(*names: str, **parameters: object) -> Iterator[None]:
-    """Have modules loaded, the last with `parameters`, and then unload all that this added."""
+    """Have modules loaded, the last with `parameters`. Unloads them after, and any of ours
+    that came meanwhile."""
     before = _loaded_modules()
 
     def restore() -> None:
@@ -108,9 +128,8 @@ def loaded(*names: str, **parameters: object) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.callback(restore)
-        for name in names[:-1]:
-            load(name)
-        load(names[-1], **parameters)
+        for name in names:
+            load(name, **(parameters if name == names[-1] else {}))
         yield
 
 

@@ -101,6 +101,8 @@ class Readers(unittest.TestCase):
 
 
 class Sample(unittest.TestCase):
+    turn = support.Turn.SHARED
+
     def test_opens_joins_each_event_to_its_stack(self):
         self.enterContext(support.loaded("ustack_bpf"))
         path = support.program("bpf/opener")

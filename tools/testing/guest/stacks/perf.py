@@ -2,6 +2,7 @@
 """Recording with stock perf, reading what it recorded, and telling whether a stack is whole."""
 
 import functools
+import os
 import re
 import struct
 from dataclasses import dataclass
@@ -131,7 +132,7 @@ def read(data: Path, *options: object) -> list[Sample]:
 
 def record(*options: object) -> list[Sample]:
     """The samples of perf record with `options`, which end with the command."""
-    data = Path("/tmp/stacks.data")
+    data = Path(f"/tmp/stacks-{os.getpid()}.data")
     try:
         support.run(*record_command(data, *options))
         return read(data)

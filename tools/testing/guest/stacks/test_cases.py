@@ -14,6 +14,8 @@ PROBED = [each for each in CASES if "uprobe" in each.directives]
 
 
 class Cases(unittest.TestCase):
+    turn = support.Turn.SHARED
+
     @classmethod
     def setUpClass(cls):
         with support.loaded("ustack_perf"):
@@ -30,6 +32,8 @@ def edit_uprobes(line):
 
 class Uprobes(unittest.TestCase):
     """The timer samples the kernel too, so that tasks are caught all through a probe's hit."""
+
+    turn = support.Turn.SHARED
 
     @classmethod
     def setUpClass(cls):

@@ -61,6 +61,8 @@ class Whole(unittest.TestCase):
 
 @support.stock_only
 class Stops(unittest.TestCase):
+    turn = support.Turn.SHARED
+
     @classmethod
     def setUpClass(cls):
         cls.enterClassContext(support.loaded("ustack"))

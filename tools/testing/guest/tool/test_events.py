@@ -76,20 +76,8 @@ class Events(ToolTest):
         self.assertIn("0.0% of user stacks whole\nustack: cut: 3 (depth limit)\n", done.stderr)
 
 
-class Targets(ToolTest):
-    def test_a_cgroup_and_those_below_it(self):
-        top = Path("/sys/fs/cgroup")
-        for name in ("in", "in/below", "out"):
-            (top / name).mkdir()
-            self.addCleanup((top / name).rmdir)
-
-        with self.recording("-e", HIT, "--cgroup", "in"):
-            for name in ("in", "in/below", "out"):
-                move = f"echo 0 >{top}/{name}/cgroup.procs"
-                support.run("sh", "-c", f"{move}; exec {program('shop')}")
-        self.assertHits(SHOP, 2)
-
-    def test_the_whole_machine_on_a_terminal_until_ctrl_c(self):
+class WholeMachine(ToolTest):
+    def test_on_a_terminal_until_ctrl_c(self):
         ours, theirs = os.openpty()
         self.addCleanup(os.close, ours)
         command = ("setsid", "--ctty", "ustack", "record", "-a", "-e", HIT, "-o", self.folded)
@@ -112,6 +100,22 @@ class Targets(ToolTest):
         self.assertEqual(tool.wait(), 0)
         self.stacks = Folded(self.folded.read_text())
         self.assertHits(SHOP, 1)
+
+
+class Targets(ToolTest):
+    turn = support.Turn.SHARED
+
+    def test_a_cgroup_and_those_below_it(self):
+        top = Path("/sys/fs/cgroup")
+        for name in ("in", "in/below", "out"):
+            (top / name).mkdir()
+            self.addCleanup((top / name).rmdir)
+
+        with self.recording("-e", HIT, "--cgroup", "in"):
+            for name in ("in", "in/below", "out"):
+                move = f"echo 0 >{top}/{name}/cgroup.procs"
+                support.run("sh", "-c", f"{move}; exec {program('shop')}")
+        self.assertHits(SHOP, 2)
 
     def test_a_duration_ends_the_command(self):
         done = ustack("record", "-e", "off-cpu", "-d", 2, "-o", self.folded, "--", "sleep", 1000)

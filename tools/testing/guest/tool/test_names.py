@@ -37,6 +37,8 @@ unshare --mount --pid --fork sh -ec '
 
 
 class Names(ToolTest):
+    turn = support.Turn.SHARED
+
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -81,6 +83,8 @@ class Names(ToolTest):
 
 
 class Formats(ToolTest):
+    turn = support.Turn.SHARED
+
     def record(self, name):
         path = self.folder / name
         path.write_bytes(bytes(1 << 20))

@@ -61,8 +61,8 @@ def waits_for_input(pid: int) -> bool:
 class ToolTest(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        cls.addClassCleanup(support.unload, "ustack")
-        cls.addClassCleanup(support.unload, "ustack_bpf")
+        # The tool loads the modules that it needs.
+        cls.enterClassContext(support.loaded())
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
         cls.folded = cls.folder / "out.folded"
 

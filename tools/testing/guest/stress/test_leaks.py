@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Nothing that the tests before this one did has leaked. Its name sorts it after them."""
+"""Nothing that the other tests did has leaked."""
 
 import time
 import unittest
@@ -15,6 +15,8 @@ MINIMUM_AGE_SECONDS = 5
 
 @support.debug_only
 class Leaks(unittest.TestCase):
+    turn = support.Turn.LAST
+
     def test_kmemleak_finds_nothing(self):
         unload_all()
         start = time.monotonic()
