@@ -10,10 +10,12 @@ import unittest
 from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from . import kernel_log
 from .tally import Tally
+
+T = TypeVar("T")
 
 
 class TimedOut(BaseException):
@@ -22,6 +24,12 @@ class TimedOut(BaseException):
 
 def time_out(*_: object) -> NoReturn:
     raise TimedOut("the test passed its time limit")
+
+
+def mark(test: unittest.TestCase, name: str, default: T) -> T:
+    """An attribute of the test's method, or else of its class."""
+    method = getattr(test, test.id().rpartition(".")[2], None)
+    return getattr(method, name, getattr(test, name, default))
 
 
 class Report(unittest.TestResult):
@@ -36,9 +44,7 @@ class Report(unittest.TestResult):
 
     def startTest(self, test: unittest.TestCase) -> None:
         self.settle_fixtures()
-        method = getattr(test, test.id().rpartition(".")[2], None)
-        limit = getattr(method, "timeout_seconds", getattr(test, "timeout_seconds", self.timeout))
-        signal.setitimer(signal.ITIMER_REAL, limit)
+        signal.setitimer(signal.ITIMER_REAL, mark(test, "timeout_seconds", self.timeout))
         self.start = time.monotonic()
 
     def stopTest(self, test: unittest.TestCase) -> None:

@@ -9,8 +9,8 @@ import subprocess
 import tempfile
 import time
 import unittest
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,13 +29,21 @@ SYS_DELETE_MODULE = 176
 
 
 class Turn(enum.Enum):
-    """When a class of tests runs, as its attribute `turn` says."""
+    """When a test runs. Each of these marks a test, or the other tests of a class."""
 
     ALONE = enum.auto()
-    # Beside other such classes, with the modules already loaded. It may not unload them, set
-    # their parameters, read their counters or record the whole machine.
     SHARED = enum.auto()
     LAST = enum.auto()
+
+    def __call__(self, test: T) -> T:
+        test.turn = self  # type: ignore[attr-defined]
+        return test
+
+
+alone, last = Turn.ALONE, Turn.LAST
+# Beside another such test, with the modules loaded for both. It may not unload them, set their
+# parameters, read their counters or record the whole machine.
+shared = Turn.SHARED
 
 
 def scale(quick: T, long: T) -> T:
@@ -110,27 +118,28 @@ def unload(name: str) -> None:
     wait_for(lambda: _try_unload(name), f"{name} to unload")
 
 
-def _loaded_modules() -> list[str]:
+def loaded_modules() -> list[str]:
     """Newest first."""
     return [line.split()[0] for line in Path("/proc/modules").read_text().splitlines()]
 
 
+def unload_ours(but: Collection[str] = ()) -> None:
+    """Unload the project's modules."""
+    for name in loaded_modules():
+        if "ustack" in name and name not in but:
+            unload(name)
+
+
 @contextmanager
 def loaded(*names: str, **parameters: object) -> Iterator[None]:
-    """Have modules loaded, the last with `parameters`. Unloads them after, and any of ours
-    that came meanwhile."""
-    before = _loaded_modules()
-
-    def restore() -> None:
-        for name in _loaded_modules():
-            if name not in before and ("ustack" in name or name in names):
-                unload(name)
-
-    with ExitStack() as stack:
-        stack.callback(restore)
+    """Have modules loaded, the last with `parameters`. Any of ours that come meanwhile go after."""
+    before = loaded_modules()
+    try:
         for name in names:
             load(name, **(parameters if name == names[-1] else {}))
         yield
+    finally:
+        unload_ours(but=before)
 
 
 @contextmanager

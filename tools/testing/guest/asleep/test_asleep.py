@@ -20,6 +20,7 @@ WALK = struct.Struct("IIiiIIIIQII")
 SYS_READ, SYS_FUTEX = "0", "202"
 
 
+@support.shared
 class Threads(Cases, program="asleep/threads"):
     pass
 
@@ -28,6 +29,7 @@ class Device(Cases, program="asleep/device"):
     pass
 
 
+@support.shared
 class Frozen(Cases, program="asleep/frozen"):
     @classmethod
     def setUpClass(cls):
@@ -67,6 +69,7 @@ def stacks_by_gdb(pid):
     }
 
 
+@support.shared
 class BesideGdb(unittest.TestCase):
     def test_threads_in_futexes_pipes_and_a_signal_handler(self):
         self.enterContext(support.loaded("ustack"))

@@ -315,10 +315,9 @@ CASE(evicted_tables_are_faulted_in)
 	through_evicted_tables(call_probed);
 	check_whole(&bpf->walked);
 
-	/* A walk that may not wait starts the read, and now and then that is done in time. */
+	/* A walk that may not wait starts the read, which on a busy host is often done in time. */
 	bpf->walking.known.flags = USTACK_NO_WAIT;
-	for (int i = 0; i < 5 && bpf->walked.end == USTACK_END_OUTERMOST; i++)
-		through_evicted_tables(call_probed);
+	WAIT_UNTIL((through_evicted_tables(call_probed), bpf->walked.end != USTACK_END_OUTERMOST));
 	CHECK_EQ(bpf->walked.end, USTACK_END_WOULD_WAIT);
 }
 

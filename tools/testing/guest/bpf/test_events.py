@@ -81,6 +81,7 @@ class Readers(unittest.TestCase):
         (instance / "events/ustack/enable").write_text("1")
         self.check(support.run(*workload()), (instance / "trace").read_text())
 
+    @support.shared
     def test_perf(self):
         with tempfile.TemporaryDirectory() as folder:
             data = f"{folder}/perf.data"
@@ -100,9 +101,8 @@ class Readers(unittest.TestCase):
         self.assertEqual(rows(log.read(), "stack"), expected)
 
 
+@support.shared
 class Sample(unittest.TestCase):
-    turn = support.Turn.SHARED
-
     def test_opens_joins_each_event_to_its_stack(self):
         self.enterContext(support.loaded("ustack_bpf"))
         path = support.program("bpf/opener")

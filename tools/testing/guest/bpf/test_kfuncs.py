@@ -1,8 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """BPF programs of each type. The cases are in kfuncs.c."""
 
+import support
 from tracer.cases import Cases
 
 
+@support.shared
 class Kfuncs(Cases, program="bpf/kfuncs"):
-    pass
+    @support.alone
+    def test_a_loaded_program_keeps_the_module_in(self):
+        self.run_case()
+
+    @support.alone
+    def test_evicted_tables_are_faulted_in(self):
+        self.run_case()

@@ -12,8 +12,9 @@ class Requests(Cases, program="contract/requests"):
 class Refusals(Cases, program="contract/refusals"):
     @support.stock_only
     def test_a_vhost_worker_is_refused(self):
-        with support.loaded("vhost_net"):
-            self.run_case()
+        support.load("vhost_net")
+        self.addCleanup(support.unload, "vhost_net")
+        self.run_case()
 
 
 class Lifetime(Cases, program="contract/lifetime"):

@@ -13,9 +13,8 @@ PLAIN = [each for each in CASES if "uprobe" not in each.directives]
 PROBED = [each for each in CASES if "uprobe" in each.directives]
 
 
+@support.shared
 class Cases(unittest.TestCase):
-    turn = support.Turn.SHARED
-
     @classmethod
     def setUpClass(cls):
         with support.loaded("ustack_perf"):
@@ -30,10 +29,9 @@ def edit_uprobes(line):
         os.close(events)
 
 
+@support.shared
 class Uprobes(unittest.TestCase):
     """The timer samples the kernel too, so that tasks are caught all through a probe's hit."""
-
-    turn = support.Turn.SHARED
 
     @classmethod
     def setUpClass(cls):

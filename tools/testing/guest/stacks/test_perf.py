@@ -37,6 +37,7 @@ class Recording(unittest.TestCase):
         self.assertTrue(case.is_right(earlier), earlier)
         self.assertIn(callers(earlier), [callers(s) for s in samples if "exit_group" in s.event])
 
+    @support.shared
     def test_a_stack_too_deep_for_perf_keeps_its_inner_frames(self):
         deeper = Case("too_deep")
         with support.loaded("ustack_perf"):

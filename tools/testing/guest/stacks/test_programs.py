@@ -36,6 +36,7 @@ def describe(broken):
 
 
 @support.stock_only
+@support.shared
 class Whole(unittest.TestCase):
     def test_999_samples_in_1000(self):
         shares = record_all(support.scale(1, 10), "-e", "cpu-clock", "-F", 499)
@@ -60,9 +61,8 @@ class Whole(unittest.TestCase):
 
 
 @support.stock_only
+@support.shared
 class Stops(unittest.TestCase):
-    turn = support.Turn.SHARED
-
     @classmethod
     def setUpClass(cls):
         cls.enterClassContext(support.loaded("ustack"))

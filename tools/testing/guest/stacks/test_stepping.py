@@ -14,9 +14,8 @@ LINKERS = ["gcc-O2-ibt", "clang-O2-lld", "gcc-O2-mold"]
 
 
 @support.stock_only
+@support.shared
 class Stepping(unittest.TestCase):
-    turn = support.Turn.SHARED
-
     @classmethod
     def setUpClass(cls):
         cls.enterClassContext(support.loaded("ustack"))

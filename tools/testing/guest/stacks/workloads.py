@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Real programs at work, for tests and benchmarks. Size 1 is about a second under emulation."""
 
+import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,6 @@ import support
 from . import perf
 
 HERE = Path(__file__).resolve().parent
-SOCKET = "/tmp/stacks-memcached"
 NAMES = ("python3", "perl", "bash", "xz", "openssl", "gcc", "cxx", "rust", "go", "server")
 
 PYTHON = """
@@ -49,6 +49,11 @@ class Workload(NamedTuple):
     threads: tuple[str, ...]
 
 
+def socket() -> str:
+    """Where this process's server listens."""
+    return f"/tmp/stacks-memcached-{os.getpid()}"
+
+
 def get(name: str, size: int) -> Workload:
     def own(program: str) -> Workload:
         return Workload([str(support.program(f"stacks/{program}")), str(size)], (program,))
@@ -67,7 +72,7 @@ def get(name: str, size: int) -> Workload:
         "rust": lambda: own("words"),
         "go": lambda: own("gopher"),
         "server": lambda: Workload(
-            ["memcached", "-u", "root", "-A", "-t", "4", "-s", SOCKET], ("memcached", "mc-")
+            ["memcached", "-u", "root", "-A", "-t", "4", "-s", socket()], ("memcached", "mc-")
         ),
     }
     return workloads[name]()
@@ -75,7 +80,7 @@ def get(name: str, size: int) -> Workload:
 
 def client_command(size: int) -> list[str]:
     """A client that gives each server that starts its work, and then stops it."""
-    return ["perl", str(HERE / "programs/client.pl"), SOCKET, str(15 * size)]
+    return ["perl", str(HERE / "programs/client.pl"), socket(), str(15 * size)]
 
 
 @contextmanager

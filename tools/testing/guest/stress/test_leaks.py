@@ -6,7 +6,6 @@ import unittest
 from pathlib import Path
 
 import support
-from tracer.cases import unload_all
 
 KMEMLEAK = Path("/sys/kernel/debug/kmemleak")
 # kmemleak reports no object that is younger than this.
@@ -14,11 +13,10 @@ MINIMUM_AGE_SECONDS = 5
 
 
 @support.debug_only
+@support.last
 class Leaks(unittest.TestCase):
-    turn = support.Turn.LAST
-
     def test_kmemleak_finds_nothing(self):
-        unload_all()
+        support.unload_ours()
         start = time.monotonic()
         # An object is reported once two scans have found it unreferenced and unchanged.
         KMEMLEAK.write_text("scan")

@@ -50,16 +50,18 @@ class Dump(ForAnyone):
         self.assertRefuses("invalid value", "dump", "nginx")
 
 
+@support.shared
 class Inspect(ForAnyone):
     def inspect(self, path):
         done = ustack("inspect", shutil.copy(path, self.folder), **self.nobody)
         self.assertEqual((done.returncode, done.stderr), (0, ""))
-        self.assertFalse(support.is_loaded("ustack"))
         rows = re.findall(r"^  (\S.*?) +([\d.]+)% +(\d+) bytes", done.stdout, re.MULTILINE)
         return {name: int(size) for name, _, size in rows if size != "0"}, done.stdout
 
+    @support.alone
     def test_each_method_has_its_share(self):
         sizes, text = self.inspect(program("covered"))
+        self.assertFalse(support.is_loaded("ustack"))
         expected = {"SFrame": 4000, ".eh_frame": 3000, "frame pointer": 2000, "nothing": 1000}
         self.assertEqual(sizes, expected)
         self.assertRegex(text, r"SFrame +40.0%")
@@ -92,6 +94,7 @@ class Inspect(ForAnyone):
         self.assertRefuses("holds no code", "inspect", program("shop-linked.debug"))
 
 
+@support.shared
 class Record(ForAnyone):
     def test_mistakes_get_one_line_before_anything_starts(self):
         ran, kept = self.folder / "ran", self.folder / "kept.svg"
@@ -117,6 +120,7 @@ class Record(ForAnyone):
         self.assertEqual((ran.exists(), self.folded.exists()), (False, False))
         self.assertEqual(kept.read_text(), "earlier")
 
+    @support.alone
     def test_a_missing_module_is_named(self):
         hidden = "mount -t tmpfs none /lib/modules; ustack record -a 2>&1; echo $?"
         said = support.run("unshare", "--mount", "sh", "-c", hidden)

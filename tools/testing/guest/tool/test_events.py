@@ -44,6 +44,7 @@ class Events(ToolTest):
     def assertWaited(self, function, frames=""):
         self.assertWeighs(function + frames, self.took[function] / 2, self.took[function] * 1.2)
 
+    @support.shared
     def test_off_cpu_has_time_asleep_and_threads_that_never_wake(self):
         self.record_waits("off-cpu")
         self.assertWaited("nap", ";usleep;*;do_nanosleep_[k]")
@@ -51,6 +52,7 @@ class Events(ToolTest):
         self.assertWeighs("stuck_in_pipe;*;anon_pipe_read_[k]", *self.throughout)
         self.assertWeighs("stuck_on_mutex;pthread_mutex_lock", *self.throughout)
 
+    @support.shared
     def test_lock_ends_each_stack_where_the_lock_was_wanted(self):
         self.record_waits("lock")
         self.assertWaited("wants_mutex")
@@ -76,8 +78,22 @@ class Events(ToolTest):
         self.assertIn("0.0% of user stacks whole\nustack: cut: 3 (depth limit)\n", done.stderr)
 
 
-class WholeMachine(ToolTest):
-    def test_on_a_terminal_until_ctrl_c(self):
+@support.shared
+class Targets(ToolTest):
+    def test_a_cgroup_and_those_below_it(self):
+        top = Path("/sys/fs/cgroup")
+        for name in ("in", "in/below", "out"):
+            (top / name).mkdir()
+            self.addCleanup((top / name).rmdir)
+
+        with self.recording("-e", HIT, "--cgroup", "in"):
+            for name in ("in", "in/below", "out"):
+                move = f"echo 0 >{top}/{name}/cgroup.procs"
+                support.run("sh", "-c", f"{move}; exec {program('shop')}")
+        self.assertHits(SHOP, 2)
+
+    @support.alone
+    def test_the_whole_machine_on_a_terminal_until_ctrl_c(self):
         ours, theirs = os.openpty()
         self.addCleanup(os.close, ours)
         command = ("setsid", "--ctty", "ustack", "record", "-a", "-e", HIT, "-o", self.folded)
@@ -100,22 +116,6 @@ class WholeMachine(ToolTest):
         self.assertEqual(tool.wait(), 0)
         self.stacks = Folded(self.folded.read_text())
         self.assertHits(SHOP, 1)
-
-
-class Targets(ToolTest):
-    turn = support.Turn.SHARED
-
-    def test_a_cgroup_and_those_below_it(self):
-        top = Path("/sys/fs/cgroup")
-        for name in ("in", "in/below", "out"):
-            (top / name).mkdir()
-            self.addCleanup((top / name).rmdir)
-
-        with self.recording("-e", HIT, "--cgroup", "in"):
-            for name in ("in", "in/below", "out"):
-                move = f"echo 0 >{top}/{name}/cgroup.procs"
-                support.run("sh", "-c", f"{move}; exec {program('shop')}")
-        self.assertHits(SHOP, 2)
 
     def test_a_duration_ends_the_command(self):
         done = ustack("record", "-e", "off-cpu", "-d", 2, "-o", self.folded, "--", "sleep", 1000)

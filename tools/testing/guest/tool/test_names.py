@@ -36,9 +36,8 @@ unshare --mount --pid --fork sh -ec '
 """
 
 
+@support.shared
 class Names(ToolTest):
-    turn = support.Turn.SHARED
-
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -82,9 +81,8 @@ class Names(ToolTest):
         self.assertHits("oddly_named", 10, thread=r"a:b\x0a</g>&\xff_1")
 
 
+@support.shared
 class Formats(ToolTest):
-    turn = support.Turn.SHARED
-
     def record(self, name):
         path = self.folder / name
         path.write_bytes(bytes(1 << 20))

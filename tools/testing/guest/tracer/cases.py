@@ -13,12 +13,6 @@ from pathlib import Path
 import support
 
 GUEST = Path(__file__).resolve().parents[1]
-MODULES = ("ustack_test", "ustack_perf", "ustack_bpf", "ustack")
-
-
-def unload_all():
-    for name in MODULES:
-        support.unload(name)
 
 
 class Cases(unittest.TestCase):
@@ -34,7 +28,8 @@ class Cases(unittest.TestCase):
 
     @classmethod
     def setUpClass(cls):
-        cls.addClassCleanup(unload_all)
+        cls.loaded_before = support.loaded_modules()
+        cls.addClassCleanup(support.unload_ours, but=cls.loaded_before)
 
     def run_case(self):
         """Run the case that has this test's name, and leave none of its processes behind."""
@@ -54,7 +49,7 @@ class Cases(unittest.TestCase):
             output.seek(0)
             printed = output.read()
         if case.returncode:
-            unload_all()
+            support.unload_ours(but=self.loaded_before)
             self.fail(f"status {case.returncode}\n{printed}")
         if support.STRESS:
             print(printed, end="", flush=True)
