@@ -202,8 +202,11 @@ CASE(loading_works_or_fails_cleanly)
 	unload("ustack_test");
 	unload("ustack");
 	do {
+		/* The allocator hides some failures, so stride only once ustack has met two. */
+		const int stride = refusals > 1 ? scale(100, 1) : 1;
+
 		/* Filling the reserve is the same allocation many times over. */
-		nth = nth == scale(1, 4) ? RESERVE : nth + (nth ? scale(100, 1) : 1);
+		nth = nth == scale(1, 4) ? RESERVE : nth + stride;
 		CHECK_OP(nth, <, RESERVE + 1000);
 		with_fault(try_loading);
 		refusals += !!status;
