@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
+/* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
 #ifndef _UAPI_LINUX_USTACK_H
 #define _UAPI_LINUX_USTACK_H
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
  * The kernel's half of "ustack record". Each event sends a sample with its
  * kernel stack and a cookie; the user stack follows with the same cookie.
@@ -11,7 +11,7 @@
 
 #define FRAMES_AT_ONCE	16
 
-char LICENSE[] SEC("license") = "GPL";
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 /* When the tool stopped recording, or 0. Waits are counted up to then. */
 __u64 stopped_at;

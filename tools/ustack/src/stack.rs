@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! A user stack as the module gives it. The numbers are those of `<linux/ustack.h>`.
 

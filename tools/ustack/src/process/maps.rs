@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Asking `/proc/PID/maps` for executable mappings, of a process that may never let it answer.
 

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Knowing a lock's own functions by name, so that a stack ends at the code that wanted the lock.
 
