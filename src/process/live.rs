@@ -18,10 +18,6 @@ use crate::walk::tables::{Caller, FileOffset, Scratch};
 use crate::walk::trace::End;
 use crate::walk::walker::{Frame, Process};
 
-/// How far from the first stack pointer a program's entry code moves it: it pops the argument
-/// count, aligns, and pushes the arguments for the C library.
-const ENTRY_FRAME: core::ops::RangeInclusive<i64> = -48..=64;
-
 /// One walk's view of a process.
 pub(super) struct Live<'a> {
     pub(super) thread: Thread<'a>,
@@ -128,7 +124,7 @@ impl Live<'_> {
             WordSize::Eight => {
                 (object.tables).rule(&mut file, object.index()?, self.scratch, offset, position)?
             }
-            WordSize::Four => None,
+            WordSize::Four => (object.tables).entry_rule(&mut file, offset, position, self.word)?,
         };
         let rule = tabled.unwrap_or_else(|| arch::guess(&mut file, offset, position, self.word));
         if let Some(end) = file.failure {
@@ -220,8 +216,8 @@ impl Process for Live<'_> {
     }
 
     #[inline]
-    fn is_first_frame(&self, sp: Address) -> bool {
-        ENTRY_FRAME.contains(&(sp.0.wrapping_sub(self.start_stack.0) as i64))
+    fn initial_sp(&self) -> Option<Address> {
+        Some(self.start_stack)
     }
 }
 

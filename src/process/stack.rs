@@ -22,7 +22,6 @@ pub(crate) struct Stack {
     /// How many frames come before the first guess.
     certain: u32,
     end: End,
-    confirmed: bool,
 }
 
 impl Stack {
@@ -35,7 +34,6 @@ impl Stack {
             len: 0,
             certain: 0,
             end,
-            confirmed: false,
         }
     }
 
@@ -61,7 +59,6 @@ impl Stack {
             len: outcome.len as u32,
             certain: certain as u32,
             end: outcome.end,
-            confirmed: outcome.confirmed,
         }
     }
 
@@ -171,7 +168,9 @@ impl Trace<'_> {
             method: method as u32,
             ..Default::default()
         };
-        if !method.is_guess() && (self.stack.confirmed || index < self.stack.certain as usize) {
+        // Reaching the outermost frame vouches for what tables found beyond a guess.
+        let whole = self.stack.end == End::Outermost;
+        if !method.is_guess() && (whole || index < self.stack.certain as usize) {
             frame.flags |= c::USTACK_FRAME_TRUSTED;
         }
         if method.is_exact() {

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! What a walk yields. The numbers are those of `<uapi/linux/ustack.h>`.
 

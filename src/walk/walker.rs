@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! The walk loop.
 //!
@@ -15,6 +15,10 @@ use crate::walk::rule::{Action, Row, Rule};
 use crate::walk::step::{execute, value, Cursor};
 use crate::walk::tables::Caller;
 use crate::walk::trace::{End, Method};
+
+/// How far from the initial stack pointer a program's entry code moves it: it pops the argument
+/// count, aligns, and pushes the arguments for the C library.
+const ENTRY_FRAME: core::ops::RangeInclusive<i64> = -48..=64;
 
 /// The process that is walked.
 pub trait Process: Memory {
@@ -41,9 +45,9 @@ pub trait Process: Memory {
         Ok(())
     }
 
-    /// Whether `sp` is where the program started, which leaves no room for a caller.
-    fn is_first_frame(&self, _sp: Address) -> bool {
-        false
+    /// The stack pointer that the program started with.
+    fn initial_sp(&self) -> Option<Address> {
+        None
     }
 }
 
@@ -63,8 +67,6 @@ pub struct Outcome {
     pub len: usize,
     /// Why there are no more.
     pub end: End,
-    /// Whether the outermost frame is certain. That vouches for what tables found beyond a guess.
-    pub confirmed: bool,
 }
 
 /// Walks from `first`, and writes each frame's address and method, as far as both have room.
@@ -90,28 +92,21 @@ pub fn walk(
             ceiling: None,
             thorough,
         };
-        let (end, confirmed) = match walk.run(process) {
-            Stop::End(end) => (end, false),
-            Stop::Outermost => (End::Outermost, true),
-            Stop::Register if thorough || walk.len <= 1 => (End::NoRule, false),
+        let end = match walk.run(process) {
+            Stop::End(end) => end,
+            Stop::Register if thorough || walk.len <= 1 => End::NoRule,
             Stop::Register => {
                 thorough = true;
                 continue;
             }
         };
 
-        return Outcome {
-            len: walk.len,
-            end,
-            confirmed,
-        };
+        return Outcome { len: walk.len, end };
     }
 }
 
 enum Stop {
     End(End),
-    /// A frame is known to have no caller.
-    Outermost,
     /// A table needs a register that is not known.
     Register,
 }
@@ -187,7 +182,7 @@ impl Walk<'_> {
                 Pause::Other => None,
                 Pause::Outermost => {
                     self.len = self.len.wrapping_add(1);
-                    return Err(Stop::Outermost);
+                    return Err(End::Outermost.into());
                 }
             };
             let Some(rule) = rule else {
@@ -212,9 +207,13 @@ impl Walk<'_> {
         let ip = Address(value(&self.frame.registers, IP)?);
         let sp = Address(value(&self.frame.registers, SP)?);
         let returns = self.frame.position == Position::AfterCall;
-        if returns && ip.0 == 0 && !self.method.is_guess() {
-            // Some runtimes start a thread with a null return address.
-            return Err(End::Outermost.into());
+        if returns && ip.0 == 0 {
+            // Some runtimes start a thread with a null return address. Beyond a guess, the zero may
+            // be any word of the stack.
+            return Err(match self.has_guessed() {
+                true => End::NoRule.into(),
+                false => End::Outermost.into(),
+            });
         }
 
         let (Some(address), Some(method)) = (
@@ -242,9 +241,9 @@ impl Walk<'_> {
         let rule = rule?;
 
         if rule.action() == Action::Outermost
-            || (rule.method().is_guess() && process.is_first_frame(sp))
+            || (rule.method().is_guess() && self.is_entry_frame(process, sp))
         {
-            return Err(Stop::Outermost);
+            return Err(End::Outermost.into());
         }
 
         let mut failure = None;
@@ -265,7 +264,6 @@ impl Walk<'_> {
                 None => self.leave(process, &{ rule }, ip, sp),
             }
             .map_err(|end| match end {
-                End::Outermost if !rule.method().is_guess() => Stop::Outermost,
                 End::NoRule if !rule.method().is_guess() => Stop::Register,
                 // `rbp` is data in most code.
                 End::Unreadable if rule.method().is_guess() => End::NoRule.into(),
@@ -346,15 +344,41 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// A frame pointer that is null or below the stack is believed only as a link in a chain of
-    /// them: there it marks the end, or a move to another stack, as Go makes.
+    /// A frame pointer below the stack is believed only as a link in a chain of them: there it is a
+    /// move to another stack, as Go makes. A null one proves nothing, since most code keeps data in
+    /// that register.
     fn check_frame_pointer(&self, sp: Address) -> Result<(), End> {
         match Address(value(&self.frame.registers, FP)?) {
-            fp if fp >= sp => Ok(()),
-            _ if !self.method.is_guess() => Err(End::NoRule),
-            Address(0) => Err(End::Outermost),
-            _ => Ok(()),
+            fp if fp >= sp || (fp.0 != 0 && self.method.is_guess()) => Ok(()),
+            _ => Err(End::NoRule),
         }
+    }
+
+    /// Whether the frame to write next, or one before it, was found by a guess.
+    #[cold]
+    fn has_guessed(&self) -> bool {
+        let earlier = self.methods.iter().take(self.len);
+
+        self.method.is_guess() || earlier.copied().any(Method::is_guess)
+    }
+
+    /// Whether a frame with no table is the one that the program started in.
+    ///
+    /// That is so if it lies at the very top of the stack, with no address of code above it. The
+    /// functions that entry code calls can be small enough to lie there too, as musl's are.
+    #[cold]
+    fn is_entry_frame(&self, process: &mut impl Process, sp: Address) -> bool {
+        let Some(distance) = (process.initial_sp()).map(|top| sp.0.wrapping_sub(top.0) as i64) else {
+            return false;
+        };
+        let may_be_caller = |above: i64| {
+            let word = process.read(sp.offset(above), self.word);
+
+            word.and_then(|word| process.rule(Address(word), Position::AfterCall)) != Ok(None)
+        };
+
+        ENTRY_FRAME.contains(&distance)
+            && !((0..distance.wrapping_neg()).step_by(self.word as usize)).any(may_be_caller)
     }
 
     /// Whether a caller at `to` lies where the walk has not been.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! A file's unwind tables.
 //!
@@ -128,10 +128,10 @@ impl Tables {
         let file = elf::File::open(source)?;
         let mut found = file.segments(source, &mut self.code, &mut self.build_id)?;
 
+        self.entry = self.code.offset(file.entry);
         if !file.is_native() {
             return Ok(());
         }
-        self.entry = self.code.offset(file.entry);
         if found.wants_sections(&self.code) {
             unless_damaged(file.sections(source, &mut found))?;
         }

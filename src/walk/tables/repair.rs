@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Makes up for what toolchains are known to get wrong or to leave out.
 
@@ -40,6 +40,24 @@ impl Tables {
         })
     }
 
+    /// The rule for the code that a process starts with, if `offset` is in it.
+    pub fn entry_rule(
+        &self,
+        source: &mut dyn Source,
+        offset: FileOffset,
+        position: Position,
+        word: WordSize,
+    ) -> Result<Option<Rule>, End> {
+        let instruction = FileOffset(offset.0.wrapping_sub(position.lookback()));
+        let Some(entry) = self.entry else {
+            return Ok(None);
+        };
+
+        // The file's own header says so, which is as good as a table.
+        Ok(arch::in_entry_code(source, entry, instruction, word)?
+            .then_some(Rule::without_row(Method::EhFrame, Action::Outermost)))
+    }
+
     /// The rule for code that C libraries leave out of their tables on purpose.
     pub(super) fn fill_gap(
         &self,
@@ -49,13 +67,8 @@ impl Tables {
         offset: FileOffset,
         position: Position,
     ) -> Result<Option<Rule>, End> {
-        let instruction = FileOffset(offset.0.wrapping_sub(position.lookback()));
-
-        if let Some(entry) = self.entry {
-            // The file's own header says so, which is as good as a table.
-            if arch::in_entry_code(source, entry, instruction)? {
-                return Ok(Some(Rule::without_row(Method::EhFrame, Action::Outermost)));
-            }
+        if let Some(rule) = self.entry_rule(source, offset, position, WordSize::Eight)? {
+            return Ok(Some(rule));
         }
         match position {
             Position::AfterCall => Ok(None),

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! What readers of tables must know of x86-64 and of its C libraries.
 
@@ -67,13 +67,13 @@ pub fn clone_call(source: &mut dyn Source, offset: FileOffset) -> Result<Option<
 }
 
 /// The effect of the instruction at `offset`, which is moved past it.
-fn next_effect(code: &mut Code<'_>, offset: &mut u64) -> Result<Effect, End> {
-    let Some(instruction) = decode(code.at(*offset)?, WordSize::Eight) else {
+fn next_effect(code: &mut Code<'_>, offset: &mut u64, word: WordSize) -> Result<Effect, End> {
+    let Some(instruction) = decode(code.at(*offset)?, word) else {
         return Ok(Effect::Trap);
     };
 
     *offset = offset.wrapping_add(instruction.len.into());
-    Ok(instruction.effect(WordSize::Eight))
+    Ok(instruction.effect(word))
 }
 
 /// Whether `offset` is in the code that a process starts with, at `entry`.
@@ -84,6 +84,7 @@ pub fn in_entry_code(
     source: &mut dyn Source,
     entry: FileOffset,
     offset: FileOffset,
+    word: WordSize,
 ) -> Result<bool, End> {
     const MAX_LEN: u64 = 128;
 
@@ -92,7 +93,7 @@ pub fn in_entry_code(
     let mut calls = false;
 
     while offset.0.wrapping_sub(entry.0) < MAX_LEN && at.wrapping_sub(entry.0) < MAX_LEN {
-        match next_effect(&mut code, &mut at)? {
+        match next_effect(&mut code, &mut at, word)? {
             Effect::Call => calls = true,
             Effect::Trap | Effect::JumpAnywhere => return Ok(calls && offset.0 < at),
             Effect::Return | Effect::Jump(_) | Effect::Branch(_) | Effect::JumpThroughSlot => break,
@@ -111,7 +112,7 @@ pub fn returns_without_frame(source: &mut dyn Source, offset: FileOffset) -> Res
     let mut at = offset.0;
 
     for _ in 0..MAX_INSTRUCTIONS {
-        match next_effect(&mut code, &mut at)? {
+        match next_effect(&mut code, &mut at, WordSize::Eight)? {
             Effect::Return => return Ok(true),
             Effect::None | Effect::MoveSp(0..) | Effect::LoseSp => {}
             _ => break,

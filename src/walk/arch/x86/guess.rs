@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Guesses a rule for code that has no table.
 //!
@@ -29,6 +29,22 @@ const GO_THREAD_END: [u8; 12] = [0xbf, 111, 0, 0, 0, 0xb8, 60, 0, 0, 0, 0x0f, 0x
 /// What follows the call in Go's `mcall`. The frame pointer there leads to a goroutine that has
 /// been put aside, and may be running elsewhere.
 const GO_MCALL_END: [u8; 3] = [0x90, 0x58, 0xe9];
+
+const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+/// What the first function of a thread or a coroutine returns to.
+const ROOTS_64: &[&[u8]] = &[
+    // `clone` in musl and in glibc: the result goes straight to the `exit` system call.
+    &[0x89, 0xc7, 0x31, 0xc0, 0xb0, 60, 0x0f, 0x05],
+    &[0x48, 0x89, 0xc7, 0xb8, 60, 0, 0, 0, 0x0f, 0x05],
+    // glibc's `__start_context`: `mov %rbx, %rsp; mov (%rsp), %rdi; test %rdi, %rdi`.
+    &[0x48, 0x89, 0xdc, 0x48, 0x8b, 0x3c, 0x24, 0x48, 0x85, 0xff],
+];
+/// The same for `clone` in 32-bit code, where glibc may enter the kernel through the vDSO.
+const ROOTS_32: &[&[u8]] = &[
+    &[0x89, 0xc3, 0x31, 0xc0, 0x40, 0xcd, 0x80],
+    &[0x89, 0xc3, 0xb8, 1, 0, 0, 0, 0xcd, 0x80],
+    &[0x89, 0xc3, 0xb8, 1, 0, 0, 0, 0x65, 0xff, 0x15],
+];
 
 /// A rule for the frame whose address is at `offset` of `code`.
 ///
@@ -65,6 +81,9 @@ fn read_rule(
     }
     let mut start = Path::default();
     if position == Position::AfterCall {
+        if is_thread_root(&mut search.code, origin, word)? {
+            return Ok(Some(Rule::without_row(Method::Guess, Action::Outermost)));
+        }
         let returns_at_once = matches!(search.code.at(origin)?, [0xc3, ..]);
         start.doubtful = match word {
             _ if returns_at_once => false,
@@ -79,6 +98,27 @@ fn read_rule(
 
     // A row that fits no rule has no table to be evaluated from.
     Ok(rule.filter(|rule| matches!(rule.action(), Action::FromSp | Action::Outermost)))
+}
+
+/// Whether the return address `origin` is one that a thread or a coroutine is started with.
+fn is_thread_root(code: &mut Code<'_>, origin: u64, word: WordSize) -> Result<bool, End> {
+    let Some(before) = origin.checked_sub(1) else {
+        return Ok(false);
+    };
+    let bytes = code.at(before)?;
+
+    // Go's `runtime.goexit`, which every goroutine returns into: `nop; call; nop`.
+    if before % 16 == 0 && matches!(bytes, [0x90, 0xe8, _, _, _, _, 0x90, 0xcc, ..]) {
+        return Ok(true);
+    }
+    let after = bytes.get(1..).unwrap_or_default();
+    let after = after.strip_prefix(&ENDBR64).unwrap_or(after);
+    let roots = match word {
+        WordSize::Four => ROOTS_32,
+        WordSize::Eight => ROOTS_64,
+    };
+
+    Ok(roots.iter().any(|root| after.starts_with(root)))
 }
 
 /// One way through the code. Places on the stack count from the frame's own stack pointer.

@@ -1,4 +1,4 @@
-// SPDX-License-Identifier: GPL-2.0
+// SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! `.eh_frame`: finds a function's entry, through `.eh_frame_hdr` or an index.
 

@@ -22,8 +22,6 @@ pub struct Trace {
     pub frames: Vec<(u64, Method)>,
     /// Why there are no more.
     pub end: End,
-    /// Whether the outermost frame is certain.
-    pub confirmed: bool,
 }
 
 /// Walks with room for so many frames.
@@ -45,7 +43,6 @@ pub fn trace(process: &mut impl Process, first: &Frame, word: WordSize, room: us
             .take(outcome.len)
             .collect(),
         end: outcome.end,
-        confirmed: outcome.confirmed,
     }
 }
 
@@ -93,8 +90,8 @@ impl<P: Process> Process for Cold<'_, P> {
         self.ask().evaluate(ip, position, registers)
     }
 
-    fn is_first_frame(&self, sp: Address) -> bool {
-        self.process.is_first_frame(sp)
+    fn initial_sp(&self) -> Option<Address> {
+        self.process.initial_sp()
     }
 }
 
@@ -112,7 +109,6 @@ pub fn checked_trace<P: Process>(
     let whole = trace(&mut cold, first, word, room);
 
     assert_eq!(trace(process, first, word, room), whole, "warm and cold");
-    assert!(whole.end == End::Outermost || !whole.confirmed);
     assert!(whole.end != End::Depth || whole.frames.len() == room);
     if let [innermost, rest @ ..] = &whole.frames[..] {
         let ip = first.registers.get(IP).unwrap();

@@ -447,3 +447,38 @@ fn callers_without_a_frame_pointer() {
     // A call that does not return, and the next function.
     assert_eq!(after(&call, &prologue).action(), Action::FromFp);
 }
+
+/// The actions of the guesses for the return addresses in `code`.
+fn actions_after_calls(elf: &Elf, code: Range<u64>) -> Vec<Action> {
+    let word = word_of(elf);
+    let calls = instructions(elf, word, code).into_iter();
+
+    (calls.filter(|it| it.mnemonic() == Mnemonic::Call))
+        .map(|call| elf.offset(call.next_ip()))
+        .map(|at| guess_at(&elf.image.bytes, at, Position::AfterCall, word).action())
+        .collect()
+}
+
+#[test]
+fn start_of_a_thread_is_known_by_its_code() {
+    let program = r"printf '#include <sched.h>\nint main(int n, char **v) { return clone(0, v, n, 0); }'";
+
+    for (name, compiler) in [("64", "gcc"), ("32", "gcc -m32"), ("musl", "musl-gcc")] {
+        let command = format!("{program} | {compiler} -D_GNU_SOURCE -xc -static -o $OUT -");
+        let elf = Elf::new(build(&format!("clone-{name}"), &command));
+        let start = elf.symbol("__clone");
+        let actions = actions_after_calls(&elf, start..start + 128);
+
+        assert_eq!(actions.first(), Some(&Action::Outermost), "{name}");
+    }
+}
+
+#[test]
+fn start_of_a_coroutine_is_known_by_its_code() {
+    let program = r"printf '#include <ucontext.h>\nint main(void) { makecontext(0, 0, 0); }'";
+    let elf = Elf::new(build("context", &format!("{program} | gcc -xc -static -o $OUT -")));
+    let start = elf.symbol("__start_context");
+    let guessed = guess_at(&elf.image.bytes, elf.offset(start), Position::AfterCall, WordSize::Eight);
+
+    assert_eq!(guessed.action(), Action::Outermost);
+}

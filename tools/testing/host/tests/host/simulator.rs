@@ -274,7 +274,7 @@ impl Process for Simulator {
         }))
     }
 
-    fn is_first_frame(&self, sp: Address) -> bool {
-        self.first_frame == Some(sp.0)
+    fn initial_sp(&self) -> Option<Address> {
+        self.first_frame.map(Address)
     }
 }

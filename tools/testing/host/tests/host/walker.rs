@@ -27,7 +27,7 @@ fn thread() -> Simulator {
 #[track_caller]
 fn assert_whole(thread: &Simulator, trace: &Trace) {
     assert_eq!(trace.frames, thread.shadow);
-    assert_eq!((trace.end, trace.confirmed), (End::Outermost, true));
+    assert_eq!(trace.end, End::Outermost);
 }
 
 #[track_caller]
@@ -43,7 +43,7 @@ fn walk_ends(thread: &mut Simulator, frames: usize, end: End) {
     let trace = thread.walk();
 
     assert_eq!(trace.frames, thread.shadow[..frames]);
-    assert_eq!((trace.end, trace.confirmed), (end, false));
+    assert_eq!(trace.end, end);
 }
 
 /// A thread with frames of every kind. A guess loses the registers that `bases` are among.
@@ -229,9 +229,8 @@ fn chain(calls: usize) -> Simulator {
 }
 
 #[test]
-fn null_frame_pointer_ends_a_chain_but_vouches_for_nothing() {
-    walk_ends(&mut chain(5), 6, End::Outermost);
-    // After a table's frame it is as likely to be data.
+fn null_frame_pointer_is_no_evidence_of_the_outermost_frame() {
+    walk_ends(&mut chain(5), 6, End::NoRule);
     walk_ends(chain(0).call(Fixed, EhFrame), 2, End::NoRule);
 }
 
@@ -276,7 +275,7 @@ fn chain_may_move_to_a_lower_stack() {
 
     thread.set(SP, 0x9000_0000);
     thread.call(Based(FP), Nowhere).call(Based(FP), Nowhere);
-    walk_ends(&mut thread, 6, End::Outermost);
+    walk_ends(&mut thread, 6, End::NoRule);
 }
 
 #[test]
@@ -314,6 +313,27 @@ fn null_return_address_is_outermost() {
     thread.call(Fixed, EhFrame).call(Fixed, EhFrame);
     thread.memory.insert(slot, 0);
     walk_ends(&mut thread, 2, End::Outermost);
+}
+
+#[test]
+fn null_return_address_beyond_a_guess_is_no_evidence() {
+    let mut thread = thread();
+    let slot = thread.get(SP) - 8;
+
+    thread.call(Fixed, EhFrame).call(Based(FP), Nowhere);
+    thread.memory.insert(slot, 0);
+    walk_ends(&mut thread, 2, End::NoRule);
+}
+
+#[test]
+fn small_frame_under_the_entry_code_is_not_taken_for_it() {
+    let mut thread = Simulator::new(1, WordSize::Eight);
+    let top = thread.get(SP);
+
+    thread.first_frame = Some(top);
+    thread.call(Fixed, Nowhere).set(SP, top - 8);
+    thread.set(FP, 0);
+    walk_ends(thread.call(Fixed, EhFrame), 2, End::NoRule);
 }
 
 /// A thread at a function's first instruction, and the address that it returns to.
