@@ -17,7 +17,8 @@ subdir-ccflags-y += -I$(src)/include -I$(src)/include/uapi
 obj-$(CONFIG_USTACK) += ustack.o
 
 ustack-y := src/ustack_core.o
-ustack-y += $(addprefix src/glue/,exports.o file.o hooks.o mm.o services.o task.o)
+ustack-y += $(addprefix src/glue/,exports.o file.o hooks.o identity.o mm.o read.o)
+ustack-y += $(addprefix src/glue/,services.o task.o)
 ustack-y += src/glue/arch/$(SRCARCH).o
 include $(src)/src/glue/compat/compat.mk
 

@@ -60,7 +60,7 @@ impl Counter {
     pub(crate) const WALKS: Self = Self(7);
     pub(crate) const CACHE_HITS: Self = Self(23);
     pub(crate) const CACHE_MISSES: Self = Self(24);
-    pub(crate) const PAGES_READ: Self = Self(25);
+    pub(crate) const PAGES_READ: Self = Self(c::USTACK_COUNTER_PAGES_READ);
 
     /// The frames that were found by `method`.
     pub(crate) const fn frames(method: Method) -> Self {

@@ -1,65 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Files: who they are, and their pages.
+ * The pages of files.
  *
  * Pages come straight from the page cache. read() would change the access time
  * and raise inotify events, and read_cache_folio() waits unkillably.
  */
-#include <linux/backing-dev.h>
-#include <linux/blkdev.h>
 #include <linux/magic.h>
 #include <linux/pagemap.h>
 #include <linux/shmem_fs.h>
 
 #include "glue.h"
-
-/* A walk that cannot wait reads far, so that few such walks are cut short. */
-#define WAITING_READ_PAGES	16UL
-#define BACKGROUND_READ_PAGES	256UL
-
-u64 ustack_glue_stamp(struct inode *inode)
-{
-	struct timespec64 ctime = inode_get_ctime(inode);
-
-	if (inode_is_open_for_write(inode) || mapping_writably_mapped(inode->i_mapping))
-		return 0;
-	/* Odd, so that 1970 is not taken for "no stamp". */
-	return ((u64)ctime.tv_sec * NSEC_PER_SEC + ctime.tv_nsec) * 2 + 1;
-}
-
-/* Whether a write that came now could leave the change time as it is. */
-static bool changed_this_tick(struct inode *inode)
-{
-	u64 tick = max_t(u64, inode->i_sb->s_time_gran, 2 * TICK_NSEC);
-	struct timespec64 ctime = inode_get_ctime(inode), now;
-	s64 age;
-
-	ktime_get_coarse_real_ts64(&now);
-	age = ((u64)now.tv_sec - ctime.tv_sec) * NSEC_PER_SEC + now.tv_nsec - ctime.tv_nsec;
-
-	return age + tick < 2 * tick;
-}
-
-void ustack_glue_identity(struct file *file, struct ustack_identity *identity)
-{
-	struct inode *inode = file_inode(file);
-	struct super_block *sb = inode->i_sb;
-	u64 stamp = ustack_glue_stamp(inode);
-
-	*identity = (struct ustack_identity) {
-		.ino		= inode->i_ino,
-		.stamp		= changed_this_tick(inode) ? 0 : stamp,
-		.size		= i_size_read(inode),
-		.mtime		= (u64)inode_get_mtime_sec(inode) * NSEC_PER_SEC +
-				  inode_get_mtime_nsec(inode),
-		.generation	= inode->i_generation,
-		.dev		= sb->s_dev,
-		.bdi		= sb->s_bdi->id,
-	};
-	if (IS_ENABLED(CONFIG_BLOCK) && sb->s_bdev)
-		identity->diskseq = sb->s_bdev->bd_disk->diskseq;
-	export_uuid(identity->uuid, &sb->s_uuid);
-}
 
 bool ustack_glue_has_page_cache(struct file *file)
 {
@@ -109,19 +59,7 @@ bool ustack_glue_has_daemon(struct super_block *sb)
 	return sb->s_magic == FUSE_SUPER_MAGIC && strcmp(sb->s_type->name, "virtiofs");
 }
 
-/* Starts to read the aligned run of @pages around @index. */
-static unsigned long start_read(struct file *file, pgoff_t index, unsigned long pages)
-{
-	/* The file's own readahead state is the program's, and stays as it is. */
-	struct file_ra_state state = { .ra_pages = pages, .prev_pos = -1 };
-	DEFINE_READAHEAD(control, file, &state, file->f_mapping, round_down(index, pages));
-	unsigned long before = READ_ONCE(file->f_mapping->nrpages);
-
-	page_cache_sync_ra(&control, pages);
-	return clamp_t(long, READ_ONCE(file->f_mapping->nrpages) - before, 0, pages);
-}
-
-/* Fails with -ENOENT if no read of the page is done or under way. */
+/* Fails with -ENOENT if no read of the page is done or under way, and -EIO if one failed. */
 static const void *cached_page(struct address_space *mapping, pgoff_t index,
 			       enum ustack_effort effort)
 {
@@ -146,39 +84,84 @@ static const void *cached_page(struct address_space *mapping, pgoff_t index,
 	if (reading || effort == USTACK_EFFORT_RESIDENT)
 		return ERR_PTR(-EAGAIN);
 
-	/* A read failed. Drop what it left, so that another can be tried. */
+	/* Drop what the read left, so that another can be tried. */
 	if (!shmem_mapping(mapping))
 		invalidate_mapping_pages(mapping, first, last);
-	return ERR_PTR(-ENOENT);
+	return ERR_PTR(-EIO);
+}
+
+static bool is_missing(const void *page)
+{
+	return page == ERR_PTR(-ENOENT) || page == ERR_PTR(-EIO);
+}
+
+/*
+ * Whether the walk itself may start a read.
+ *
+ * Most filesystems may have to read their own metadata first, from a device that
+ * can be a loop on FUSE. squashfs and erofs may do the whole read in the caller,
+ * who cannot be killed meanwhile. virtiofs only queues a request to the host.
+ */
+static bool may_read_here(struct super_block *sb, bool wait)
+{
+	switch (sb->s_magic) {
+	case SQUASHFS_MAGIC:
+	case EROFS_SUPER_MAGIC_V1:
+		return false;
+	case FUSE_SUPER_MAGIC:
+		return wait || !ustack_glue_has_daemon(sb);
+	default:
+		return wait;
+	}
+}
+
+static const void *read_here(struct file *file, pgoff_t index, enum ustack_effort effort,
+			     unsigned long *pages_read)
+{
+	const void *page;
+
+	*pages_read += ustack_glue_read_ahead(file, index, effort == USTACK_EFFORT_WAIT ?
+					      USTACK_SHORT_READ : USTACK_LONG_READ);
+	page = cached_page(file->f_mapping, index, effort);
+	if (!is_missing(page))
+		return page;
+
+	/* Readahead is free to stop short. */
+	*pages_read += ustack_glue_read_ahead(file, index, 1);
+	return cached_page(file->f_mapping, index, effort);
 }
 
 const void *ustack_glue_file_page(struct file *file, unsigned long index,
 				  enum ustack_effort effort, unsigned long *pages_read)
 {
 	struct address_space *mapping = file->f_mapping;
+	struct super_block *sb = mapping->host->i_sb;
 	bool wait = effort == USTACK_EFFORT_WAIT;
 	const void *page = cached_page(mapping, index, effort);
 
-	if (page != ERR_PTR(-ENOENT))
+	if (!is_missing(page))
 		return page;
 	if (shmem_mapping(mapping))
 		return shmem_page(mapping->host, index, effort);
-	if (effort == USTACK_EFFORT_RESIDENT ||
-	    (!wait && ustack_glue_has_daemon(mapping->host->i_sb)))
+	if (effort == USTACK_EFFORT_RESIDENT || (!wait && ustack_glue_has_daemon(sb)))
 		return ERR_PTR(-EAGAIN);
 	/* What a storage manager has not filled in would be cached as zeros. */
 	if (FMODE_FSNOTIFY_HSM(file->f_mode))
 		return ERR_PTR(-EFAULT);
 
-	*pages_read += start_read(file, index, wait ? WAITING_READ_PAGES : BACKGROUND_READ_PAGES);
-	page = cached_page(mapping, index, effort);
+	page = may_read_here(sb, wait) ? read_here(file, index, effort, pages_read) :
+					 ERR_PTR(-ENOENT);
 	if (page != ERR_PTR(-ENOENT))
 		return page;
-
-	/* Readahead is free to stop short. */
-	*pages_read += start_read(file, index, 1);
-	page = cached_page(mapping, index, effort);
-	return page == ERR_PTR(-ENOENT) ? ERR_PTR(-EFAULT) : page;
+	if (index >= DIV_ROUND_UP(i_size_read(mapping->host), PAGE_SIZE))
+		return ERR_PTR(-EFAULT);
+	/*
+	 * Readahead reports nothing. FUSE's leaves no page behind if it could not
+	 * allocate one, or if reclaim has taken the page already.
+	 */
+	if (sb->s_magic == FUSE_SUPER_MAGIC)
+		return ERR_PTR(-ENOMEM);
+	return ERR_PTR(ustack_glue_read_in_background(file, index, wait));
 }
 
 /* Other files of /proc hold an address space too, but ask less of who opens them. */

@@ -16,6 +16,7 @@
 /* services.c */
 
 #define USTACK_COUNTERS		32
+#define USTACK_COUNTER_PAGES_READ 25
 #define USTACK_DEPTH_LIMIT	65536
 
 extern unsigned int ustack_max_depth;
@@ -107,7 +108,7 @@ enum ustack_code {
  * @offset: the file offset of @start
  * @code: what is behind it
  * @inode: for %USTACK_CODE_FILE, the file's inode
- * @ino: its number
+ * @digest: for %USTACK_CODE_FILE, see ustack_glue_file_digest()
  * @file: for %USTACK_CODE_FILE, a new reference to the file
  * @image: for %USTACK_CODE_VDSO, the kernel's own copy, which never goes away
  * @image_size: the size of @image
@@ -118,7 +119,7 @@ struct ustack_area {
 	u64			offset;
 	enum ustack_code	code;
 	struct inode		*inode;
-	u64			ino;
+	u64			digest;
 	struct file		*file;
 	const u8		*image;
 	size_t			image_size;
@@ -141,7 +142,7 @@ struct ustack_span {
 
 /* The anonymous memory around an address, or nothing. Does not sleep. */
 struct ustack_span ustack_glue_plain_span(struct mm_struct *mm, unsigned long address);
-/* Whether a locked mapping is executable. If so, fills in @area as far as @ino. */
+/* Whether a locked mapping is executable. If so, fills in @area as far as @digest. */
 bool ustack_glue_describe(struct vm_area_struct *vma, struct ustack_area *area);
 void ustack_glue_faults_off(void);
 void ustack_glue_faults_on(void);
@@ -159,18 +160,20 @@ const void *ustack_glue_file_page(struct file *file, unsigned long index,
 const void *ustack_glue_mapped_page(unsigned long address);
 void ustack_glue_put_page(const void *page);
 
-/* file.c */
+/* identity.c */
 
 /**
  * struct ustack_identity - tells one state of one file from all others
  * @ino: the inode number
- * @stamp: see ustack_glue_stamp(); 0 too if the next write might not move it
+ * @stamp: see ustack_glue_stamp(); 0 too if the next write might not move it, or
+ *	if another file might have the same identity
  * @size: the size
  * @mtime: the modification time, in nanoseconds
  * @generation: tells apart the files that have had @ino
  * @dev: the filesystem's device number
  * @bdi: tells apart the FUSE and network mounts that have had @dev
  * @diskseq: tells apart the disks and images that have had @dev
+ * @handle: a digest of the file handle, where @ino is not unique in a filesystem
  * @uuid: the filesystem's own name for itself
  */
 struct ustack_identity {
@@ -182,12 +185,34 @@ struct ustack_identity {
 	u32	dev;
 	u64	bdi;
 	u64	diskseq;
+	u64	handle;
 	u8	uuid[16];
 };
 
 void ustack_glue_identity(struct file *file, struct ustack_identity *identity);
 /* The time of the last change, or 0 while someone can write to the file. */
 u64 ustack_glue_stamp(struct inode *inode);
+/* Tells apart the files whose inodes have had one address. Does not cover the stamp. */
+u64 ustack_glue_file_digest(struct file *file);
+
+/* read.c */
+
+/* In pages. A walk that cannot wait reads far, so that few such walks are cut short. */
+#define USTACK_SHORT_READ	16
+#define USTACK_LONG_READ	256
+
+/* Starts to read the aligned run of @pages around @index, and tells how many were missing. */
+unsigned long ustack_glue_read_ahead(struct file *file, unsigned long index, unsigned long pages);
+/*
+ * Has a worker read a page, and waits killably if @wait. The caller holds the
+ * module. Gives -EAGAIN, to look for the page again, or why the last read failed.
+ */
+int ustack_glue_read_in_background(struct file *file, unsigned long index, bool wait);
+/* For unloading, when no read holds the module any more. */
+void ustack_glue_finish_reads(void);
+
+/* file.c */
+
 bool ustack_glue_has_page_cache(struct file *file);
 bool ustack_glue_has_daemon(struct super_block *sb);
 /* The address space that a readable /proc/PID/mem gives access to, or NULL. */
@@ -199,6 +224,8 @@ void ustack_glue_arch_init(void);
 struct pt_regs *ustack_glue_user_regs(struct task_struct *task);
 /* Whether the current task is in a system call, whatever its registers say. */
 bool ustack_glue_entered_by_syscall(void);
+/* Copies from a held page. False if the memory has failed. */
+bool ustack_glue_copy(void *to, const void *from, size_t len);
 u64 ustack_glue_mm_id(struct mm_struct *mm);
 const u8 *ustack_glue_vdso(struct mm_struct *mm, size_t *size);
 

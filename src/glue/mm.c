@@ -3,11 +3,16 @@
  * Address spaces: their mappings and their pages.
  */
 #include <linux/jiffies.h>
+#include <linux/magic.h>
 #include <linux/mm.h>
 #include <linux/shmem_fs.h>
 #include <linux/uaccess.h>
+#include <linux/userfaultfd_k.h>
 
 #include "glue.h"
+
+/* One fault starts a read and the next maps the page. Reclaim may undo a few. */
+#define MAX_FAULTS	8
 
 static bool is_probed(struct mm_struct *mm)
 {
@@ -72,7 +77,7 @@ bool ustack_glue_describe(struct vm_area_struct *vma, struct ustack_area *area)
 	area->code = code_of(vma);
 	if (area->code == USTACK_CODE_FILE) {
 		area->inode = file_inode(vma->vm_file);
-		area->ino = area->inode->i_ino;
+		area->digest = ustack_glue_file_digest(vma->vm_file);
 	}
 	return true;
 }
@@ -144,48 +149,160 @@ void ustack_glue_put_page(const void *page)
 	put_page(virt_to_page(page));
 }
 
+/*
+ * Whether a read fault in @vma may go to a userfaultfd server, which can be the very
+ * thread that is walked. Write protection is the one mode known to let reads pass.
+ */
+static bool has_fault_server(struct vm_area_struct *vma)
+{
+#ifdef CONFIG_USERFAULTFD
+	return vma->vm_userfaultfd_ctx.ctx && (vma->vm_flags & __VM_UFFD_FLAGS) != VM_UFFD_WP;
+#else
+	return false;
+#endif
+}
+
+static bool is_swap_backed(struct vm_area_struct *vma)
+{
+	return vma_is_anonymous(vma) || (vma->vm_file && shmem_mapping(vma->vm_file->f_mapping));
+}
+
 /* The effort that a fault in @vma takes, or -EFAULT if there must be none. */
 static int fault_effort(struct vm_area_struct *vma)
 {
-	/* The server of a userfaultfd range may be the very thread that is walked. */
-	if (vma->vm_flags & (VM_UFFD_MISSING | VM_UFFD_MINOR))
+	struct super_block *sb = vma->vm_file ? file_inode(vma->vm_file)->i_sb : NULL;
+
+	if (has_fault_server(vma))
 		return -EFAULT;
 	/* A fault may read its page alone, and FUSE waits unkillably for that. */
-	if (vma->vm_file && ustack_glue_has_daemon(file_inode(vma->vm_file)->i_sb))
+	if (sb && ustack_glue_has_daemon(sb))
 		return -EFAULT;
-	if (vma_is_anonymous(vma) || (vma->vm_file && shmem_mapping(vma->vm_file->f_mapping)))
-		return USTACK_EFFORT_SWAP;
-	return USTACK_EFFORT_WAIT;
+	/* The kernel cannot read secret memory, so a fault would allocate it for nothing. */
+	if (sb && sb->s_magic == SECRETMEM_MAGIC)
+		return -EFAULT;
+	return is_swap_backed(vma) ? USTACK_EFFORT_SWAP : USTACK_EFFORT_WAIT;
+}
+
+/* The page that NUMA balancing has made inaccessible at @address. Interrupts are off. */
+static struct page *find_hinted_page(struct mm_struct *mm, unsigned long address)
+{
+	pgd_t *pgd = pgd_offset(mm, address);
+	p4d_t *p4d;
+	pud_t pud;
+	pmd_t pmd;
+	pte_t pte;
+
+	if (!pgd_present(pgdp_get(pgd)))
+		return NULL;
+	p4d = p4d_offset(pgd, address);
+	if (!p4d_present(p4dp_get(p4d)))
+		return NULL;
+	pud = pudp_get(pud_offset(p4d, address));
+	if (!pud_present(pud) || pud_leaf(pud))
+		return NULL;
+	pmd = pmdp_get_lockless(pmd_offset(&pud, address));
+	if (!pmd_present(pmd))
+		return NULL;
+	if (pmd_leaf(pmd))
+		return pmd_protnone(pmd) ? pmd_page(pmd) + pte_index(address) : NULL;
+	pte = ptep_get_lockless(pte_offset_kernel(&pmd, address));
+	return pte_protnone(pte) && !pte_special(pte) ? pte_page(pte) : NULL;
+}
+
+/*
+ * Takes such a page of the current task without sleeping, which GUP cannot: its
+ * fast path refuses the page, and its slow path may reschedule. As in the fast path,
+ * page tables stay while interrupts are off, and a second look confirms the page.
+ */
+static struct page *get_hinted_page(struct vm_area_struct *vma, unsigned long address)
+{
+	struct folio *folio;
+	struct page *page;
+
+	/* A userfaultfd server marks the pages that it guards in the same way. */
+	if (vma->vm_mm != current->mm || !is_swap_backed(vma) || has_fault_server(vma))
+		return NULL;
+
+	scoped_guard(irqsave) {
+		page = find_hinted_page(vma->vm_mm, address);
+		if (!page)
+			return NULL;
+		folio = page_folio(page);
+		if (!folio_try_get(folio))
+			return NULL;
+		if (page_folio(page) == folio && find_hinted_page(vma->vm_mm, address) == page)
+			return page;
+	}
+	folio_put(folio);
+	return NULL;
+}
+
+/* The page at @address if it is mapped in, or NULL. */
+static struct page *get_present_page(struct vm_area_struct *vma, unsigned long address,
+				     enum ustack_effort effort)
+{
+	struct page *page;
+
+	if (effort == USTACK_EFFORT_RESIDENT)
+		return get_hinted_page(vma, address);
+	if (get_user_pages_remote(vma->vm_mm, address, 1, FOLL_NOFAULT, &page, NULL) != 1)
+		return NULL;
+	return page;
+}
+
+/*
+ * Gives the page, an error, or NULL after a fault. The fault is not left to GUP,
+ * which would repeat it after dropping the lock, whatever the mapping had become.
+ */
+static struct page *try_user_page(struct mm_struct *mm, unsigned long address,
+				  enum ustack_effort effort, unsigned int fault_flags)
+{
+	struct page *page = ERR_PTR(-EFAULT);
+	struct vm_area_struct *vma;
+	vm_fault_t fault;
+	int needed;
+
+	if (!lock_mappings(mm, effort))
+		return ERR_PTR(-EAGAIN);
+
+	vma = vma_lookup(mm, address);
+	if (!vma || !is_readable(vma))
+		goto unlock;
+	page = get_present_page(vma, address, effort);
+	if (page)
+		goto unlock;
+
+	needed = fault_effort(vma);
+	if (effort == USTACK_EFFORT_RESIDENT || (int)effort < needed ||
+	    fatal_signal_pending(current)) {
+		page = ERR_PTR(-EAGAIN);
+	} else if (needed < 0 || !fault_flags) {
+		page = ERR_PTR(-EFAULT);
+	} else {
+		fault = handle_mm_fault(vma, address, fault_flags, NULL);
+		if (fault & VM_FAULT_ERROR)
+			page = ERR_PTR(fault & VM_FAULT_OOM ? -ENOMEM : -EFAULT);
+		if (fault & (VM_FAULT_RETRY | VM_FAULT_COMPLETED))
+			return page;
+	}
+unlock:
+	mmap_read_unlock(mm);
+	return page;
 }
 
 /* Unlike a plain access, this grows no stack and touches no device. */
 const void *ustack_glue_user_page(struct mm_struct *mm, unsigned long address,
 				  enum ustack_effort effort)
 {
-	struct vm_area_struct *vma;
-	long err = -EFAULT;
-	struct page *page;
-	int locked = 1;
+	unsigned int flags = FAULT_FLAG_REMOTE | FAULT_FLAG_ALLOW_RETRY | FAULT_FLAG_KILLABLE;
+	struct page *page = NULL;
 
-	if (!lock_mappings(mm, effort))
-		return ERR_PTR(-EAGAIN);
-
-	vma = vma_lookup(mm, address);
-	if (vma && is_readable(vma)) {
-		int needed = fault_effort(vma);
-		bool fault = needed >= 0 && effort >= needed;
-
-		/* Even without a fault, this may sleep. */
-		if (effort > USTACK_EFFORT_RESIDENT)
-			err = get_user_pages_remote(mm, address, 1, fault ? 0 : FOLL_NOFAULT,
-						    &page, &locked);
-		if (err != 1 && (err == -EINTR || (!fault && needed >= 0)))
-			err = -EAGAIN;
+	for (int faults = 0; !page && faults < MAX_FAULTS; faults++) {
+		page = try_user_page(mm, address, effort, flags);
+		flags |= FAULT_FLAG_TRIED;
 	}
-
-	if (locked)
-		mmap_read_unlock(mm);
-	if (err == 1)
-		return page_address(page);
-	return ERR_PTR(err == -EAGAIN || err == -ENOMEM ? err : -EFAULT);
+	/* A page that no fault makes available is one that GUP withholds. */
+	if (!page)
+		page = try_user_page(mm, address, effort, 0);
+	return IS_ERR(page) ? ERR_CAST(page) : page_address(page);
 }

@@ -156,6 +156,15 @@ void ustack_glue_module_put(void)
 	module_put(THIS_MODULE);
 }
 
+/*
+ * Task work holds the module only where it means to sleep, and unloading waits
+ * until every task has slept once. Where any spinlock may sleep, that would
+ * free code which a task is still in.
+ */
+#ifdef CONFIG_PREEMPT_RT
+#error "ustack does not support CONFIG_PREEMPT_RT"
+#endif
+
 void ustack_glue_wait_for_tasks(void)
 {
 	synchronize_rcu_tasks();
@@ -204,4 +213,5 @@ void ustack_glue_stop_upkeep(void)
 		irq_work_sync(per_cpu_ptr(&self_interrupt, cpu));
 	irq_work_sync(&upkeep_irq_work);
 	disable_work_sync(&upkeep_work);
+	ustack_glue_finish_reads();
 }

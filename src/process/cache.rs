@@ -26,7 +26,7 @@ pub(super) struct Identity {
     ino: u64,
     pub(super) stamp: u64,
     pub(super) size: u64,
-    rest: [u64; 6],
+    rest: [u64; 7],
 }
 
 impl From<c::ustack_identity> for Identity {
@@ -42,6 +42,7 @@ impl From<c::ustack_identity> for Identity {
                 (u64::from(raw.generation) << 32) | u64::from(raw.dev),
                 raw.bdi,
                 raw.diskseq,
+                raw.handle,
                 uuid as u64,
                 (uuid >> 64) as u64,
             ],
@@ -93,6 +94,8 @@ pub(super) struct Object {
     pub(super) keys: Option<KeyBase>,
     /// Whether it was asked for since eviction last came by.
     used: AtomicBool,
+    /// Whether a lookup in it has failed, so that [`super::failures`] is worth a search.
+    pub(super) has_failed: AtomicBool,
 }
 
 impl Object {
@@ -104,6 +107,7 @@ impl Object {
             index,
             keys: identity.is_settled().then(keys).flatten(),
             used: AtomicBool::new(true),
+            has_failed: AtomicBool::new(false),
         }
     }
 
@@ -250,7 +254,10 @@ impl Cache {
     /// Is called once.
     pub(crate) unsafe fn new() -> Result<Self> {
         // SAFETY: By the caller's guarantee.
-        unsafe { OBJECTS.init() };
+        unsafe {
+            OBJECTS.init();
+            super::failures::init();
+        }
         Ok(Self {
             _rules: Rules::new()?,
         })

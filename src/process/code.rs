@@ -55,9 +55,9 @@ pub(super) struct Code {
     /// The file offset of `start`.
     pub(super) offset: u64,
     pub(super) kind: Kind,
-    /// The inode of the file in `contents`, and its number; or null and zero.
+    /// The inode of the file in `contents`, and a digest of its identity; or null and zero.
     pub(super) inode: *mut bindings::inode,
-    pub(super) ino: u64,
+    pub(super) digest: u64,
     pub(super) identity: Identity,
     pub(super) contents: Contents,
     /// What the file's headers say, once that was asked for.
@@ -106,7 +106,7 @@ impl Code {
             offset: area.offset,
             kind: Kind::of(&area),
             inode: area.inode,
-            ino: area.ino,
+            digest: area.digest,
             identity,
             contents,
             object: None,

@@ -121,9 +121,7 @@ impl Live<'_> {
         let offset = file.code.offset_of(ip);
 
         let tabled = match self.word {
-            WordSize::Eight => {
-                (object.tables).rule(&mut file, object.index()?, self.scratch, offset, position)?
-            }
+            WordSize::Eight => file.rule(&object, self.scratch, offset, position)?,
             WordSize::Four => (object.tables).entry_rule(&mut file, offset, position, self.word)?,
         };
         let rule = tabled.unwrap_or_else(|| arch::guess(&mut file, offset, position, self.word));

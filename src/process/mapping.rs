@@ -67,7 +67,8 @@ pub(super) struct Mapping {
     offset: u64,
     /// The file's inode, or null. It is alive for as long as the mapping is.
     inode: *mut bindings::inode,
-    ino: u64,
+    /// Tells the file from a later one whose inode has the same address.
+    digest: u64,
     stamp: u64,
     pub(super) kind: Kind,
     pub(super) build_id: BuildId,
@@ -87,7 +88,7 @@ impl Mapping {
             },
             offset: code.offset,
             inode: code.inode,
-            ino: code.ino,
+            digest: code.digest,
             stamp: match code.identity.is_settled() {
                 true => code.identity.stamp,
                 false => NO_STAMP,
@@ -162,7 +163,7 @@ impl Mapping {
         executable
             && (area.start as u64, len as u64) == (self.range.start, self.range.len)
             && (area.offset, Kind::of(&area)) == (self.offset, self.kind)
-            && (area.inode, area.ino) == (self.inode, self.ino)
+            && (area.inode, area.digest) == (self.inode, self.digest)
             // SAFETY: The inode is null or the mapping's, which the lock keeps.
             && unsafe { self.is_unwritten() }
     }

@@ -7,6 +7,7 @@
 pub(crate) mod arch;
 pub(crate) mod cache;
 mod code;
+mod failures;
 mod live;
 mod mapping;
 mod memory;

@@ -2,7 +2,8 @@
 
 //! Reads a process or a file one held page at a time.
 //!
-//! Reading through the kernel's own mapping of a page cannot fault, and is the same for any task.
+//! Reading through the kernel's own mapping of a page takes no page fault, and is the same for any
+//! task. The memory itself can still fail.
 
 use core::ptr::{self, NonNull};
 
@@ -65,11 +66,8 @@ impl Window {
         let shown =
             position & !IN_PAGE == self.start && buffer.len() <= PAGE_SIZE.wrapping_sub(offset);
 
-        if shown {
-            // SAFETY: `start` is aligned, so a page is held, and the bytes are in it.
-            unsafe { copy_shared(self.page.add(offset), buffer) };
-        }
-        shown
+        // SAFETY: `start` is aligned, so a page is held, and the bytes are in it.
+        shown && unsafe { copy_shared(self.page.add(offset), buffer) }.is_ok()
     }
 
     /// Fills `buffer` from `position`. `fetch` gets the page for a position, as the glue gives it.
@@ -94,7 +92,7 @@ impl Window {
             let (now, later) = buffer.split_at_mut(len);
 
             // SAFETY: A page is held, and the `len` bytes at `offset` are in it.
-            unsafe { copy_shared(self.page.add(offset), now) };
+            unsafe { copy_shared(self.page.add(offset), now) }?;
             (position, buffer) = (position.wrapping_add(len as u64), later);
         }
         Ok(())
@@ -111,29 +109,17 @@ impl Drop for Window {
     }
 }
 
-/// Copies memory that others may be writing to, reading each byte once.
+/// Copies memory that others may be writing to, and survives a machine check.
 ///
 /// # Safety
 ///
-/// `to.len()` bytes at `from` can be read.
-#[inline]
-unsafe fn copy_shared(mut from: *const u8, to: &mut [u8]) {
-    #[derive(Clone, Copy)]
-    #[repr(C, packed)]
-    struct Unaligned(u64);
+/// `to.len()` bytes at `from` are in a page that is held.
+#[inline(always)]
+unsafe fn copy_shared(from: *const u8, to: &mut [u8]) -> Result<(), End> {
+    // SAFETY: By the caller's guarantee.
+    let copied = unsafe { c::ustack_glue_copy(to.as_mut_ptr().cast(), from.cast(), to.len()) };
 
-    let mut words = to.chunks_exact_mut(8);
-    for word in &mut words {
-        // SAFETY: `from` has moved on only by what was copied, so these bytes can be read.
-        let Unaligned(value) = unsafe { from.cast::<Unaligned>().read_volatile() };
-        word.copy_from_slice(&value.to_ne_bytes());
-        from = from.wrapping_add(8);
-    }
-    for byte in words.into_remainder() {
-        // SAFETY: As above.
-        *byte = unsafe { from.read_volatile() };
-        from = from.wrapping_add(1);
-    }
+    copied.then_some(()).ok_or(End::Unreadable)
 }
 
 fn page_or_error(page: *const c_void) -> Result<NonNull<c_void>> {

@@ -101,6 +101,12 @@ impl<'a> Allowance<'a> {
         Ok(())
     }
 
+    /// What is left of the budget.
+    #[inline]
+    pub(super) fn budget(&self) -> usize {
+        self.budget
+    }
+
     /// A second allowance, for the few words of the stack that one row reads.
     pub(super) fn lend(&self) -> Self {
         Self {

@@ -4,16 +4,23 @@
 //!
 //! Tables are read from the file and never from the process, which can rewrite its own copy.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use kernel::mm::MmWithUser;
 use kernel::sync::Arc;
 
 use crate::process::cache::{self, Entries, Index, Object};
 use crate::process::code::{Code, Contents};
+use crate::process::failures::{self, Job, Obstacle};
 use crate::process::pages::{FilePages, UserPages};
 use crate::process::patience::Allowance;
-use crate::walk::machine::Address;
-use crate::walk::tables::{FileOffset, Source, Tables};
+use crate::walk::machine::{Address, Position};
+use crate::walk::rule::Rule;
+use crate::walk::tables::{FileOffset, Scratch, Source, Tables};
 use crate::walk::trace::End;
+
+/// Work that fails after fewer reads than these is cheap enough to do again.
+const DEAR_READS: usize = 32;
 
 /// The mapping that a walk reads from, if any, and the pages that it holds of its file.
 pub(super) struct Open<'a> {
@@ -44,6 +51,7 @@ impl<'a> Open<'a> {
             pages: self.pages,
             allowance,
             failure: None,
+            failed_at: FileOffset(0),
         }))
     }
 }
@@ -64,6 +72,8 @@ pub(super) struct Bytes<'a, 'b> {
     allowance: &'a mut Allowance<'b>,
     /// Why a read of bytes that the file has failed. What was made of that must not be cached.
     pub(super) failure: Option<End>,
+    /// The last byte that this read wanted.
+    failed_at: FileOffset,
 }
 
 impl Bytes<'_, '_> {
@@ -105,24 +115,94 @@ impl Bytes<'_, '_> {
 
     /// Fails if another try could do better. A fault of the file's own is kept as its index.
     fn index(&mut self, tables: &Tables) -> Result<Index, End> {
-        let gfp = self.allowance.gfp();
+        self.check_obstacle(Job::Index)?;
+
+        let budget = self.allowance.budget();
         let len = match tables.index_len(self) {
             Ok(len) => len,
-            Err(end) => return self.failure.map_or(Ok(Err(end)), Err),
+            Err(end) => return self.scan_failed(budget, end),
         };
-        // Sorting takes twice the room of the result.
-        if Object::bytes_with(len / 2) > cache::room() {
-            return Err(End::Budget);
-        }
+        let no_room = |code: &Code| failures::remember(code, Job::Index, Obstacle::Room(len));
 
-        let mut room = Entries::new(len, gfp)?;
-        let used = tables.build_index(self, &mut room.array)?;
+        let (mut room, mut index) = self.room(len).inspect_err(|_| no_room(self.code))?;
+        let used = match tables.build_index(self, &mut room.array) {
+            Ok(used) => used,
+            Err(end) => return self.scan_failed(budget, end),
+        };
 
-        let mut index = Entries::new(used, gfp)?;
+        index.array.truncate(used);
         for (to, from) in index.array.iter_mut().zip(&room.array) {
             *to = *from;
         }
         Ok(Ok(index))
+    }
+
+    /// Room to sort an index in `len` entries, and for the result, which takes half as many.
+    fn room(&mut self, len: usize) -> Result<(Entries, Entries), End> {
+        let gfp = self.allowance.gfp();
+
+        if Object::bytes_with(len / 2) > cache::room() {
+            return Err(End::Budget);
+        }
+        Ok((Entries::new(len, gfp)?, Entries::new(len / 2, gfp)?))
+    }
+
+    fn scan_failed(&mut self, budget: usize, end: End) -> Result<Index, End> {
+        self.note_failure(Job::Index, budget, end);
+        self.failure.map_or(Ok(Err(end)), Err)
+    }
+
+    /// The rule that the tables of `object`, which is this file's, have for a frame.
+    #[inline(always)]
+    pub(super) fn rule(
+        &mut self,
+        object: &Object,
+        scratch: &mut Scratch,
+        offset: FileOffset,
+        position: Position,
+    ) -> Result<Option<Rule>, End> {
+        let (job, budget) = (Job::Rule(offset, position), self.allowance.budget());
+
+        if object.has_failed.load(Relaxed) {
+            self.check_obstacle(job)?;
+        }
+        let rule = (object.tables).rule(self, object.index()?, scratch, offset, position);
+
+        rule.inspect_err(|&end| {
+            if self.note_failure(job, budget, end) {
+                object.has_failed.store(true, Relaxed);
+            }
+        })
+    }
+
+    /// Fails if what stopped `job` before would stop it now.
+    #[cold]
+    #[inline(never)]
+    fn check_obstacle(&mut self, job: Job) -> Result<(), End> {
+        match failures::find(self.code, job) {
+            Some(Obstacle::Contents(end)) => Err(end),
+            Some(Obstacle::Budget(reads)) if self.allowance.budget() <= reads => Err(End::Budget),
+            Some(Obstacle::Page(offset)) => self.read(offset, &mut [0]),
+            Some(Obstacle::Room(len)) => self.room(len).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    /// Remembers that `job`, begun with `budget`, has failed. Tells whether that was worth it.
+    #[cold]
+    #[inline(never)]
+    fn note_failure(&self, job: Job, budget: usize, end: End) -> bool {
+        let dear = budget.saturating_sub(self.allowance.budget()) >= DEAR_READS;
+        let obstacle = match self.failure {
+            None => Obstacle::Contents(end),
+            Some(End::Budget) => Obstacle::Budget(budget),
+            Some(_) => Obstacle::Page(self.failed_at),
+        };
+
+        if dear {
+            failures::remember(self.code, job, obstacle);
+        }
+        dear
     }
 }
 
@@ -144,7 +224,9 @@ impl Source for Bytes<'_, '_> {
                 .ok_or(End::Unreadable),
             (_, Contents::None) => Err(End::Unreadable),
         };
-        result.inspect_err(|&end| self.failure = Some(end))
+        result.inspect_err(|&why| {
+            (self.failure, self.failed_at) = (Some(why), FileOffset(end.saturating_sub(1)));
+        })
     }
 }
 

@@ -22,6 +22,7 @@ METADATA = "rust/libkernel.rmeta"
 PATCHED_EXPORTS = ("task_work_add",)
 # What Kconfig says, which is not read outside a kernel tree.
 REQUIRED = ("X86_64", "MODULES", "UNWIND_USER", "TRACEPOINTS", "TASKS_RCU")
+REFUSED = ("CFI", "PREEMPT_RT")
 OPTIONAL = {
     "KPROBES": "ustack_perf.ko",
     "PERF_EVENTS": "ustack_perf.ko",
@@ -94,8 +95,11 @@ class Kernel:
         for option in REQUIRED:
             if not self.has(option):
                 raise Unfit(f"this kernel was built without CONFIG_{option}")
-        if self.has("CFI"):
-            raise Unfit("this kernel was built with CONFIG_CFI, which ustack does not support")
+        for option in REFUSED:
+            if self.has(option):
+                raise Unfit(
+                    f"this kernel was built with CONFIG_{option}, which ustack does not support"
+                )
         check_rust(self.config, rustc)
         symbols = self.kdir / "Module.symvers"
         if not symbols.exists():

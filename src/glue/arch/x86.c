@@ -4,6 +4,7 @@
  */
 #include <linux/compat.h>
 #include <linux/sched/task_stack.h>
+#include <linux/uaccess.h>
 #include <asm/trapnr.h>
 #include <asm/vdso.h>
 
@@ -37,6 +38,11 @@ bool notrace ustack_glue_entered_by_syscall(void)
 	if (cpu_feature_enabled(X86_FEATURE_FRED))
 		return task_pt_regs(current)->fred_ss.type == EVENT_TYPE_OTHER;
 	return entry_point() == syscall_entry;
+}
+
+bool ustack_glue_copy(void *to, const void *from, size_t len)
+{
+	return !copy_mc_to_kernel(to, from, len);
 }
 
 u64 ustack_glue_mm_id(struct mm_struct *mm)

@@ -114,7 +114,8 @@ impl UserRegisters {
 /// What [`load`] takes for a failure. A word that happens to be this is read another way.
 pub(crate) const NOT_LOADED: u64 = -0x5b3c_91e7_i64 as u64;
 
-/// The word at `base + offset`, unless `offset` is above `last` or its page is not mapped in.
+/// The word at `base + offset`, unless `offset` is above `last`, its page is not mapped in, or
+/// reading it raises a machine check.
 ///
 /// The offset is clamped too, so that no other memory is read in speculation.
 ///

@@ -10,5 +10,5 @@
 	"2: movq ({base},{offset}), {value}\n"
 	"3:\n"
 	ALTERNATIVE("", "clac", X86_FEATURE_SMAP)
-	_ASM_EXTABLE_UA(2b, 3b)
+	_ASM_EXTABLE_TYPE(2b, 3b, EX_TYPE_DEFAULT_MCE_SAFE)
 )
