@@ -59,6 +59,10 @@ class KernelCheck(unittest.TestCase):
         self.edit(".config", "CONFIG_RUST=y", "CONFIG_RUST=y\nCONFIG_CFI=y")
         self.refused("with CONFIG_CFI")
 
+    def test_real_time(self):
+        self.edit(".config", "CONFIG_RUST=y", "CONFIG_RUST=y\nCONFIG_PREEMPT_RT=y")
+        self.refused("with CONFIG_PREEMPT_RT")
+
     def test_a_missing_export(self):
         self.edit("Module.symvers", "\ttask_work_add\t", "\tanother\t")
         self.refused("does not export task_work_add.*exports.patch")
