@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What sections share: measuring in a guest, and printing a table."""
 
+import argparse
 import functools
 import os
 import statistics
@@ -11,6 +12,9 @@ OUT = "build/bench"
 KERNEL, NO_WAIT = "unwinder=0", "unwinder=2"
 LOAD = f"modprobe ustack; insmod {OUT}/module/ustack_bench.ko"
 UNLOAD = "rmmod ustack_bench ustack"
+
+# What the command line asks for, in the sections that record real programs.
+options = argparse.Namespace()
 
 _WITHOUT_TOOL = {**os.environ, "USTACK_TOOL": "0", "MAKEFLAGS": ""}
 
@@ -64,9 +68,9 @@ class Script:
         self.figures.append(Figure())
         return self.figures[-1]
 
-    def run(self, *options: str) -> None:
+    def run(self, *vm_options: str) -> None:
         build()
-        for line in in_guest(*options, "--", "sh", "-c", "\n".join(self.lines)).splitlines():
+        for line in in_guest(*vm_options, "--", "sh", "-c", "\n".join(self.lines)).splitlines():
             index, *numbers = map(int, line.split())
             self.figures[index].runs.append(numbers)
 

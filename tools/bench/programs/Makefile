@@ -4,22 +4,24 @@
 
 SRC := tools/bench/programs
 OUT := build/bench
+PROGRAMS := traced untraced sampled
+PLUGINS := accesses.so instructions.so
 LIBRARIES := plain sframe pointers large huge large_unindexed huge_unindexed
 
 .DELETE_ON_ERROR:
 .SECONDARY:
 .PHONY: all module
 
-all: module $(addprefix $(OUT)/,traced untraced exits accesses.so $(LIBRARIES:%=%-0.so))
+all: module $(addprefix $(OUT)/,$(PROGRAMS) exits $(PLUGINS) $(LIBRARIES:%=%-0.so))
 $(shell mkdir -p $(OUT)/module)
 
 module:
 	$(MAKE) -C $(KDIR) M=$(CURDIR)/tools/bench/module MO=$(CURDIR)/$(OUT)/module \
 		KBUILD_EXTRA_SYMBOLS=$(CURDIR)/build/stock/Module.symvers
 
-$(OUT)/traced $(OUT)/untraced: $(OUT)/%: $(SRC)/%.c $(wildcard $(SRC)/*.h) tools/bench/module/bench.h
+$(PROGRAMS:%=$(OUT)/%): $(OUT)/%: $(SRC)/%.c $(wildcard $(SRC)/*.h) tools/bench/module/bench.h
 	gcc -O2 -Wall -Werror -fno-omit-frame-pointer -Iinclude/uapi -o $@ $<
-$(OUT)/accesses.so: $(SRC)/accesses.c $(SRC)/accesses.h
+$(PLUGINS:%=$(OUT)/%): $(OUT)/%.so: $(SRC)/%.c $(SRC)/plugin.h
 	gcc -O2 -Wall -Werror -shared -fPIC -o $@ $<
 $(OUT)/exits: $(SRC)/exits.S
 	gcc -nostdlib -static -o $@ $<

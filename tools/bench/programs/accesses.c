@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "accesses.h"
+#include "plugin.h"
 
 #define MAX_CPUS 64
 
@@ -33,13 +33,11 @@ static void on_translation(uint64_t plugin, void *block)
 {
 	for (size_t i = 0; i < qemu_plugin_tb_n_insns(block); i++) {
 		void *instruction = qemu_plugin_tb_get_insn(block, i);
-		uint8_t bytes[sizeof(mark_bytes)] = {};
 
-		qemu_plugin_insn_data(instruction, bytes, sizeof(bytes));
-		if ((int64_t)qemu_plugin_insn_vaddr(instruction) < 0)
+		if (is_kernels(instruction))
 			qemu_plugin_register_vcpu_mem_cb(instruction, on_access, NO_REGISTERS,
 							 READS_AND_WRITES, NULL);
-		else if (!memcmp(bytes, mark_bytes, sizeof(bytes)))
+		else if (is_mark(instruction))
 			qemu_plugin_register_vcpu_insn_exec_cb(instruction, on_mark, NO_REGISTERS, NULL);
 	}
 }

@@ -31,7 +31,7 @@
 #include <linux/ustack.h>
 
 #include "../module/bench.h"
-#include "accesses.h"
+#include "plugin.h"
 #include "chain.h"
 #include "ticks.h"
 

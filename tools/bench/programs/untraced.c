@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * untraced syscall | fault | switch | once COMMAND...
+ * untraced syscall | fault | switch
  *
  * Prints the ticks that one such thing takes.
  */
@@ -10,9 +10,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
-#include <sys/time.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "ticks.h"
@@ -45,23 +42,6 @@ static long time_switch(void)
 
 	sched_yield();
 	return ticks() - start;
-}
-
-/* Nanoseconds of CPU time, which are ticks too: the counter runs on while a task waits. */
-static long time_command(char **command)
-{
-	struct rusage usage;
-	struct timeval sum;
-	int status;
-
-	if (!vfork()) {
-		execvp(command[0], command);
-		_exit(127);
-	}
-	if (wait3(&status, 0, &usage) < 0 || status)
-		errx(1, "%s failed", command[0]);
-	timeradd(&usage.ru_utime, &usage.ru_stime, &sum);
-	return sum.tv_sec * 1000000000 + sum.tv_usec * 1000;
 }
 
 static void print_median(long (*measure)(void))
@@ -97,10 +77,8 @@ int main(int argc, char **argv)
 			sched_yield();
 		print_median(time_switch);
 		kill(partner, SIGKILL);
-	} else if (!strcmp(what, "once") && argc > 2) {
-		printf("%ld\n", time_command(argv + 2));
 	} else {
-		errx(2, "usage: untraced syscall | fault | switch | once COMMAND...");
+		errx(2, "usage: untraced syscall | fault | switch");
 	}
 	return 0;
 }

@@ -1,48 +1,77 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Instructions that sampling with perf adds to a real program, for each sample."""
+"""Instructions that a timer's sample adds to a real program, beside frame pointers."""
 
-import shlex
-import subprocess
-from pathlib import Path
+from collections.abc import Iterator
 
-from bench import OUT, Script, table
-from stacks import perf, workloads
+from bench import options, table, verdict
+from recordings import CACHE_BYTES, Recorder
 
-DATA = Path("/tmp/sampling.data")
-# Under --icount a nanosecond is an instruction. This is 4 kHz on a CPU that does 10^9 a second.
-PERIOD = 250_000
-SAMPLES = f"perf report -i {DATA} --stats | awk '/SAMPLE events/ {{ print $3; exit }}'"
-MODES = {"fp,defer": "fp,defer", "dwarf": "dwarf", "fp,defer with ustack": "fp,defer"}
+# What the kernel's unwinder takes for a frame: see the two warm walks of counts.py.
+FRAME_POINTER_STEP = 92
+FEWEST_SAMPLES = 1500
+SMALLEST_LIMIT_KB = 256
+TARGETS = {"ustack, empty cache": 2.0, "ustack, cache kept": 1.2}
+
+
+class Program:
+    """The recordings of one program."""
+
+    def __init__(self, recorder: Recorder, name: str) -> None:
+        script = recorder.script
+        self.name = name
+        recorder.rehearse(name)
+        self.alone = recorder.record(name, "none")
+        self.kernel = recorder.record(name)
+        self.dwarf = recorder.record(name, "dwarf") if "dwarf" in options.rows else None
+
+        recorder.load()
+        self.ours = {label: recorder.record(name) for label in TARGETS}
+        self.needed = script.measure(CACHE_BYTES)
+        script.do(f"half=$(($({CACHE_BYTES}) / 2048))")
+        script.do(f"half=$((half > {SMALLEST_LIMIT_KB} ? half : {SMALLEST_LIMIT_KB}))")
+        self.half_kb = script.measure("echo $half")
+        recorder.unload()
+
+        if "half" in options.rows:
+            recorder.load("cache_limit_kb=$half")
+            self.ours["half the cache, empty"] = recorder.record(name)
+            self.ours["half the cache, kept"] = recorder.record(name)
+            recorder.unload()
+        self.alone_again = recorder.record(name, "none") if "noise" in options.rows else None
+
+    def rows(self) -> Iterator[tuple[object, ...]]:
+        kernel = self.kernel.added_a_sample(self.alone)
+        frames = self.ours["ustack, cache kept"].frames_a_sample
+        pointers = kernel + FRAME_POINTER_STEP * (frames - self.kernel.frames_a_sample)
+
+        yield "kernel", self.kernel.samples, f"{self.kernel.frames_a_sample:.1f}", round(kernel)
+        yield "frame pointers", "", f"{frames:.1f}", round(pointers), "1.00"
+        if self.dwarf:
+            added = self.dwarf.added_a_sample(self.alone)
+            yield "dwarf", self.dwarf.samples, "", round(added), f"{added / pointers:.2f}"
+        for label, ours in self.ours.items():
+            added = ours.added_a_sample(self.alone)
+            target = verdict(added / pointers, TARGETS[label]) if label in TARGETS else ""
+            yield (
+                *(label, ours.samples, f"{ours.frames_a_sample:.1f}"),
+                *(round(added), f"{added / pointers:.2f}"),
+                target if ours.samples >= FEWEST_SAMPLES else "TOO FEW SAMPLES",
+            )
+        if self.alone_again:
+            drift = self.alone_again.instructions.total() - self.alone.instructions.total()
+            noise = abs(drift) / self.kernel.samples
+            yield "noise: no samples, again", "", "", round(noise), f"{noise / pointers:.2f}"
 
 
 def run() -> None:
-    subprocess.run(["make", "-s", "test-programs", "DIRS=stacks"], check=True)
-    script = Script()
-    script.do("export PYTHONHASHSEED=0")
-    rows = []
-    for name in ("python3", "gcc"):
-        once = f"{OUT}/untraced once {shlex.join(workloads.get(name, 4).command)}"
-        # The files and their tables are in the page cache, and ustack's own cache starts empty.
-        rehearsal = shlex.join(perf.record_command(DATA, "-e", "cpu-clock", "-c", PERIOD))
-        script.do(f"modprobe ustack_perf; {rehearsal} -- {once} >/dev/null")
-        script.do("rmmod ustack_perf ustack")
-        alone = script.measure(once, 3)
-        for label, mode in MODES.items():
-            record = perf.record_command(DATA, "-e", "cpu-clock", "-c", PERIOD, mode=mode)
-            with_ustack = "ustack" in label
-            script.do("modprobe ustack_perf" if with_ustack else ":")
-            command = f"{shlex.join(record)} -- {once}; {SAMPLES}"
-            rows.append((f"{name}, {label}", alone, script.measure(command)))
-            if with_ustack:
-                rows.append(("  again, with the cache kept", alone, script.measure(command)))
-                script.do("rmmod ustack_perf ustack")
-    script.run("--icount")
+    recorder = Recorder()
+    programs = [Program(recorder, name) for name in options.only]
+    recorder.run()
 
+    for program in programs:
+        head = (program.name, "samples", "frames", "added a sample", "ratio", "target")
+        table(head, program.rows())
     table(
-        ("", "samples", "added a sample", "of the program's own"),
-        (
-            (label, figure[1], added // figure[1], f"{added / alone.value:.1%}")
-            for label, alone, figure in rows
-            for added in [figure.value - alone.value]
-        ),
+        ("cache, KiB", "needed", f"half, at least {SMALLEST_LIMIT_KB}"),
+        ((each.name, each.needed.value // 1024, each.half_kb.value) for each in programs),
     )

@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Where a real sample's instructions go, by function. It runs only when named."""
+
+import bisect
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+from bench import OUT, options, table
+from recordings import Recorder, Recording
+
+KALLSYMS = Path(OUT, "kallsyms")
+# Functions that add fewer instructions to a sample share one row.
+FEWEST_SHOWN = 10
+LONGEST_NAME = 110
+
+
+class Symbols:
+    """The guest's functions, from its /proc/kallsyms."""
+
+    def __init__(self) -> None:
+        with KALLSYMS.open() as file:
+            text = subprocess.check_output(["c++filt", "--no-verbose"], stdin=file, text=True)
+        found = re.findall(r"^(\w+) [tTwW] (?!__pfx_)(.*)$", text, re.M)
+        self.functions = sorted((int(start, 16), name.replace("\t", " ")) for start, name in found)
+
+    def name(self, address: int) -> str:
+        after = bisect.bisect(self.functions, address, key=lambda function: function[0])
+        return self.functions[after - 1][1] if after else "[unknown]"
+
+    def added_a_sample(self, recording: Recording, alone: Recording) -> Counter[str]:
+        added: Counter[str] = Counter()
+        for sign, each in ((1, recording), (-1, alone)):
+            for address, count in each.instructions.items():
+                added[self.name(address)] += sign * count
+        return Counter({name: round(count / recording.samples) for name, count in added.items()})
+
+
+def profile(program: str) -> None:
+    """Each program has its own boot, because a module's addresses change when it is reloaded."""
+    recorder = Recorder()
+    recorder.rehearse(program)
+    alone = recorder.record(program, "none")
+    runs = {"kernel": recorder.record(program)}
+    recorder.load()
+    runs |= {label: recorder.record(program) for label in ("empty cache", "cache kept")}
+    recorder.script.do(f"cat /proc/kallsyms >{KALLSYMS}")
+    recorder.run()
+
+    symbols = Symbols()
+    columns = [symbols.added_a_sample(each, alone) for each in runs.values()]
+    shown = {name for column in columns for name in column if abs(column[name]) >= FEWEST_SHOWN}
+    totals = [round(each.added_a_sample(alone)) for each in runs.values()]
+    ours = [sum(column[name] for name in column if "[ustack" in name) for column in columns]
+    listed = [sum(column[name] for name in shown) for column in columns]
+    table(
+        (f"{program}, instructions a sample", *runs),
+        [
+            ("all", *totals),
+            ("in ustack's modules", *ours),
+            *(
+                (name[-LONGEST_NAME:], *(column[name] for column in columns))
+                for name in sorted(shown, key=lambda name: [-c[name] for c in reversed(columns)])
+            ),
+            (
+                "other functions",
+                *(total - part for total, part in zip(totals, listed, strict=True)),
+            ),
+        ],
+    )
+
+
+def run() -> None:
+    for program in options.only:
+        profile(program)
