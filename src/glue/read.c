@@ -68,11 +68,17 @@ unsigned long ustack_glue_read_ahead(struct file *file, unsigned long index, uns
 /* Unlike readahead, this reads the page for certain or says why not. */
 static int read_one_page(struct file *file, pgoff_t index)
 {
-	struct folio *folio;
+	struct address_space *mapping = file->f_mapping;
+	struct folio *room, *folio;
 
-	filemap_invalidate_lock_shared(file->f_mapping);
-	folio = read_mapping_folio(file->f_mapping, index, file);
-	filemap_invalidate_unlock_shared(file->f_mapping);
+	filemap_invalidate_lock_shared(mapping);
+	/* Allocated as readahead does it, so that tracing never calls in the OOM killer. */
+	room = __filemap_get_folio(mapping, index, FGP_CREAT | FGP_FOR_MMAP,
+				   mapping_gfp_mask(mapping) | __GFP_NORETRY | __GFP_NOWARN);
+	folio = IS_ERR(room) ? room : read_mapping_folio(mapping, index, file);
+	filemap_invalidate_unlock_shared(mapping);
+	if (!IS_ERR(room))
+		folio_put(room);
 	if (IS_ERR(folio))
 		return PTR_ERR(folio) == -ENOMEM ? -ENOMEM : -EIO;
 	folio_put(folio);

@@ -31,7 +31,7 @@ pub(super) enum Job {
 pub(super) enum Obstacle {
     /// The file's own contents.
     Contents(End),
-    /// It takes more reads than these.
+    /// It is not worth trying with no more reads than these.
     Budget(usize),
     /// The page at this offset was not to be had.
     Page(FileOffset),

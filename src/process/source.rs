@@ -195,7 +195,8 @@ impl Bytes<'_, '_> {
         let dear = budget.saturating_sub(self.allowance.budget()) >= DEAR_READS;
         let obstacle = match self.failure {
             None => Obstacle::Contents(end),
-            Some(End::Budget) => Obstacle::Budget(budget),
+            // Walks arrive with slightly different budgets, which is no reason to try again.
+            Some(End::Budget) => Obstacle::Budget(budget.saturating_add(budget / 8)),
             Some(_) => Obstacle::Page(self.failed_at),
         };
 
