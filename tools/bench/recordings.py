@@ -13,7 +13,8 @@ from pathlib import Path
 from bench import OUT, Figure, Script
 from stacks import workloads
 
-LOG = Path(OUT, "instructions.log")
+PRODUCTS = Path(__file__).resolve().parents[2] / OUT
+LOG = PRODUCTS / "instructions.log"
 STATS = "/sys/kernel/debug/ustack/stats"
 CACHE_BYTES = f"sed -n 's/^cache_bytes //p' {STATS}"
 # Under --icount a nanosecond is an instruction. This is 4 kHz on a CPU that does 10^9 a second.
@@ -29,8 +30,8 @@ echo never >/sys/kernel/mm/transparent_hugepage/enabled
 echo 8 >/proc/sys/vm/percpu_pagelist_high_fraction
 damon=/sys/module/damon_stat/parameters/enabled
 [ ! -e $damon ] || echo N >$damon
-# virtiofs asks the host each time that a name is missing, and an overlay remembers. gcc would
-# wait 6 times a sample, and what perf does at each wait would double the frame pointers' figure.
+# virtiofs asks the host each time that a name is missing, and an overlay remembers. perf has work
+# to do at each such wait, which would raise every row alike and so flatter the ratios.
 mkdir /run/empty
 for folder in /usr/bin /usr/include /usr/lib /usr/libexec; do
     mount -t overlay -o lowerdir=$folder:/run/empty overlay $folder
@@ -38,16 +39,17 @@ done
 """
 
 
-def _compile(compiler: str, *sources: str) -> list[str]:
-    paths = (str(workloads.HERE / source) for source in sources)
-    return ["env", "-C", "/tmp", compiler, "-O2", '-DCASE=""', "-c", *paths]
+def _compile(compiler: str) -> list[str]:
+    """programs/Makefile preprocesses the sources, since opening a header waits for the host."""
+    sources = (str(PRODUCTS / f"{compiler}-{name}.i") for name in ("stepped", "signal"))
+    return ["env", "-C", "/tmp", compiler, "-O2", "-w", "-c", *sources]
 
 
 PROGRAMS = {
     "python3": ["python3", "-c", workloads.PYTHON, "3"],
     "perl": ["perl", "-e", workloads.PERL, "3"],
-    "gcc": _compile("gcc", "programs/stepped.c", "cases/signal.c"),
-    "clang": _compile("clang", "programs/stepped.c", "cases/signal.c"),
+    "gcc": _compile("gcc"),
+    "clang": _compile("clang"),
 }
 
 
@@ -101,7 +103,7 @@ class Recorder:
         self.period = PERIOD
 
     def run(self) -> None:
-        plugin = f"{Path(OUT, 'instructions.so').resolve()},out={LOG.resolve()}"
+        plugin = f"{PRODUCTS}/instructions.so,out={LOG}"
         self.script.run("--icount", "--plugin", plugin)
         with LOG.open() as log:
             for line in log:

@@ -6,13 +6,14 @@ SRC := tools/bench/programs
 OUT := build/bench
 PROGRAMS := traced untraced sampled
 PLUGINS := accesses.so instructions.so
+SOURCES := $(foreach cc,gcc clang,$(cc)-stepped.i $(cc)-signal.i)
 LIBRARIES := plain sframe pointers large huge large_unindexed huge_unindexed
 
 .DELETE_ON_ERROR:
 .SECONDARY:
 .PHONY: all module
 
-all: module $(addprefix $(OUT)/,$(PROGRAMS) exits $(PLUGINS) $(LIBRARIES:%=%-0.so))
+all: module $(addprefix $(OUT)/,$(PROGRAMS) exits $(PLUGINS) $(SOURCES) $(LIBRARIES:%=%-0.so))
 $(shell mkdir -p $(OUT)/module)
 
 module:
@@ -25,6 +26,13 @@ $(PLUGINS:%=$(OUT)/%): $(OUT)/%.so: $(SRC)/%.c $(SRC)/plugin.h
 	gcc -O2 -Wall -Werror -shared -fPIC -o $@ $<
 $(OUT)/exits: $(SRC)/exits.S
 	gcc -nostdlib -static -o $@ $<
+
+# What the compilers compile while they are sampled.
+STACKS := tools/testing/guest/stacks
+$(OUT)/%-stepped.i: $(STACKS)/programs/stepped.c
+	$* -O2 -E -o $@ $<
+$(OUT)/%-signal.i: $(STACKS)/cases/signal.c
+	$* -O2 -E -DCASE='""' -o $@ $<
 
 FLAGS_sframe := -Wa,--gsframe
 FLAGS_pointers := -fno-omit-frame-pointer

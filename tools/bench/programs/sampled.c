@@ -136,14 +136,15 @@ static pid_t prepare(char **command)
 /*
  * While the command waits for the host's files, the clock would jump from timer
  * to timer, and the kernel would do hours of housekeeping. This task fills those
- * waits with user-mode instructions, which are not counted.
+ * waits with user-mode instructions, which are not counted. QEMU is slow to
+ * run PAUSE, so few timer ticks pass however long the host takes.
  */
 static pid_t keep_cpu_busy(void)
 {
 	pid_t pid = fork();
 
 	while (!pid)
-		asm volatile("");
+		__builtin_ia32_pause();
 	if (pid < 0 || sched_setscheduler(pid, SCHED_IDLE, &(struct sched_param) {}))
 		err(1, "cannot start an idle task");
 	return pid;
