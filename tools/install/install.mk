@@ -11,6 +11,7 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= $(CURDIR)/build/cargo
 BUILT_TOOL := $(CARGO_TARGET_DIR)/release/ustack
 TOOL ?= $(BUILT_TOOL)
+NOTICES := $(CARGO_TARGET_DIR)/NOTICES
 
 # $(call copy,FOLDER,PATH...) keeps each path, and sets modes whatever the umask.
 copy = find $(2) -type f -exec install -D -m 644 {} "$(1)/{}" \;
@@ -23,7 +24,12 @@ $(BUILT_TOOL): $(shell find include src/walk tools/ustack -type f -not -path '*/
 	cd tools/ustack && $(CARGO) build --release --locked --target-dir $(CARGO_TARGET_DIR)
 	touch $@
 
-tool: $(TOOL)
+$(NOTICES): tools/install/crate-licences tools/ustack/Cargo.lock LICENSES/preferred/MIT
+	mkdir -p $(@D)
+	CARGO=$(CARGO) $< >$@.new
+	mv $@.new $@
+
+tool: $(TOOL) $(NOTICES)
 
 install: install-modules install-dev install-tool
 
@@ -40,9 +46,10 @@ install-dev:
 	$(call copy,$(SHARE),include rust)
 	cd include/uapi && $(call copy,$(abspath $(DESTDIR)$(PREFIX)/include),linux)
 
-install-tool: $(TOOL)
+install-tool: $(TOOL) $(NOTICES)
 	install -D -s $(TOOL) $(DESTDIR)$(PREFIX)/bin/ustack
 	install -D -m 644 tools/ustack/ustack.1 $(DESTDIR)$(PREFIX)/share/man/man1/ustack.1
+	install -D -m 644 $(NOTICES) $(DESTDIR)$(PREFIX)/share/doc/ustack/NOTICES
 
 install-dkms: SOURCE = $(DESTDIR)/usr/src/ustack-$(VERSION)
 install-dkms:
@@ -55,7 +62,8 @@ install-dkms:
 
 uninstall:
 	$(if $(RELEASE),,$(error $(KDIR) is not a built kernel tree; name one with KDIR=DIR))
-	rm -rf $(DESTDIR)/lib/modules/$(RELEASE)/$(MODULE_DIR) $(SHARE)
+	rm -rf $(DESTDIR)/lib/modules/$(RELEASE)/$(MODULE_DIR) $(SHARE) \
+		$(DESTDIR)$(PREFIX)/share/doc/ustack
 	rm -f $(addprefix $(DESTDIR)$(PREFIX)/,bin/ustack share/man/man1/ustack.1) \
 		$(patsubst include/uapi/%,$(DESTDIR)$(PREFIX)/include/%,$(wildcard include/uapi/linux/*))
 	$(depmod)

@@ -72,6 +72,8 @@ class Packages(unittest.TestCase):
         )
         log = self.inside(f"apt-get -y install linux-headers-{release} /mnt/*.deb; rm /mnt/*.deb")
         self.assert_built(release, log[-6000:])
+        notices = (self.system / "usr/share/doc/ustack/NOTICES").read_text()
+        self.assertRegex(notices, r"(?s)\ninferno .*COMMON DEVELOPMENT AND DISTRIBUTION LICENSE")
         self.check_stacks(release)
         self.check_a_tracer_builds(release)
         self.check_another_kernel(self.newest("linux-image", "7.2"))

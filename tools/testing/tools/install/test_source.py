@@ -31,6 +31,7 @@ class Source(unittest.TestCase):
         self.assertEqual(sorted(Path(name).name.partition(".")[0] for name in modules), [*MODULES])
         for name in ("bin/ustack", "share/man/man1/ustack.1", "include/linux/ustack.h"):
             self.assertIn(f"opt/u/{name}", installed)
+        self.assertIn("opt/u/share/doc/ustack/NOTICES", installed)
 
         share = dest / "opt/u/share/ustack"
         for language in ("c", "rust"):
