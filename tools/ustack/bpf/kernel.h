@@ -7,6 +7,8 @@
 #include <linux/types.h>
 
 #define VM_EXEC		0x4
+#define FMODE_BACKING	(1 << 24)
+#define I_CTIME_QUERIED	(1U << 31)
 #define PAGE_SHIFT	12
 #define PF_KTHREAD	0x00200000
 #define PF_USER_WORKER	0x00004000
@@ -82,6 +84,7 @@ struct qstr {
 struct dentry {
 	struct dentry *d_parent;
 	struct qstr d_name;
+	struct inode *d_inode;
 };
 
 struct path {
@@ -93,8 +96,22 @@ struct fs_struct {
 	struct path root;
 };
 
+struct gendisk {
+	__u64 diskseq;
+};
+
+struct block_device {
+	struct gendisk *bd_disk;
+};
+
+struct backing_dev_info {
+	__u64 id;
+};
+
 struct super_block {
 	__u32 s_dev;
+	struct block_device *s_bdev;
+	struct backing_dev_info *s_bdi;
 };
 
 struct inode {
@@ -102,15 +119,27 @@ struct inode {
 	__u64 i_ino;
 	__s64 i_size;
 	__s64 i_mtime_sec;
+	__s64 i_ctime_sec;
 	__u32 i_mtime_nsec;
+	__u32 i_ctime_nsec;
+	__u32 i_generation;
 };
 
 struct file {
+	unsigned int f_mode;
 	struct path f_path;
-	struct inode *f_inode;
+};
+
+struct backing_file {
+	struct path user_path;
+};
+
+struct mm_struct {
+	struct file *exe_file;
 };
 
 struct vm_area_struct {
+	struct mm_struct *vm_mm;
 	unsigned long vm_start;
 	unsigned long vm_end;
 	unsigned long vm_flags;

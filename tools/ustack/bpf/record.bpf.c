@@ -54,6 +54,20 @@ int on_timer(void *ctx)
 	return 0;
 }
 
+/* Moves whenever a CPU takes a step towards being online or offline. */
+__u64 hotplug_steps SEC(".data.hotplug");
+
+SEC("tp_btf/cpuhp_exit")
+int on_hotplug(void *ctx)
+{
+	struct header header = { .kind = KIND_WAKE_UP };
+
+	__sync_fetch_and_add(&hotplug_steps, 1);
+	/* If the ring is full, the tool is awake. */
+	bpf_ringbuf_output(&ring, &header, sizeof(header), BPF_RB_FORCE_WAKEUP);
+	return 0;
+}
+
 SEC("tracepoint")
 int on_tracepoint(void *ctx)
 {

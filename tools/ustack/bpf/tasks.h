@@ -3,12 +3,11 @@
 #define USTACK_TASKS_H
 
 /* Which tasks are traced, and what they map. */
-#include "records.h"
+#include "files.h"
 
 #include <bpf/bpf_tracing.h>
 
 #define MAX_ANCESTORS	64
-#define MAX_COMPONENTS	48
 
 /* Every traced task has one, unless the scope is a cgroup or the whole machine. */
 struct thread {
@@ -136,47 +135,13 @@ int BPF_PROG(on_free, struct task_struct *task)
 	return 0;
 }
 
-/*
- * The path within the filesystem, and not the one that the process sees: the
- * former still leads to the file when the process and its mounts are gone.
- */
-static __u64 describe_file(struct mapping *mapping, struct file *file)
-{
-	struct dentry *dentry = BPF_CORE_READ(file, f_path.dentry);
-	struct inode *inode = BPF_CORE_READ(file, f_inode);
-	__u64 used = 0;
-
-	mapping->inode = BPF_CORE_READ(inode, i_ino);
-	mapping->size = BPF_CORE_READ(inode, i_size);
-	mapping->mtime_sec = BPF_CORE_READ(inode, i_mtime_sec);
-	mapping->mtime_nsec = BPF_CORE_READ(inode, i_mtime_nsec);
-	mapping->device = BPF_CORE_READ(inode, i_sb, s_dev);
-
-	for (int i = 0; i < MAX_COMPONENTS && used < MAX_PATH; i++) {
-		struct dentry *parent = BPF_CORE_READ(dentry, d_parent);
-		long size;
-
-		if (i && parent == dentry)
-			break;
-		size = bpf_probe_read_kernel_str(&mapping->path[used], MAX_NAME,
-						 BPF_CORE_READ(dentry, d_name.name));
-		if (size < 0)
-			break;
-		used += size;
-		if (parent == dentry)
-			break;
-		dentry = parent;
-	}
-	return used;
-}
-
 /* Of executable mappings without a file, only the kernel's own have a name. */
 static __u64 describe_memory(struct mapping *mapping, struct vm_area_struct *vma)
 {
 	struct vm_special_mapping *special = BPF_CORE_READ(vma, vm_private_data);
 	long size = 0;
 
-	mapping->inode = 0;
+	mapping->file.address = 0;
 	if (special)
 		size = bpf_probe_read_kernel_str(mapping->path, MAX_NAME,
 						 BPF_CORE_READ(special, name));
@@ -228,7 +193,7 @@ int on_mapping(struct pt_regs *regs)
 
 	file = BPF_CORE_READ(vma, vm_file);
 	size = offsetof(struct mapping, path);
-	size += file ? describe_file(mapping, file) : describe_memory(mapping, vma);
+	size += file ? describe_file(mapping, vma) : describe_memory(mapping, vma);
 
 	/* The sooner the tool opens a file, the likelier it is still there. */
 	send(mapping, size, file ? BPF_RB_FORCE_WAKEUP : wakeup(), &losses.notes);

@@ -46,6 +46,7 @@ enum kind {
 	KIND_FORK,		/* struct fork */
 	KIND_THREAD_GONE,	/* struct header */
 	KIND_PROCESS_GONE,	/* struct header */
+	KIND_WAKE_UP,		/* struct header: only wakes the tool */
 };
 
 struct header {
@@ -76,17 +77,27 @@ struct stack {
 	__u64		end;
 };
 
+/* Which file a mapping is of. src/process/identity.rs mirrors it. */
+struct identity {
+	__u64	address;	/* of the inode, or 0 if there is no file */
+	__u64	number;
+	__u64	size;
+	__s64	modified[2];
+	__s64	changed[2];
+	__u64	disk_sequence;
+	__u64	backing_device;
+	__u32	device;
+	__u32	generation;
+};
+
 struct mapping {
 	struct header	header;
 	__u64		start;
 	__u64		end;
 	__u64		offset;
-	__u64		inode;	/* 0 if there is no file */
-	__u64		size;
-	__s64		mtime_sec;
-	__u32		mtime_nsec;
-	__u32		device;
-	__u64		elder;	/* the oldest ancestor that has the same root folder */
+	struct identity	file;
+	__u32		is_program;	/* the file is the one that the process executed */
+	__u32		elder;	/* the oldest ancestor that has the same root folder */
 	/* Names from the file up to its filesystem's root, each ended by a zero. */
 	char		path[MAX_PATH + MAX_NAME];
 };

@@ -9,7 +9,7 @@ use anyhow::{bail, Context, Result};
 
 use crate::device::Device;
 use crate::names::{Names, Place};
-use crate::process::{status_field, Files, Pid, Space};
+use crate::process::{raise_file_limit, status_field, Files, Pid, Space};
 use crate::stack::{Cut, UserStack};
 use crate::text;
 
@@ -102,6 +102,7 @@ fn print(out: &mut impl Write, thread: &Thread, places: &[Place], names: &Names)
 }
 
 pub fn run(id: u32) -> Result<()> {
+    raise_file_limit();
     let pid = Pid::find(id)?;
     let tids = thread_ids(pid.visible)?;
     let live = Pid {
@@ -137,6 +138,10 @@ pub fn run(id: u32) -> Result<()> {
     }
     out.flush()?;
 
+    for (why, &files) in &names.unnamed {
+        let files = text::count(files, "file");
+        text::say(&format!("no names from {files}: {}", why.reason()));
+    }
     if threads.iter().all(|thread| thread.stack.is_err()) {
         bail!("no thread of process {} gave its stack", pid.visible);
     }

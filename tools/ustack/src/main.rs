@@ -38,7 +38,7 @@ fn main() -> ExitCode {
         Err(error) => {
             let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
             if cause != Some(io::ErrorKind::BrokenPipe) {
-                eprintln!("ustack: {}", text::one_line(&error));
+                text::say(&text::one_line(&error));
             }
             let not_run = error.downcast_ref::<record::NotRun>();
             ExitCode::from(not_run.map_or(1, record::NotRun::status))

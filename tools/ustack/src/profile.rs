@@ -122,6 +122,8 @@ pub enum Unit {
 pub struct Profile {
     pub event: String,
     pub target: String,
+    /// That of the recorded process, or else the one with the most samples.
+    pub program: Option<Binary>,
     pub unit: Unit,
     pub start: SystemTime,
     pub duration: Duration,

@@ -3,6 +3,7 @@
 //! Turning names from programs, which may hold any bytes, into text.
 
 use std::fmt::Write;
+use std::io::{self, Write as _};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -99,6 +100,11 @@ pub fn one_line(error: &anyhow::Error) -> String {
     let gist = message.split(" (os error ").next().unwrap_or_default();
 
     printable(gist.as_bytes())
+}
+
+/// Tells the user something. It never fails, though the terminal may have hung up.
+pub fn say(line: &str) {
+    let _ = io::stderr().write_all(format!("ustack: {line}\n").as_bytes());
 }
 
 /// `part` as a share of `whole`, which reads 100% only if it is all.

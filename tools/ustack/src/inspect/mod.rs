@@ -10,6 +10,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use anyhow::{bail, Context, Result};
+use object::elf::ELFMAG;
 use object::{Architecture, Object, ObjectKind, ObjectSection};
 
 use crate::names::elf::{Elf, Symbols};
@@ -146,11 +147,19 @@ pub fn run(path: &Path) -> Result<()> {
         bail!("{name} is not a regular file");
     }
     let file = open_regular(&real_path, 0).ok_or_else(io::Error::last_os_error);
-    let mut file = file.with_context(cannot_read)?;
-    let mut bytes = Vec::new();
-    file.read_to_end(&mut bytes).with_context(cannot_read)?;
+    let file = file.with_context(cannot_read)?;
+    let not_elf = || format!("{name} is not a valid ELF file");
+    let mut magic = Vec::new();
+    let read = (&file).take(ELFMAG.len() as u64).read_to_end(&mut magic);
+    read.with_context(cannot_read)?;
+    if magic != ELFMAG {
+        bail!(not_elf());
+    }
+    // Only the pages that are looked at are read, however large the file is.
+    let bytes = mmap::map(&file).ok_or_else(io::Error::last_os_error);
+    let bytes = bytes.with_context(cannot_read)?;
 
-    let elf = &Elf::parse(&bytes).with_context(|| format!("{name} is not a valid ELF file"))?;
+    let elf = &Elf::parse(&bytes).with_context(not_elf)?;
     if !matches!(
         elf.0.architecture(),
         Architecture::X86_64 | Architecture::I386
@@ -161,7 +170,7 @@ pub fn run(path: &Path) -> Result<()> {
         bail!("{name} is neither a program nor a shared library");
     }
     let debug = debug_file::find(&file, &real_path, &[]);
-    let debug = debug.as_ref().and_then(mmap::map);
+    let debug = debug.and_then(|(file, _)| mmap::map(&file));
     let debug = debug.as_deref().and_then(Elf::parse);
 
     let symbols = Symbols::of(elf, debug.as_ref());

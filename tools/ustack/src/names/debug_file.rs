@@ -47,7 +47,9 @@ fn by_link(name: &OsStr, folder: &Path, roots: &[PathBuf]) -> Vec<PathBuf> {
 }
 
 /// The debug file of `file`, which was found at `path` by a process whose root is one of `roots`.
-pub fn find(file: &File, path: &Path, roots: &[PathBuf]) -> Option<File> {
+///
+/// Also gives the debug file's path.
+pub fn find(file: &File, path: &Path, roots: &[PathBuf]) -> Option<(File, PathBuf)> {
     let bytes = mmap::map(file)?;
     let binary = Elf::parse(&bytes).filter(|binary| !binary.has_dwarf())?;
     let (id, link) = (binary.build_id(), binary.debug_link());
@@ -57,6 +59,7 @@ pub fn find(file: &File, path: &Path, roots: &[PathBuf]) -> Option<File> {
         // A link may well name the binary itself.
         _ if debug == &*bytes => false,
         (Some(_), _) => Elf::parse(debug).is_some_and(|debug| debug.build_id() == id),
+        (None, _) if Elf::parse(debug).is_none() => false,
         (None, link) => {
             let mut crc = flate2::Crc::new();
             crc.update(debug);
@@ -70,6 +73,6 @@ pub fn find(file: &File, path: &Path, roots: &[PathBuf]) -> Option<File> {
         .into_iter()
         .chain(by_name)
         .flatten()
-        .filter_map(|path| open_regular(&path, 0))
-        .find(|debug| mmap::map(debug).is_some_and(|debug| belongs(&debug)))
+        .filter_map(|path| Some((open_regular(&path, 0)?, path)))
+        .find(|(debug, _)| mmap::map(debug).is_some_and(|debug| belongs(&debug)))
 }

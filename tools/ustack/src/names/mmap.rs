@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::sync::Once;
 
-use memmap2::Mmap;
+use memmap2::{Mmap, MmapOptions};
 
 const PAGE: usize = 4096;
 
@@ -39,7 +39,7 @@ pub fn map(file: &File) -> Option<Mmap> {
     });
     // SAFETY: Not quite promised: another program could write to the file meanwhile. It is only
     // parsed, with checks, and callers skip files that have changed since they were mapped.
-    unsafe { Mmap::map(file) }.ok()
+    unsafe { MmapOptions::new().map_copy_read_only(file) }.ok()
 }
 
 #[cfg(test)]

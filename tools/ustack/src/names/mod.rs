@@ -8,12 +8,13 @@ pub mod elf;
 pub mod mmap;
 mod perf_map;
 
+use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::process::MappedFile;
+use crate::process::{MappedFile, VDSO};
 use crate::profile::{Binary, Function, Location};
 use crate::text;
 use elf::{Elf, Symbols};
@@ -60,29 +61,60 @@ pub struct Place {
     pub guessed: bool,
 }
 
-/// The functions at each of `offsets`, and the binary that they are in.
-fn in_file(mapped: &MappedFile, offsets: &[u64]) -> (Binary, Vec<Vec<Function>>) {
-    let path = text::path(mapped.path());
-    let file_name = path.rsplit('/').next().unwrap_or_default().to_owned();
-    let unnamed = |place: u64| Function::named(format!("{file_name}+{place:#x}"));
-    let mut binary = Binary {
-        path,
-        ..Binary::default()
-    };
+/// Why a file that has names did not give them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unnamed {
+    NotFound,
+    Rewritten,
+    /// It could not be held open, and its path no longer leads to it.
+    FileLimit,
+}
 
-    let bytes = mapped.file().and_then(mmap::map);
+impl Unnamed {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NotFound => "file gone or unreadable",
+            Self::Rewritten => "file rewritten",
+            Self::FileLimit => "limit on open files",
+        }
+    }
+}
+
+/// The path and the build ID of a file.
+pub fn binary(mapped: &MappedFile) -> Binary {
+    let bytes = mapped.open().ok().as_ref().and_then(mmap::map);
+    let elf = bytes.as_deref().and_then(Elf::parse);
+
+    Binary {
+        path: text::path(mapped.path()),
+        build_id: text::hex(elf.and_then(|elf| elf.build_id()).unwrap_or_default()),
+    }
+}
+
+/// The functions at each of `offsets`, and why names are missing if any are.
+fn in_file(mapped: &MappedFile, offsets: &[u64]) -> (Vec<Vec<Function>>, Option<Unnamed>) {
+    let path = text::path(mapped.path());
+    let file_name = path.rsplit('/').next().unwrap_or_default();
+    let unnamed = |place: u64| Function::named(format!("{file_name}+{place:#x}"));
+
+    let file = mapped.open();
+    let bytes = file.as_ref().ok().and_then(mmap::map);
     let Some(main) = bytes.as_deref().and_then(Elf::parse) else {
         let functions = offsets.iter().map(|&offset| vec![unnamed(offset)]);
-        return (binary, functions.collect());
+        // The vDSO of a 32-bit process never has names.
+        let why = (path != VDSO).then(|| file.err().unwrap_or(Unnamed::NotFound));
+        return (functions.collect(), why);
     };
-    let debug_bytes = mapped.debug_file().and_then(mmap::map);
+    let debug_file = mapped.open_debug_file();
+    let why = debug_file.as_ref().err().copied();
+    let debug_file = debug_file.ok().flatten();
+    let debug_bytes = debug_file.as_ref().and_then(mmap::map);
     let debug = debug_bytes.as_deref().and_then(Elf::parse);
-    binary.build_id = text::hex(main.build_id().unwrap_or_default());
 
     let symbols = Symbols::of(&main, debug.as_ref());
     let with_dwarf = [
-        (mapped.debug_file(), &debug.as_ref()),
-        (mapped.file(), &Some(&main)),
+        (debug_file.as_ref(), &debug.as_ref()),
+        (file.as_ref().ok(), &Some(&main)),
     ]
     .into_iter()
     .find_map(|(file, elf)| file.filter(|_| elf.is_some_and(Elf::has_dwarf)));
@@ -107,12 +139,15 @@ fn in_file(mapped: &MappedFile, offsets: &[u64]) -> (Binary, Vec<Vec<Function>>)
         }
         functions
     };
-    let functions = offsets.iter().map(name).collect();
-    (binary, functions)
+    (offsets.iter().map(name).collect(), why)
 }
 
 /// The names of a set of places. Each file is read once.
-pub struct Names(FxHashMap<Place, Rc<Location>>);
+pub struct Names {
+    locations: FxHashMap<Place, Rc<Location>>,
+    /// How many files did not give their names, for each reason.
+    pub unnamed: BTreeMap<Unnamed, u64>,
+}
 
 impl Names {
     #[expect(clippy::mutable_key_type, reason = "a `Code` is hashed by its address")]
@@ -123,19 +158,18 @@ impl Names {
         }
 
         let mut locations = FxHashMap::default();
+        let mut unnamed = BTreeMap::new();
         for (code, places) in by_code {
             let offsets: Vec<_> = places.iter().map(|place| place.offset).collect();
-            let (binary, functions) = match code {
-                Code::File(file) => {
-                    let (binary, functions) = in_file(file, &offsets);
-                    (Some(Rc::new(binary)), functions)
-                }
+            let unknown = || vec![vec![Function::named("[unknown]")]; offsets.len()];
+            let (binary, (functions, why)) = match code {
+                Code::File(file) => (Some(Rc::new(binary(file))), in_file(file, &offsets)),
                 Code::Generated(map) => (None, map.functions(&offsets)),
-                Code::Unknown => (
-                    None,
-                    vec![vec![Function::named("[unknown]")]; offsets.len()],
-                ),
+                Code::Unknown => (None, (unknown(), None)),
             };
+            if let Some(why) = why {
+                *unnamed.entry(why).or_default() += 1;
+            }
 
             for (&place, functions) in places.iter().zip(functions) {
                 let location = Location {
@@ -148,11 +182,11 @@ impl Names {
                 locations.insert(place.clone(), Rc::new(location));
             }
         }
-        Self(locations)
+        Self { locations, unnamed }
     }
 
     /// The name of one of the places that were given to [`Self::of`].
     pub fn location(&self, place: &Place) -> &Rc<Location> {
-        &self.0[place]
+        &self.locations[place]
     }
 }

@@ -4,10 +4,11 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use crate::process::{open_regular, path_of, Pid};
+use super::Unnamed;
+use crate::process::{open_regular, path_of, Files, Held, Pid};
 use crate::profile::Function;
 use crate::text;
 
@@ -16,8 +17,8 @@ const MAX_SIZE: u64 = 1 << 30;
 
 /// A process may write its map late or delete it early, so this holds the folder and the file.
 pub struct PerfMap {
-    folder: Option<File>,
-    early: Option<File>,
+    folder: Option<Rc<Held>>,
+    early: Option<Held>,
     name: String,
 }
 
@@ -51,45 +52,50 @@ fn look_up(map: impl BufRead, addresses: &[u64]) -> Vec<String> {
 }
 
 impl PerfMap {
-    pub fn open(pid: Pid, roots: &[PathBuf]) -> Self {
-        let folder = |path| {
-            let mut options = File::options();
-            options
-                .read(true)
-                .custom_flags(libc::O_DIRECTORY)
-                .open(path)
-        };
+    pub fn open(pid: Pid, roots: &[PathBuf], files: &mut Files) -> Self {
+        let tmp = Path::new("/tmp");
         // The process may have gone already. Its /tmp was probably ours if its PIDs were.
-        let ours = || (pid.own == pid.visible).then(|| folder("/tmp".into()).ok())?;
+        let ours = (pid.own == pid.visible).then(|| tmp.into());
+        let mut folders = roots.iter().map(|root| root.join("tmp")).chain(ours);
         let mut map = Self {
-            folder: roots
-                .iter()
-                .find_map(|root| folder(root.join("tmp")).ok())
-                .or_else(ours),
+            folder: folders.find_map(|path| files.folder(&path)),
             early: None,
             name: format!("perf-{}.map", pid.own),
         };
 
-        map.early = map.file();
+        let early = map.in_folder().ok().flatten();
+        map.early = early.map(|file| Held::new(file, &tmp.join(&map.name)));
         map
     }
 
-    fn file(&self) -> Option<File> {
-        let path = path_of(self.folder.as_ref()?).join(&self.name);
+    /// The file that is in the folder now.
+    fn in_folder(&self) -> Result<Option<File>, Unnamed> {
+        let Some(folder) = &self.folder else {
+            return Ok(None);
+        };
+        let folder = folder.open().ok_or(Unnamed::FileLimit)?;
+        let path = path_of(&folder).join(&self.name);
 
-        open_regular(&path, libc::O_NOFOLLOW)
+        Ok(open_regular(&path, libc::O_NOFOLLOW))
     }
 
-    /// The function at each of `addresses`.
-    pub fn functions(&self, addresses: &[u64]) -> Vec<Vec<Function>> {
-        let late = self.file();
-        let names = match late.as_ref().or(self.early.as_ref()) {
-            Some(file) => look_up(BufReader::new(file.take(MAX_SIZE)), addresses),
-            None => look_up(&[][..], addresses),
+    fn file(&self) -> Result<Option<File>, Unnamed> {
+        match (self.in_folder(), &self.early) {
+            (Ok(None) | Err(_), Some(early)) => early.open().map(Some).ok_or(Unnamed::FileLimit),
+            (late, _) => late,
+        }
+    }
+
+    /// The function at each of `addresses`, and why the map could not be read if there is one.
+    pub fn functions(&self, addresses: &[u64]) -> (Vec<Vec<Function>>, Option<Unnamed>) {
+        let file = self.file();
+        let names = match &file {
+            Ok(Some(file)) => look_up(BufReader::new(file.take(MAX_SIZE)), addresses),
+            _ => look_up(&[][..], addresses),
         };
 
         let function = |name| vec![Function::named(name)];
-        names.into_iter().map(function).collect()
+        (names.into_iter().map(function).collect(), file.err())
     }
 }
 

@@ -163,6 +163,10 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     encoder.value_type(SAMPLE_TYPE, "samples", "count");
     encoder.value_type(SAMPLE_TYPE, &profile.event, unit);
     encoder.value_type(PERIOD_TYPE, &profile.event, unit);
+    // Readers take the first mapping for the main program.
+    if let Some(program) = &profile.program {
+        encoder.mapping(&program.path, &program.build_id);
+    }
     for stack in &profile.stacks {
         let weight = stack.tally.weight.saturating_mul(period);
         encoder.sample(stack, &[stack.tally.samples, weight]);

@@ -1,120 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The files that processes map, each opened once and kept while something needs it.
+//! Finding the files that processes map. Each is opened once, and held while something needs it.
 
 use std::cell::OnceCell;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::Write;
 use std::os::fd::FromRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
 use rustc_hash::FxHashMap;
 
-use super::{mounts, open_regular, under, Pid, Range};
-use crate::names::debug_file;
+use super::identity::{Identify, Identity, Version};
+use super::mapped_file::{MappedFile, Opened};
+use super::maps::{self, Listed};
+use super::{mounts, open_regular, path_of, under, Held, Pid, Range};
 
-/// One version of a file. There is no device in it, since overlays show another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Inode {
-    pub number: u64,
-    pub size: u64,
-    pub modified: (i64, i64),
+pub const VDSO: &str = "[vdso]";
+
+/// What a file is known by, besides its name.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Key {
+    Kernel(Identity),
+    Stat(Version),
+    /// The inode number of a file that was not found. It is never looked for again.
+    Missing(u64),
 }
 
-impl Inode {
-    fn of(metadata: &Metadata) -> Self {
-        Self {
-            number: metadata.ino(),
-            size: metadata.size(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-        }
-    }
-
-    /// An overlay may change the number too.
-    fn describes(&self, file: &File) -> bool {
-        let now = file.metadata().map(|metadata| Self::of(&metadata));
-
-        now.is_ok_and(|now| (now.size, now.modified) == (self.size, self.modified))
-    }
-}
-
-/// A file that holds code.
-pub struct MappedFile {
-    name: PathBuf,
-    inode: Inode,
-    /// The file, and the path that it was found at.
-    opened: OnceCell<(File, PathBuf)>,
-    debug: OnceCell<Option<File>>,
-    is_elf: OnceCell<bool>,
-}
-
-impl MappedFile {
-    fn new(name: &Path, inode: Inode) -> Self {
-        Self {
-            name: name.into(),
-            inode,
-            opened: OnceCell::new(),
-            debug: OnceCell::new(),
-            is_elf: OnceCell::new(),
-        }
-    }
-
-    pub fn path(&self) -> &Path {
-        self.opened.get().map_or(&self.name, |(_, path)| path)
-    }
-
-    /// The file, unless it was not found or has been written to since it was mapped.
-    pub fn file(&self) -> Option<&File> {
-        let (file, _) = self.opened.get()?;
-
-        self.inode.describes(file).then_some(file)
-    }
-
-    pub fn debug_file(&self) -> Option<&File> {
-        self.debug.get()?.as_ref()
-    }
-
-    /// Some compilers at run time put their code in a file.
-    pub fn holds_generated_code(&self) -> bool {
-        let Some((file, _)) = self.opened.get() else {
-            return self.name.to_string_lossy().starts_with("/memfd:");
-        };
-
-        !*self.is_elf.get_or_init(|| {
-            let mut magic = [0; 4];
-            file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"\x7fELF"
-        })
-    }
-
-    /// Looks for a separate debug file, once, while the `roots` of its user are still there.
-    pub fn prepare(&self, roots: impl Fn() -> [PathBuf; 2]) {
-        if let Some((file, path)) = self.opened.get() {
-            self.debug
-                .get_or_init(|| debug_file::find(file, path, &roots()));
-        }
-    }
-
-    fn try_path(&self, path: &Path) -> bool {
-        let Some(file) = open_regular(path, 0).filter(|file| self.inode.describes(file)) else {
-            return false;
-        };
-        let path = fs::read_link(path).unwrap_or_else(|_| path.into());
-        let _ = self.opened.set((file, without_deleted(&path).into()));
-        true
-    }
+fn named(path: &Path, key: Key) -> (OsString, Key) {
+    (path.file_name().unwrap_or_default().into(), key)
 }
 
 fn without_deleted(path: &Path) -> &Path {
     let kept = path.to_str().and_then(|p| p.strip_suffix(" (deleted)"));
 
     kept.map_or(path, Path::new)
-}
-
-fn map_file(pid: Pid, range: Range) -> PathBuf {
-    pid.path(&format!("map_files/{:x}-{:x}", range.start, range.end))
 }
 
 /// A copy of our own vDSO, which every 64-bit process shares.
@@ -137,92 +59,196 @@ fn copy_vdso() -> Option<File> {
 
 #[derive(Default)]
 pub struct Files {
-    known: FxHashMap<(OsString, Inode), Weak<MappedFile>>,
-    /// The size of `known` at which its dead entries go.
+    identify: Option<Identify>,
+    known: FxHashMap<(OsString, Key), Weak<MappedFile>>,
+    /// The size of `known` at which dead entries go.
     sweep_at: usize,
+    /// By device and inode number.
+    folders: FxHashMap<(u64, u64), Weak<Held>>,
+    /// The process that was last asked whether its `mmap_lock` can be had, and the answer.
+    lock_is_free: Option<(u32, bool)>,
     vdso: OnceCell<Rc<MappedFile>>,
 }
 
 impl Files {
-    /// The entry for a file, and whether it is new.
-    fn entry(&mut self, path: &Path, inode: Inode) -> (Rc<MappedFile>, bool) {
-        let name = path.file_name().unwrap_or(OsStr::new(""));
-        let key = (name.to_owned(), inode);
-
-        if let Some(file) = self.known.get(&key).and_then(Weak::upgrade) {
-            return (file, false);
+    /// Files that can also be [reported](Self::reported).
+    pub fn new(identify: Identify) -> Self {
+        Self {
+            identify: Some(identify),
+            ..Self::default()
         }
-        if self.known.len() >= self.sweep_at {
-            self.known.retain(|_, file| file.strong_count() > 0);
-            self.sweep_at = 2 * self.known.len() + 64;
-        }
-        let file = Rc::new(MappedFile::new(path, inode));
-        self.known.insert(key, Rc::downgrade(&file));
-        (file, true)
     }
 
-    /// A file that the kernel reported. `path` is within the filesystem on `device`.
+    fn identity(&self, file: &File) -> Option<Identity> {
+        self.identify.as_ref()?(file)
+    }
+
+    fn get(&self, path: &Path, key: Key) -> Option<Rc<MappedFile>> {
+        self.known.get(&named(path, key))?.upgrade()
+    }
+
+    fn insert(&mut self, path: &Path, key: Key, file: &Rc<MappedFile>) {
+        if self.known.len() >= self.sweep_at {
+            self.known.retain(|_, file| file.strong_count() > 0);
+            self.folders.retain(|_, folder| folder.strong_count() > 0);
+            self.sweep_at = 2 * self.known.len() + 64;
+        }
+        self.known.insert(named(path, key), Rc::downgrade(file));
+    }
+
+    fn entry(&mut self, path: &Path, key: Key) -> Rc<MappedFile> {
+        self.get(path, key).unwrap_or_else(|| {
+            let file = Rc::new(MappedFile::new(path));
+            self.insert(path, key, &file);
+            file
+        })
+    }
+
+    /// Opens what `route` leads to, and then asks what it is, so that a write between shows.
+    fn open(&self, route: &Path) -> Option<(Opened, Identity)> {
+        let file = open_regular(route, 0)?;
+        let path = fs::read_link(route).unwrap_or_else(|_| route.into());
+        let opened = Opened::new(file.try_clone().ok()?, route, without_deleted(&path))?;
+
+        opened.checksum(&file);
+        Some((opened, self.identity(&file)?))
+    }
+
+    /// A file that the kernel reported. `path` is within its filesystem.
     pub fn reported(
         &mut self,
         pid: Pid,
         range: Range,
-        device: u32,
         path: &Path,
-        inode: Inode,
+        wanted: Identity,
     ) -> Rc<MappedFile> {
-        let (file, is_new) = self.entry(path, inode);
-
-        if file.opened.get().is_none() && !file.try_path(&map_file(pid, range)) && is_new {
-            mounts::candidates(device, path).any(|path| file.try_path(&path));
+        let is_new = self.get(path, Key::Kernel(wanted)).is_none();
+        let file = self.entry(path, Key::Kernel(wanted));
+        if file.opened.get().is_some() {
+            return file;
         }
-        file
-    }
 
-    /// A file that a line of `/proc/PID/maps` names.
-    pub fn listed(&mut self, pid: Pid, range: Range, path: &Path, number: u64) -> Rc<MappedFile> {
-        let path = without_deleted(path);
-        let has_number = |path: PathBuf| {
-            let metadata = fs::metadata(&path).ok()?;
-            (metadata.ino() == number).then_some((path, metadata))
+        // By now the process may have another file at the same addresses.
+        let link = pid.map_file(range);
+        let by_mapping = self.open(&link).filter(|&(_, found)| {
+            found == wanted || (found.is_same_inode(wanted) && link.exists())
+        });
+        // The path tells subvolumes apart, as the address would.
+        let by_path = || {
+            mounts::candidates(wanted.device, path)
+                .filter_map(|route| self.open(&route))
+                .find(|(_, found)| found.is_same_but_for_address(wanted))
         };
-        // Last, since it takes privileges and the process's mmap_lock.
-        let by_mapping = || {
-            let path = map_file(pid, range);
-            fs::metadata(&path).ok().map(|metadata| (path, metadata))
-        };
-        let found = [under(&pid.path("root"), path), path.into(), pid.path("exe")]
-            .into_iter()
-            .find_map(has_number)
-            .or_else(by_mapping);
 
-        let Some((found, metadata)) = found else {
-            return self.entry(path, Inode::default()).0;
-        };
-        let (file, _) = self.entry(path, Inode::of(&metadata));
-        if file.opened.get().is_none() {
-            if let Some(opened) = open_regular(&found, 0) {
-                let _ = file.opened.set((opened, path.into()));
+        if let Some((opened, found)) = by_mapping.or_else(|| is_new.then(by_path)?) {
+            let _ = file.opened.set(opened);
+            // An address that is no longer this file's may become another's.
+            if found.address != wanted.address {
+                self.known.remove(&named(path, Key::Kernel(wanted)));
+                self.insert(path, Key::Kernel(found), &file);
             }
         }
         file
     }
 
+    fn lock_is_free(&mut self, pid: Pid, range: Range) -> bool {
+        let known = self.lock_is_free.filter(|&(id, _)| id == pid.visible);
+        let is_free = known.map_or_else(|| maps::lock_is_free(pid, range), |(_, is_free)| is_free);
+
+        self.lock_is_free = Some((pid.visible, is_free));
+        is_free
+    }
+
+    /// A path that leads to the file of a mapping.
+    fn locate(&mut self, pid: Pid, listed: &Listed) -> Option<(PathBuf, Metadata)> {
+        let with_metadata = |route: PathBuf| Some((fs::metadata(&route).ok()?, route));
+        let path = without_deleted(&listed.path);
+        let program = listed.is_program_of(pid).then(|| pid.path("exe"));
+        let mut candidates = program
+            .into_iter()
+            .chain([under(&pid.path("root"), path), path.into()])
+            .filter_map(with_metadata)
+            .filter(|(metadata, _)| metadata.ino() == listed.inode);
+
+        // `stat` gives other devices than the mapping's on overlays and btrfs, and on btrfs an
+        // inode number is not unique. The mapping's own link is certain, but takes privileges.
+        let found = candidates
+            .clone()
+            .find(|(metadata, _)| metadata.dev() == listed.device)
+            .or_else(|| {
+                let is_free = self.lock_is_free(pid, listed.range);
+                with_metadata(is_free.then(|| pid.map_file(listed.range))?)
+            })
+            .or_else(|| candidates.find(|(_, route)| maps::maps_like(pid, listed.range, route)));
+
+        found.map(|(metadata, route)| (route, metadata))
+    }
+
+    /// A file that a line of `/proc/PID/maps` names.
+    pub fn listed(&mut self, pid: Pid, listed: &Listed) -> Rc<MappedFile> {
+        let path = without_deleted(&listed.path);
+        let found = self.locate(pid, listed).and_then(|(route, metadata)| {
+            let version = Version::of(&metadata);
+            self.get(path, Key::Stat(version))
+                .or_else(|| self.open_listed(&route, path, version))
+        });
+
+        found.unwrap_or_else(|| self.entry(path, Key::Missing(listed.inode)))
+    }
+
+    fn open_listed(
+        &mut self,
+        route: &Path,
+        path: &Path,
+        wanted: Version,
+    ) -> Option<Rc<MappedFile>> {
+        let file = open_regular(route, 0)?;
+        if Version::of(&file.metadata().ok()?) != wanted {
+            return None;
+        }
+
+        // The containers of one image share their files, which only the kernel can tell.
+        let key = self.identity(&file).map_or(Key::Stat(wanted), Key::Kernel);
+        let mapped = self.entry(path, key);
+        if mapped.opened.get().is_none() {
+            let _ = mapped.opened.set(Opened::new(file, route, path)?);
+        }
+        self.insert(path, Key::Stat(wanted), &mapped);
+        Some(mapped)
+    }
+
+    /// A folder, which all that ask for the same one share.
+    pub fn folder(&mut self, path: &Path) -> Option<Rc<Held>> {
+        let mut options = File::options();
+        let folder = options.read(true).custom_flags(libc::O_DIRECTORY);
+        let folder = folder.open(path).ok()?;
+        let metadata = folder.metadata().ok()?;
+        let known = self.folders.entry((metadata.dev(), metadata.ino()));
+        let known = known.or_default();
+
+        Some(known.upgrade().unwrap_or_else(|| {
+            // Unlike `path`, the folder's own name may outlast the process.
+            let name = fs::read_link(path_of(&folder)).unwrap_or_else(|_| path.into());
+            let held = Rc::new(Held::new(folder, &name));
+            *known = Rc::downgrade(&held);
+            held
+        }))
+    }
+
     /// The vDSO that is mapped at `range`.
     pub fn vdso(&mut self, range: Range) -> Rc<MappedFile> {
-        let name = Path::new("[vdso]");
+        let name = Path::new(VDSO);
         let of_ours = || {
-            let file = copy_vdso();
-            let metadata = file.as_ref().and_then(|file| file.metadata().ok());
-            let vdso = MappedFile::new(name, metadata.as_ref().map(Inode::of).unwrap_or_default());
+            let vdso = MappedFile::new(name);
 
-            if let Some(file) = file {
-                let _ = vdso.opened.set((file, name.into()));
+            if let Some(opened) = copy_vdso().and_then(|file| Opened::new(file, name, name)) {
+                let _ = vdso.opened.set(opened);
             }
             Rc::new(vdso)
         };
 
         if range.start <= u32::MAX.into() {
-            return self.entry(name, Inode::default()).0;
+            return self.entry(name, Key::Missing(0));
         }
         self.vdso.get_or_init(of_ours).clone()
     }

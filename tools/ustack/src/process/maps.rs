@@ -7,16 +7,18 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use super::{Pid, Range};
+use super::{map_page, open_regular, Pid, Range};
 use crate::text;
 
 /// How long to wait for a process that may hold its `mmap_lock` for good.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
+/// The same, where there is another way to the answer.
+const SHORT_TIMEOUT: Duration = Duration::from_millis(300);
 
 const PROCMAP_QUERY: libc::Ioctl = 0xc068_6611;
 const PROCMAP_QUERY_VMA_EXECUTABLE: u64 = 4;
@@ -44,19 +46,29 @@ struct Query {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Listed {
     pub range: Range,
+    /// As `stat` encodes it.
+    pub device: u64,
     /// 0 if there is no file.
     pub inode: u64,
     pub path: PathBuf,
 }
 
+impl Listed {
+    /// Whether the file is the one that the process executed.
+    pub fn is_program_of(&self, pid: Pid) -> bool {
+        fs::read_link(pid.path("exe")).is_ok_and(|program| program == self.path)
+    }
+}
+
 fn in_time<T: Send + 'static>(
+    timeout: Duration,
     ask: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     let (sender, receiver) = mpsc::channel();
 
     thread::Builder::new().spawn(move || sender.send(ask()))?;
     receiver
-        .recv_timeout(PATIENCE)
+        .recv_timeout(timeout)
         .or(Err(ErrorKind::TimedOut))?
 }
 
@@ -67,32 +79,49 @@ fn parse_line(line: &[u8]) -> Option<Listed> {
 
     let (start, end) = field()?.split_once('-')?;
     field().filter(|permissions| permissions.contains('x'))?;
+    let offset = hex(field()?)?;
+    let (major, minor) = field()?.split_once(':')?;
     Some(Listed {
         range: Range {
             start: hex(start)?,
             end: hex(end)?,
-            offset: hex(field()?)?,
+            offset,
         },
-        inode: field().and(field())?.parse().ok()?,
+        device: libc::makedev(hex(major)? as u32, hex(minor)? as u32),
+        inode: field()?.parse().ok()?,
         path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
     })
 }
 
 pub fn all(pid: Pid) -> Vec<Listed> {
-    let maps = in_time(move || fs::read(pid.path("maps"))).unwrap_or_default();
+    let maps = in_time(TIMEOUT, move || fs::read(pid.path("maps"))).unwrap_or_default();
 
     maps.split(|&byte| byte == b'\n')
         .filter_map(parse_line)
         .collect()
 }
 
-/// The mapping around `address`. This needs no lock on the others, so a hung process answers too.
+/// Asks about one mapping. This needs no lock on the others, so a hung process answers too.
+///
+/// # Safety
+///
+/// The buffers of `query` must be as large as it says.
+unsafe fn ask(pid: Pid, query: &mut Query) -> io::Result<()> {
+    let maps = File::open(pid.path("maps"))?;
+
+    query.size = size_of::<Query>() as u64;
+    // SAFETY: `query` is a `struct procmap_query`, and the caller vouches for its buffers.
+    match unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY, query) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// The executable mapping around `address`.
 pub fn around(pid: Pid, address: u64) -> io::Result<Option<Listed>> {
-    in_time(move || {
-        let maps = File::open(pid.path("maps"))?;
+    in_time(TIMEOUT, move || {
         let mut name = [0; libc::PATH_MAX as usize];
         let mut query = Query {
-            size: size_of::<Query>() as u64,
             flags: PROCMAP_QUERY_VMA_EXECUTABLE,
             address,
             name_size: name.len() as u32,
@@ -100,12 +129,13 @@ pub fn around(pid: Pid, address: u64) -> io::Result<Option<Listed>> {
             ..Query::default()
         };
 
-        // SAFETY: `query` is a `struct procmap_query` whose one buffer is as large as it says.
-        if unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY, &mut query) } < 0 {
-            let error = io::Error::last_os_error();
-            return (error.kind() == ErrorKind::NotFound)
-                .then_some(None)
-                .ok_or(error);
+        // SAFETY: The one buffer is as large as the query says.
+        match unsafe { ask(pid, &mut query) } {
+            // The process has no such mapping, as opposed to there being no such process.
+            Err(error) if error.kind() == ErrorKind::NotFound && pid.path("maps").exists() => {
+                return Ok(None)
+            }
+            result => result?,
         }
         Ok(Some(Listed {
             range: Range {
@@ -113,10 +143,48 @@ pub fn around(pid: Pid, address: u64) -> io::Result<Option<Listed>> {
                 end: query.end,
                 offset: query.offset,
             },
+            device: libc::makedev(query.device[0], query.device[1]),
             inode: query.inode,
             path: OsStr::from_bytes(text::until_zero(&name)).into(),
         }))
     })
+}
+
+/// Whether the process's `mmap_lock` can be had, as [`Pid::map_file`] needs.
+pub fn lock_is_free(pid: Pid, range: Range) -> bool {
+    let look = move || Ok(fs::read_link(pid.map_file(range)));
+
+    in_time(SHORT_TIMEOUT, look).is_ok()
+}
+
+/// The device, the inode number and the build ID of the file that is mapped at `address`.
+fn file_at(pid: Pid, address: u64) -> io::Result<([u32; 2], u64, [u8; 20])> {
+    let mut build_id = [0; 20];
+    let mut query = Query {
+        address,
+        build_id_size: build_id.len() as u32,
+        build_id: build_id.as_mut_ptr() as u64,
+        ..Query::default()
+    };
+
+    // SAFETY: The one buffer is as large as the query says.
+    unsafe { ask(pid, &mut query) }?;
+    Ok((query.device, query.inode, build_id))
+}
+
+/// Whether the kernel says the same of the mapping at `range` as of one of ours of `path`.
+pub fn maps_like(pid: Pid, range: Range, path: &Path) -> bool {
+    let Some(page) = open_regular(path, 0).as_ref().and_then(map_page) else {
+        return false;
+    };
+    let id = std::process::id();
+    let (visible, own) = (id, id);
+    let compare = move || {
+        let ours = file_at(Pid { visible, own }, page.as_ptr().addr() as u64)?;
+        Ok(ours == file_at(pid, range.start)?)
+    };
+
+    in_time(TIMEOUT, compare).unwrap_or(false)
 }
 
 #[cfg(test)]
@@ -132,6 +200,7 @@ mod tests {
             (start, end, offset, code.inode),
             (0x1000, 0x3000, 0x2000, 77)
         );
+        assert_eq!(code.device, 0x801);
         assert_eq!(code.path, PathBuf::from("/opt/my app"));
         assert_eq!(parse_line(b"1000-3000 rw-p 00000000 00:00 0 "), None);
     }

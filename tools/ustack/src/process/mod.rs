@@ -3,6 +3,9 @@
 //! Which file an address of a process lies in, and how to open that file.
 
 mod files;
+mod held;
+mod identity;
+mod mapped_file;
 mod maps;
 mod mounts;
 mod space;
@@ -13,7 +16,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-pub use files::{Files, Inode, MappedFile};
+pub use files::{Files, VDSO};
+pub use held::{map_page, raise_file_limit, Held};
+pub use identity::{Identify, Identity};
+pub use mapped_file::MappedFile;
 pub use space::{Range, Space};
 
 /// A process's IDs.
@@ -40,6 +46,11 @@ impl Pid {
     /// `name` in the process's folder in `/proc`.
     pub fn path(self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.visible).into()
+    }
+
+    /// The link to the file that is mapped at `range`.
+    fn map_file(self, range: Range) -> PathBuf {
+        self.path(&format!("map_files/{:x}-{:x}", range.start, range.end))
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::maps::{self, Listed};
-use super::{Files, MappedFile, Pid};
+use super::{Files, MappedFile, Pid, VDSO};
 use crate::names::{Code, PerfMap, Place};
 use crate::stack::Frame;
 
@@ -31,6 +31,8 @@ pub struct Space {
     is_silent: bool,
     /// A process that has the same root folder and may live longer, or 0.
     pub elder: u32,
+    /// The file that the process executed.
+    pub program: Option<Rc<MappedFile>>,
 }
 
 impl Space {
@@ -39,6 +41,7 @@ impl Space {
         Self {
             mappings: self.mappings.clone(),
             elder: self.elder,
+            program: self.program.clone(),
             ..Self::default()
         }
     }
@@ -79,9 +82,12 @@ impl Space {
 
     fn add(&mut self, listed: &Listed, pid: Pid, files: &mut Files) {
         let file = match listed.inode {
-            0 => (listed.path == Path::new("[vdso]")).then(|| files.vdso(listed.range)),
-            inode => Some(files.listed(pid, listed.range, &listed.path, inode)),
+            0 => (listed.path == Path::new(VDSO)).then(|| files.vdso(listed.range)),
+            _ => Some(files.listed(pid, listed)),
         };
+        if self.program.is_none() && listed.is_program_of(pid) {
+            self.program.clone_from(&file);
+        }
         self.map(listed.range, file);
     }
 
@@ -114,7 +120,7 @@ impl Space {
                 (Code::File(file.clone()), offset)
             }
             Some(_) => {
-                let open = || Rc::new(PerfMap::open(pid, &roots()));
+                let open = || Rc::new(PerfMap::open(pid, &roots(), files));
                 let map = self.perf_map.get_or_insert_with(open);
                 (Code::Generated(map.clone()), address)
             }

@@ -113,7 +113,7 @@ fn find_functions(path: &Path, function: &str) -> Result<Vec<u64>> {
     let bytes = mmap::map(&file);
     let binary = bytes.as_deref().and_then(Elf::parse);
     let binary = binary.with_context(|| format!("{shown} is not an ELF file"))?;
-    let debug_bytes = debug_file::find(&file, path, &[]).and_then(|f| mmap::map(&f));
+    let debug_bytes = debug_file::find(&file, path, &[]).and_then(|(f, _)| mmap::map(&f));
     let debug = debug_bytes.as_deref().and_then(Elf::parse);
 
     let mut symbols = Symbols::of(&binary, debug.as_ref()).all;

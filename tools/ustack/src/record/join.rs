@@ -51,7 +51,7 @@ struct Thread {
 #[derive(Default)]
 pub struct Joiner {
     threads: FxHashMap<u64, Thread>,
-    processes: Processes,
+    pub processes: Processes,
     /// Many kernel stacks share one user stack.
     pub stacks: FxHashMap<UserSide, FxHashMap<KernelSide, Tally>>,
     pub samples: u64,
@@ -82,10 +82,18 @@ impl Waiting {
 }
 
 impl Joiner {
+    pub fn new(processes: Processes) -> Self {
+        Self {
+            processes,
+            ..Self::default()
+        }
+    }
+
     fn settle(&mut self, waiting: Waiting, stack: Result<&UserStack, Ending>) {
+        let samples = waiting.samples.values().map(|tally| tally.samples).sum();
         let user = UserSide {
             places: stack.map_or(Vec::new(), |s| {
-                self.processes.places(&waiting.task, &s.frames)
+                self.processes.places(&waiting.task, &s.frames, samples)
             }),
             ending: match stack {
                 _ if waiting.task.in_kernel_only != 0 => Ending::KernelOnly,

@@ -11,10 +11,11 @@ mod processes;
 mod signals;
 mod summary;
 mod target;
+mod timers;
 mod wire;
 
 use std::cell::{Cell, RefCell};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
@@ -24,14 +25,17 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use libbpf_rs::RingBuffer;
 
 use crate::device::{load_module, Device};
+use crate::names::{self, Names};
 use crate::output::{self, Output};
-use crate::process::status_field;
+use crate::process::{raise_file_limit, status_field, Files};
 use crate::profile::{Profile, Unit};
 use crate::stack::Cut;
-use crate::text;
+use crate::text::{self, say};
 pub use event::Event;
 use join::Joiner;
 use probes::Probes;
+use processes::Processes;
+use summary::Missing;
 use target::Running;
 pub use target::{NotRun, Target};
 use wire::Scope;
@@ -62,11 +66,6 @@ fn check_privileges() -> Result<()> {
         Some(mask) if mask & CAP_SYS_ADMIN == 0 => bail!("recording needs root; try sudo"),
         _ => Ok(()),
     }
-}
-
-/// Never fails, though the terminal may have hung up.
-fn say(line: &str) {
-    let _ = io::stderr().write_all(format!("ustack: {line}\n").as_bytes());
 }
 
 /// A status line on a terminal.
@@ -122,7 +121,7 @@ impl<'a> Session<'a> {
     }
 
     /// Reads records until the time is up, a signal comes or `exit` is readable.
-    fn follow(&self, duration: Option<Duration>, exit: Option<&OwnedFd>, bar: &ProgressBar) {
+    fn follow(&mut self, duration: Option<Duration>, exit: Option<&OwnedFd>, bar: &ProgressBar) {
         let start = Instant::now();
         let fds = [self.ring.epoll_fd(), exit.map_or(-1, AsRawFd::as_raw_fd)];
 
@@ -131,6 +130,7 @@ impl<'a> Session<'a> {
             let left = duration.map_or(TICK, |all| all.saturating_sub(start.elapsed()));
             let wait = if is_behind { Duration::ZERO } else { left };
             let [_, exited] = target::poll(fds, wait.min(TICK));
+            self.probes.follow_cpus();
             if exited || left.is_zero() {
                 break;
             }
@@ -140,8 +140,10 @@ impl<'a> Session<'a> {
     }
 
     /// Stops sampling, and fetches the stacks of threads that are still in the kernel.
+    ///
+    /// After an error, only the waits that outlast the recording are missing.
     fn stop(&self, device: &mut Device) -> Result<()> {
-        self.for_each_task("at_end")?;
+        let listed = self.for_each_task("at_end");
         self.drain();
 
         let debtors = self.joiner.borrow().debtors();
@@ -154,7 +156,7 @@ impl<'a> Session<'a> {
         self.drain();
         let stacks_were_lost = self.probes.losses().stacks > 0;
         self.joiner.borrow_mut().finish(&walked, stacks_were_lost);
-        Ok(())
+        listed
     }
 }
 
@@ -178,9 +180,10 @@ pub fn run(options: &Options) -> Result<u8> {
     signals::catch();
     load_module("ustack_bpf")?;
     let mut device = Device::open(options.cut)?;
-    let file_limit = target::raise_file_limit();
-    let joiner = RefCell::new(Joiner::default());
+    let file_limit = raise_file_limit();
     let probes = Probes::load(&source, scope, id, options.cut, options.verbose)?;
+    let processes = Processes::new(Files::new(probes.identifier()?));
+    let joiner = RefCell::new(Joiner::new(processes));
     let mut session = Session::new(probes, &joiner)?;
 
     session.probes.track()?;
@@ -191,9 +194,19 @@ pub fn run(options: &Options) -> Result<u8> {
     let command = match &options.target {
         Target::Command(_) if signals::caught().is_some() => bail!("interrupted"),
         Target::Command(words) => Some(Running::start(words, file_limit)?),
-        _ => session.for_each_task("at_start").map(|()| None)?,
+        _ => None,
     };
-    say(&format!("recording {event} of {target}"));
+    let process = (scope == Scope::Process).then_some(id as u32);
+    joiner.borrow_mut().processes.target = command.as_ref().map(Running::id).or(process);
+    if command.is_none() {
+        session.for_each_task("at_start")?;
+    }
+    match options.target.thread() {
+        Some(tid) => say(&format!(
+            "recording {event} of {target}: all of its threads, not only thread {tid}"
+        )),
+        None => say(&format!("recording {event} of {target}")),
+    }
 
     // A status line would garble what a command writes to the terminal.
     let bar = progress(&event);
@@ -209,25 +222,37 @@ pub fn run(options: &Options) -> Result<u8> {
 
     bar.set_message("finding names");
     let stopped = session.stop(&mut device);
-    let (losses, skipped) = (session.probes.losses(), session.probes.skipped());
+    let (records, skipped) = (session.probes.losses(), session.probes.skipped());
     let status = command.map_or(Ok(0), |command| command.finish(signal));
-    stopped?;
+    let joiner = joiner.borrow();
+    let names = Names::of(joiner.stacks.keys().flat_map(|user| &user.places));
     let profile = Profile {
         event,
         target,
+        program: joiner.processes.main_program().map(names::binary),
         unit: unit(options),
         start,
         duration,
-        stacks: naming::name(&joiner.borrow(), &session.probes, &options.event),
+        stacks: naming::name(&joiner, &names, &session.probes, &options.event),
+    };
+    let missing = Missing {
+        records,
+        skipped,
+        gaps: session.probes.gaps(),
+        unnamed: names.unnamed,
     };
     bar.finish_and_clear();
 
-    match output {
-        Some(output) => output.write(&profile)?,
-        None => output::print(&profile)?,
-    }
-    for line in summary::lines(&profile, losses, skipped, options.output.as_deref()) {
+    let written = match output {
+        Some(output) => output.write(&profile),
+        None => output::print(&profile),
+    };
+    for line in summary::lines(&profile, &missing) {
         say(&line);
     }
-    status
+    written?;
+    if let Some(path) = &options.output {
+        say(&format!("wrote {}", text::path(path)));
+    }
+    stopped.and(status)
 }

@@ -35,8 +35,7 @@ fn is_tracing(location: &Location) -> bool {
     TRACING.iter().any(|beginning| name.starts_with(beginning))
 }
 
-pub fn name(joiner: &Joiner, probes: &Probes, event: &Event) -> Vec<Stack> {
-    let names = Names::of(joiner.stacks.keys().flat_map(|user| &user.places));
+pub fn name(joiner: &Joiner, names: &Names, probes: &Probes, event: &Event) -> Vec<Stack> {
     let mut kernel_names = FxHashMap::default();
     let mut in_kernel = |(index, &address): (usize, &u64)| {
         // All but the first are return addresses.

@@ -2,20 +2,25 @@
 
 //! Loading and attaching the BPF programs.
 
-use std::fs;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
+use std::thread;
+use std::time::Duration;
 
-use anyhow::{bail, Context, Result};
-use libbpf_rs::libbpf_sys::{self as sys, perf_event_attr};
+use anyhow::{Context, Result};
+use libbpf_rs::libbpf_sys as sys;
 use libbpf_rs::{
     Iter, Link, MapCore, MapFlags, Object, ObjectBuilder, PrintLevel, ProgramInput, ProgramMut,
     RingBuffer, RingBufferBuilder,
 };
 
 use super::event::Source;
+use super::timers::Timers;
 use super::wire::{Config, Losses, Plain, Scope};
+use crate::process::{map_page, Identify, Identity};
 use crate::stack::Cut;
 use crate::text;
 
@@ -28,7 +33,12 @@ static OBJECT: &Aligned<[u8]> =
 /// The programs that every event needs attached, in that order.
 const TRACKING: [&str; 5] = ["on_free", "on_exec", "on_mapping", "on_fork", "on_stack"];
 /// Those that the tool runs itself.
-const ON_DEMAND: [&str; 3] = ["at_start", "at_end", "name_kernel_address"];
+const ON_DEMAND: [&str; 4] = [
+    "at_start",
+    "at_end",
+    "identify_mapping",
+    "name_kernel_address",
+];
 
 const RING_BYTES_PER_CPU: usize = 4 << 20;
 
@@ -36,7 +46,7 @@ impl Source {
     /// What ends a wait is attached before what begins one.
     fn programs(&self) -> &'static [&'static str] {
         match self {
-            Self::Timer { .. } => &["on_timer"],
+            Self::Timer { .. } => &["on_timer", "on_hotplug"],
             Self::Sleeps => &["on_wake", "on_sleep"],
             Self::Locks => &["on_wake", "on_acquired", "on_sleep", "on_contention"],
             Self::Tracepoint { .. } => &["on_tracepoint"],
@@ -45,41 +55,35 @@ impl Source {
     }
 }
 
-/// A timer on one CPU, unless that is offline.
-fn open_timer(cpu: usize, frequency: u32) -> io::Result<Option<i32>> {
-    let mut attr = perf_event_attr {
-        type_: sys::PERF_TYPE_SOFTWARE,
-        size: size_of::<perf_event_attr>() as u32,
-        config: sys::PERF_COUNT_SW_CPU_CLOCK.into(),
+/// Runs `identify_mapping`, whose descriptor is `program`, on a mapping of `file`.
+fn identify(program: impl AsFd, file: &File) -> Option<Identity> {
+    /// The program cannot wait for our `mmap_lock`, which the kernel's own threads take too.
+    const TRIES: usize = 1000;
+
+    let page = map_page(file)?;
+    let address = page.as_ptr().addr() as u64;
+    let mut question = [address.as_bytes(), Identity::default().as_bytes()].concat();
+    let mut run = sys::bpf_test_run_opts {
+        sz: size_of::<sys::bpf_test_run_opts>() as u64,
+        ctx_in: question.as_mut_ptr().cast(),
+        ctx_size_in: question.len() as u32,
         ..Default::default()
     };
-    attr.__bindgen_anon_1.sample_freq = frequency.into();
-    attr.set_freq(1);
-    attr.set_exclude_idle(1);
-    attr.set_disabled(1);
 
-    let flags = libc::c_ulong::from(sys::PERF_FLAG_FD_CLOEXEC);
-    // SAFETY: `attr` is a `struct perf_event_attr` that states its own size.
-    let fd = unsafe { libc::syscall(libc::SYS_perf_event_open, &attr, -1, cpu, -1, flags) };
-    match io::Error::last_os_error() {
-        _ if fd >= 0 => Ok(Some(fd as i32)),
-        error if error.raw_os_error() == Some(libc::ENODEV) => Ok(None),
-        error => Err(error),
-    }
-}
-
-fn check_frequency(frequency: u32) -> Result<()> {
-    let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-
-    match limit.ok().and_then(|limit| limit.trim().parse().ok()) {
-        Some(limit) if frequency > limit => {
-            bail!("-F {frequency} is above kernel.perf_event_max_sample_rate, which is {limit}")
+    for _ in 0..TRIES {
+        // SAFETY: `run` states its own size, and that of its one buffer, which is writable.
+        let failed = unsafe { sys::bpf_prog_test_run_opts(program.as_fd().as_raw_fd(), &mut run) };
+        match (failed, run.retval as i32) {
+            (0, 0) => return Some(Identity::split(u64::split(&question)?.1)?.0),
+            (0, libc::EBUSY) => thread::sleep(Duration::from_millis(1)),
+            _ => break,
         }
-        _ => Ok(()),
     }
+    None
 }
 
 pub struct Probes {
+    timers: Option<Timers>,
     links: Vec<Link>,
     object: Object,
 }
@@ -127,6 +131,7 @@ impl Probes {
             object: object
                 .load()
                 .context("the kernel refused the BPF programs (-v tells why)")?,
+            timers: None,
             links: Vec::new(),
         })
     }
@@ -142,8 +147,7 @@ impl Probes {
     fn map(&self, name: &str) -> libbpf_rs::Map<'_> {
         let mut maps = self.object.maps();
 
-        maps.find(|it| it.name() == name)
-            .expect("it is in records.h")
+        maps.find(|it| it.name() == name).expect("it is in bpf/")
     }
 
     fn attach(&self, name: &str) -> Result<Link> {
@@ -167,16 +171,12 @@ impl Probes {
     pub fn sample(&mut self, source: &Source) -> Result<()> {
         let program = self.program(source.programs()[0]);
         let mut links = Vec::new();
+        let mut timers = None;
 
         match source {
             &Source::Timer { frequency } => {
-                check_frequency(frequency)?;
-                for cpu in 0..libbpf_rs::num_possible_cpus()? {
-                    if let Some(fd) = open_timer(cpu, frequency).context("cannot start a timer")? {
-                        // The link takes over the descriptor.
-                        links.push(program.attach_perf_event(fd)?);
-                    }
-                }
+                links.push(self.attach("on_hotplug")?);
+                timers = Some(Timers::start(frequency, &program)?);
             }
             Source::Sleeps | Source::Locks => {
                 for name in source.programs() {
@@ -195,7 +195,31 @@ impl Probes {
             }
         }
         self.links.append(&mut links);
+        self.timers = timers;
         Ok(())
+    }
+
+    /// Starts to sample the CPUs that have come online since the last call.
+    pub fn follow_cpus(&mut self) {
+        if let Some(mut timers) = self.timers.take() {
+            timers.renew(|| self.variable(".data.hotplug"), &self.program("on_timer"));
+            self.timers = Some(timers);
+        }
+    }
+
+    /// For each CPU that came online, the longest that it can have gone unsampled.
+    pub fn gaps(&self) -> BTreeMap<usize, Duration> {
+        let timers = self.timers.as_ref();
+
+        timers.map(|timers| timers.gaps.clone()).unwrap_or_default()
+    }
+
+    /// A way to ask what the kernel knows a file by.
+    pub fn identifier(&self) -> Result<Identify> {
+        let program = self.program("identify_mapping");
+        let program = program.as_fd().try_clone_to_owned()?;
+
+        Ok(Box::new(move |file| identify(&program, file)))
     }
 
     /// The ring of records. A negative result of `take` interrupts reading.
@@ -248,11 +272,16 @@ impl Probes {
         }
     }
 
-    pub fn losses(&self) -> Losses {
-        let value = self.map(".data.losses").lookup(&[0; 4], MapFlags::ANY);
+    /// The variable that has a section to itself.
+    fn variable<T: Plain + Default>(&self, section: &str) -> T {
+        let value = self.map(section).lookup(&[0; 4], MapFlags::ANY);
         let value = value.ok().flatten().unwrap_or_default();
 
-        Losses::split(&value).unwrap_or_default().0
+        T::split(&value).unwrap_or_default().0
+    }
+
+    pub fn losses(&self) -> Losses {
+        self.variable(".data.losses")
     }
 
     /// How often the kernel skipped a program because the CPU was already in one.

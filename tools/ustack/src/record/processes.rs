@@ -4,12 +4,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
 use super::wire::{Header, Mapping};
 use crate::names::Place;
-use crate::process::{Files, Inode, Range, Space};
+use crate::process::{Files, MappedFile, Range, Space};
 use crate::stack::Frame;
 
 /// A stack from before an `execve` arrives after the new program's mappings.
@@ -20,9 +21,37 @@ pub struct Processes {
     /// By process and then by `exec_id`.
     spaces: FxHashMap<u64, BTreeMap<u32, Space>>,
     files: Files,
+    /// The ID of the process that was asked for, if one was.
+    pub target: Option<u32>,
+    /// The last program that it executed.
+    target_program: Option<Rc<MappedFile>>,
+    /// The samples of each program, by the address of its entry.
+    samples: FxHashMap<*const MappedFile, (Rc<MappedFile>, u64)>,
 }
 
 impl Processes {
+    pub fn new(files: Files) -> Self {
+        Self {
+            files,
+            ..Self::default()
+        }
+    }
+
+    /// The program of the target, or else the one that has the most samples.
+    pub fn main_program(&self) -> Option<&MappedFile> {
+        let busiest = self.samples.values().max_by_key(|(_, samples)| samples);
+
+        self.target_program
+            .as_deref()
+            .or(busiest.map(|(program, _)| &**program))
+    }
+
+    fn note_program(&mut self, task: &Header) {
+        if self.target == Some(task.pid) {
+            self.target_program = self.space(task).0.program.clone();
+        }
+    }
+
     fn space(&mut self, task: &Header) -> (&mut Space, &mut Files) {
         let spaces = self.spaces.entry(task.process).or_default();
 
@@ -37,6 +66,7 @@ impl Processes {
         if task.in_kernel_only == 0 {
             let (space, files) = self.space(task);
             space.load(task.pids(), files);
+            self.note_program(task);
         }
     }
 
@@ -55,21 +85,20 @@ impl Processes {
             end: mapping.end,
             offset: mapping.offset,
         };
-        let inode = Inode {
-            number: mapping.inode,
-            size: mapping.size,
-            modified: (mapping.mtime_sec, mapping.mtime_nsec.into()),
-        };
 
-        space.elder = mapping.elder as u32;
-        match mapping.inode {
+        space.elder = mapping.elder;
+        match mapping.file.address {
             0 if path == Path::new("/[vdso]") => {
                 space.map(Range { offset: 0, ..range }, Some(files.vdso(range)));
             }
             0 => space.map(range, None),
             _ => {
-                let file = files.reported(task.pids(), range, mapping.device, path, inode);
-                space.map(range, Some(file));
+                let file = files.reported(task.pids(), range, path, mapping.file);
+                space.map(range, Some(file.clone()));
+                if mapping.is_program != 0 {
+                    space.program = Some(file);
+                    self.note_program(task);
+                }
             }
         }
     }
@@ -78,9 +107,15 @@ impl Processes {
         self.spaces.remove(&process);
     }
 
-    pub fn places(&mut self, task: &Header, frames: &[Frame]) -> Vec<Place> {
+    /// Where the frames are of a stack that has this many `samples`.
+    pub fn places(&mut self, task: &Header, frames: &[Frame], samples: u64) -> Vec<Place> {
         let (space, files) = self.space(task);
+        let places = space.places(frames, task.pids(), files);
 
-        space.places(frames, task.pids(), files)
+        if let Some(program) = space.program.clone() {
+            let entry = self.samples.entry(Rc::as_ptr(&program));
+            entry.or_insert((program, 0)).1 += samples;
+        }
+        places
     }
 }

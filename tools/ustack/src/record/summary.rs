@@ -3,15 +3,28 @@
 //! How good a recording is.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::fmt::Display;
+use std::time::Duration;
 
 use super::wire::Losses;
+use crate::names::Unnamed;
 use crate::profile::{Ending, Profile};
 use crate::stack::End;
-use crate::text::{self, count, percent};
+use crate::text::{count, percent};
+
+/// What a profile lacks, beyond what its stacks show.
+pub struct Missing {
+    pub records: Losses,
+    /// Events that the kernel ran no program for.
+    pub skipped: u64,
+    /// For each CPU that came online, the longest that it can have gone unsampled.
+    pub gaps: BTreeMap<usize, Duration>,
+    /// Files that did not give their names.
+    pub unnamed: BTreeMap<Unnamed, u64>,
+}
 
 /// Lists the counts that are not zero.
-fn list<'a>(counts: impl IntoIterator<Item = (u64, &'a str)>) -> Option<String> {
+fn list(counts: impl IntoIterator<Item = (u64, impl Display)>) -> Option<String> {
     let counts = counts.into_iter().filter(|&(number, _)| number > 0);
     let parts: Vec<_> = counts.map(|(n, what)| format!("{n} ({what})")).collect();
 
@@ -19,7 +32,8 @@ fn list<'a>(counts: impl IntoIterator<Item = (u64, &'a str)>) -> Option<String> 
 }
 
 /// The lines that close a recording.
-pub fn lines(profile: &Profile, losses: Losses, skipped: u64, file: Option<&Path>) -> Vec<String> {
+pub fn lines(profile: &Profile, missing: &Missing) -> Vec<String> {
+    let losses = missing.records;
     let mut by_ending: BTreeMap<Ending, u64> = BTreeMap::new();
     for stack in &profile.stacks {
         *by_ending.entry(stack.ending).or_default() += stack.tally.samples;
@@ -47,19 +61,26 @@ pub fn lines(profile: &Profile, losses: Losses, skipped: u64, file: Option<&Path
         0 => "user stacks, thread could not be walked",
         _ => "user stacks, buffer full",
     };
-    let lost = list([
+    let records = [
         (losses.samples, "samples, buffer full"),
         (of(Ending::Lost), why_lost),
         (losses.notes, "notes of tasks and mappings, buffer full"),
-        (skipped, "events, CPU already in a BPF program"),
-    ]);
+        (missing.skipped, "events, CPU already in a BPF program"),
+    ];
+    let records = records.map(|(number, what)| (number, what.to_owned()));
+    let gaps = missing.gaps.iter().map(|(cpu, gap)| {
+        let what = format!("ms at most of CPU {cpu}, as it came online");
+        (gap.as_micros().div_ceil(1000) as u64, what)
+    });
+    let unnamed = missing.unnamed.iter();
+    let unnamed = unnamed.map(|(why, &files)| (files, format!("files' names, {}", why.reason())));
+    let lost = list(records.into_iter().chain(gaps).chain(unnamed));
 
     [
         Some(first),
         cut.map(|cut| format!("cut: {cut}")),
         without.map(|without| format!("no user stack: {without}")),
         Some(format!("lost: {}", lost.as_deref().unwrap_or("nothing"))),
-        file.map(|file| format!("wrote {}", text::path(file))),
     ]
     .into_iter()
     .flatten()

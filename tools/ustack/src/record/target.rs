@@ -39,8 +39,9 @@ impl fmt::Display for Target {
                 let more = line.chars().count() > LONGEST;
                 write!(f, "{line:.LONGEST$}{}", if more { "..." } else { "" })
             }
-            Self::Process(pid) => {
-                let name = status_field(*pid, "Name").unwrap_or_default();
+            Self::Process(id) => {
+                let pid = Pid::find(*id).map_or(*id, |pid| pid.visible);
+                let name = status_field(pid, "Name").unwrap_or_default();
                 write!(f, "process {pid} ({})", text::printable(name.as_bytes()))
             }
             Self::Cgroup(path) => write!(f, "cgroup {}", text::path(path)),
@@ -60,6 +61,14 @@ fn cgroup_id(path: &Path) -> Option<u64> {
 }
 
 impl Target {
+    /// The ID that was given, if it is that of a thread and not of its process.
+    pub fn thread(&self) -> Option<u32> {
+        match *self {
+            Self::Process(id) => (Pid::find(id).ok()?.visible != id).then_some(id),
+            _ => None,
+        }
+    }
+
     /// What the BPF programs know the target by.
     pub fn find(&self) -> Result<(Scope, u64)> {
         Ok(match self {
@@ -97,22 +106,6 @@ pub fn poll<const N: usize>(fds: [RawFd; N], timeout: Duration) -> [bool; N] {
     // SAFETY: `fds` has `N` elements.
     unsafe { libc::poll(fds.as_mut_ptr(), N as libc::nfds_t, milliseconds) };
     fds.map(|fd| fd.revents != 0)
-}
-
-/// Lets the tool keep a descriptor for each binary. Returns the old limit, for the command.
-pub fn raise_file_limit() -> libc::rlimit {
-    let mut old = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
-
-    // SAFETY: Both pointers are to an `rlimit`.
-    unsafe {
-        libc::getrlimit(libc::RLIMIT_NOFILE, &mut old);
-        let rlim_cur = old.rlim_max;
-        libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur, ..old });
-    }
-    old
 }
 
 /// A command could not be started.
@@ -162,6 +155,10 @@ impl Running {
         })
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     fn exits_within(&self, time: Duration) -> bool {
         let deadline = Instant::now() + time;
 
@@ -181,8 +178,9 @@ impl Running {
 
     /// Ends the command if it still runs, and gives the status to exit with.
     ///
-    /// A command that is ended only because the time is up has not failed.
+    /// A command that is ended only because the recording is over has not failed.
     pub fn finish(mut self, signal: Option<Signal>) -> Result<u8> {
+        let signal = signal.filter(Signal::asks_to_end);
         let time_is_up = signal.is_none() && !self.exits_within(Duration::ZERO);
 
         if let Some(signal) = signal.filter(|signal| !signal.from_terminal) {
@@ -191,7 +189,7 @@ impl Running {
         if time_is_up || !self.exits_within(GRACE) {
             self.signal(libc::SIGTERM);
             if !self.exits_within(GRACE) {
-                eprintln!("ustack: process {} is still running", self.child.id());
+                text::say(&format!("process {} is still running", self.child.id()));
                 return Ok(signal.map_or(0, |signal| 128 + signal.number as u8));
             }
         }

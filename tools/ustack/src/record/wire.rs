@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use crate::process::Pid;
+use crate::process::{Identity, Pid};
 use crate::stack::{End, Frame, UserStack};
 
 /// A C structure.
@@ -55,6 +55,8 @@ macro_rules! plain {
 unsafe impl Plain for u64 {}
 // SAFETY: It is 16 bytes of integers.
 unsafe impl Plain for Frame {}
+// SAFETY: It is 80 bytes of integers.
+unsafe impl Plain for Identity {}
 
 plain! {
     pub struct Config {
@@ -99,12 +101,9 @@ plain! {
         start: u64,
         end: u64,
         offset: u64,
-        inode: u64,
-        size: u64,
-        mtime_sec: i64,
-        mtime_nsec: u32,
-        device: u32,
-        elder: u64,
+        file: Identity,
+        is_program: u32,
+        elder: u32,
     }
 }
 
