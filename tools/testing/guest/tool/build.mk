@@ -26,3 +26,8 @@ $(OUT)/tool/covered-static: $(COVERED)
 	gcc -nostdlib -static -Wl,--no-eh-frame-hdr -o $@ $<
 $(OUT)/tool/covered-32: $(GUEST)/tool/busy.c
 	gcc -m32 $(TOOL_CFLAGS) -o $@ $<
+
+TWINS := $(addprefix $(OUT)/tool/,apple melon)
+PROGRAMS += $(TWINS)
+$(TWINS): $(GUEST)/tool/twin.c $(GUEST)/tool/known.h
+	gcc $(TOOL_CFLAGS) -DNAME=$(@F) -nostdlib -static -Wl,--eh-frame-hdr -o $@ $<

@@ -1,24 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """ustack dump and inspect, the help, and what is refused."""
 
+import os
 import random
 import re
+import resource
 import shutil
 from pathlib import Path
 
 import support
 
-from .ustack import NOBODY, ToolTest, program, ustack
-
-
-class ForAnyone(ToolTest):
-    """With copies that a user who cannot enter the checkout can run."""
-
-    @classmethod
-    def setUpClass(cls):
-        super().setUpClass()
-        cls.folder.chmod(0o777)
-        cls.nobody = {**NOBODY, "executable": shutil.copy(shutil.which("ustack"), cls.folder)}
+from .ustack import NOBODY, ForAnyone, program, ustack
 
 
 class Dump(ForAnyone):
@@ -50,18 +42,21 @@ class Dump(ForAnyone):
         self.assertRefuses("invalid value", "dump", "nginx")
 
 
-@support.shared
 class Inspect(ForAnyone):
+    """Not shared: the modules must be absent, to show that no inspect loads them."""
+
+    def tearDown(self):
+        self.assertFalse(support.is_loaded("ustack"))
+
     def inspect(self, path):
         done = ustack("inspect", shutil.copy(path, self.folder), **self.nobody)
         self.assertEqual((done.returncode, done.stderr), (0, ""))
+        self.assertFalse(support.is_loaded("ustack"))
         rows = re.findall(r"^  (\S.*?) +([\d.]+)% +(\d+) bytes", done.stdout, re.MULTILINE)
         return {name: int(size) for name, _, size in rows if size != "0"}, done.stdout
 
-    @support.alone
     def test_each_method_has_its_share(self):
         sizes, text = self.inspect(program("covered"))
-        self.assertFalse(support.is_loaded("ustack"))
         expected = {"SFrame": 4000, ".eh_frame": 3000, "frame pointer": 2000, "nothing": 1000}
         self.assertEqual(sizes, expected)
         self.assertRegex(text, r"SFrame +40.0%")
@@ -86,6 +81,17 @@ class Inspect(ForAnyone):
             (self.folder / "damaged").write_bytes(damaged)
             done = ustack("inspect", self.folder / "damaged")
             self.assertIn((done.returncode, done.stderr.count("\n")), [(0, 0), (1, 1)], done.stderr)
+
+    def test_a_huge_file_is_not_read_into_memory(self):
+        huge = self.folder / "huge"
+        small = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (50 << 20,) * 2)}
+        for start in (b"", b"\x7fELF"):
+            huge.write_bytes(start)
+            os.truncate(huge, 3 << 30)
+            self.assertRefuses("not a valid ELF file", "inspect", huge, **small)
+        shutil.copy(program("covered"), huge)
+        os.truncate(huge, 3 << 30)
+        self.assertRegex(ustack("inspect", huge, **small).stdout, r"SFrame +40.0%")
 
     def test_refusals(self):
         self.assertRefuses("No such file", "inspect", self.folder / "missing")

@@ -3,6 +3,7 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -27,6 +28,30 @@ class Events(ToolTest):
         self.assertWeighs("kernel_thread;repeat;read_zeros;*;vfs_read_[k]", 10, 65)
         self.assertGreater(self.stacks.weight("heavy_thread"), self.stacks.weight("light_child"))
         self.assertRegex(done.stderr, rf"ustack: {self.stacks.weight()} samples in .* whole\n")
+
+    def test_a_cpu_is_sampled_each_time_that_it_comes_online(self):
+        online = Path("/sys/devices/system/cpu/cpu1/online")
+        count = "i=0; while [ $i -lt 5000 ]; do i=$((i + 1)); done"
+        self.addCleanup(online.write_text, "1")
+        online.write_text("0")
+
+        def has_timer_on_each_cpu(tool):
+            links = Path(f"/proc/{tool.pid}/fd").iterdir()
+            timers = [link for link in links if "perf_event" in os.path.realpath(link)]
+            # One more is the kprobe that reports mappings.
+            return len(timers) == os.sysconf("SC_NPROCESSORS_ONLN") + 1
+
+        with self.recording("-F", 200, "-p", os.getpid()) as tool:
+            for name in ("first", "again"):
+                online.write_text("0")
+                support.wait_for(lambda: has_timer_on_each_cpu(tool), "the timer to go")
+                online.write_text("1")
+                support.wait_for(lambda: has_timer_on_each_cpu(tool), "a new timer")
+                shell = shutil.copy("/bin/sh", self.folder / name)
+                support.run("taskset", "--cpu-list", 1, shell, "-c", count)
+        for name in ("first", "again"):
+            self.assertWeighs("", 5, 1e6, thread=name)
+        self.assertRegex(self.summary, r"lost: .*\d+ \(ms at most of CPU 1, as it came online\)")
 
     def record_waits(self, event):
         """Leaves how long each wait took, and the bounds of the recording's length."""
@@ -65,6 +90,19 @@ class Events(ToolTest):
             *("nap;*;do_nanosleep_[k]", "stuck_in_pipe"),
         ):
             self.assertWeighs(frames, 0, self.took["nap"] / 2)
+
+    @support.shared
+    @support.stock_only
+    def test_samples_after_the_stack_has_gone_say_so(self):
+        for event, script, ending in [
+            ("syscalls:sys_enter_rt_sigreturn", "trap : USR1; kill -USR1 $$", "[cut: stack gone]"),
+            ("sched:sched_process_exec", ":", "[cut: stack gone]"),
+            ("sched:sched_process_exit", ":", "[no user stack]"),
+        ]:
+            done = ustack("record", "-e", event, "--", "sh", "-c", script)
+            self.assertRegex(
+                done.stdout, rf"\A100.0%  1 hit  sh\n(.*\[kernel]\n)+ +{re.escape(ending)}\n\n\Z"
+            )
 
     def test_a_uprobe_with_a_cut_and_the_heaviest_stacks(self):
         event = f"uprobe:{program('shop')}:shop::pay"
@@ -116,6 +154,16 @@ class Targets(ToolTest):
         self.assertEqual(tool.wait(), 0)
         self.stacks = Folded(self.folded.read_text())
         self.assertHits(SHOP, 1)
+
+    def test_a_thread_stands_for_its_process_and_the_tool_says_so(self):
+        waits = self.start_waits()
+        tid = max(set(map(int, os.listdir(f"/proc/{waits.pid}/task"))) - {waits.pid})
+        done = ustack("record", "-e", "off-cpu", "-d", 0.1, "-o", self.folded, "-p", tid)
+        said = f"of process {waits.pid} (waits): all of its threads, not only thread {tid}\n"
+        self.assertIn(said, done.stderr)
+        self.stacks = Folded(self.folded.read_text())
+        for function in ("main", "stuck_in_pipe", "stuck_on_mutex"):
+            self.assertWeighs(function, 1, 1e9)
 
     def test_a_duration_ends_the_command(self):
         done = ustack("record", "-e", "off-cpu", "-d", 2, "-o", self.folded, "--", "sleep", 1000)

@@ -24,12 +24,14 @@ cp $P/shop rebuilt; ./rebuilt; sleep 1; rm rebuilt; cp $P/shop-static rebuilt; .
 unshare --mount --pid --fork sh -ec '
     mount -t overlay -o lowerdir=image:empty none root
     chroot root /bin/contained'
+# The checkout may be in /tmp, which is about to be covered.
+cp $P/shop-by-id $P/shop-by-id.debug $P/names .
 unshare --mount --pid --fork sh -ec '
     mount -t tmpfs none /tmp
     mount -t tmpfs none /usr/lib/debug
-    cp $P/shop-by-id /tmp
-    cp $P/names /tmp/contained-jit
-    install -D $P/shop-by-id.debug /usr/lib/debug/.build-id/ab/0123456789.debug
+    cp shop-by-id /tmp
+    cp names /tmp/contained-jit
+    install -D shop-by-id.debug /usr/lib/debug/.build-id/ab/0123456789.debug
     /tmp/shop-by-id
     /tmp/contained-jit
     sleep 1'
@@ -118,3 +120,16 @@ class Formats(ToolTest):
             "shop::Till<int>::ring (inline)": 1,
         }
         self.assertEqual({line: found[line] for line in expected}, expected, found)
+
+    @support.stock_only
+    def test_the_first_mapping_of_a_pprof_file_is_the_main_program(self):
+        path, waits = self.folder / "main.pb.gz", self.start_waits()
+        # Each stack is cut to a frame in libc, so the program is in none.
+        for name, *target in [
+            ("waits", "-e", "off-cpu", "-d", 0.1, "-p", waits.pid),
+            ("shop", "-e", "syscalls:sys_enter_exit_group", "--", "env", program("shop")),
+        ]:
+            support.run("ustack", "record", "--max-stack", 1, "-o", path, *target)
+            raw = support.run("go", "tool", "pprof", "-symbolize=none", "-raw", path)
+            build_id = re.search(r"Build ID: (\w+)", support.run("readelf", "-n", program(name)))[1]
+            self.assertRegex(raw, rf"\nMappings\n1: \S+ \S+/{name} {build_id} .*\n2: ")

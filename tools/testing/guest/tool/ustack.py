@@ -2,6 +2,7 @@
 """Running the tool, and reading what it writes."""
 
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -99,3 +100,13 @@ class ToolTest(unittest.TestCase):
         self.assertGreater(done.returncode, 0)
         self.assertRegex(done.stderr, rf"\Austack: .*{message}.*\n\Z")
         self.assertEqual(done.stdout, "")
+
+
+class ForAnyone(ToolTest):
+    """With copies that a user who cannot enter the checkout can run."""
+
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.folder.chmod(0o777)
+        cls.nobody = {**NOBODY, "executable": shutil.copy(shutil.which("ustack"), cls.folder)}
