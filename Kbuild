@@ -17,18 +17,18 @@ subdir-ccflags-y += -I$(src)/include -I$(src)/include/uapi
 obj-$(CONFIG_USTACK) += ustack.o
 
 ustack-y := src/ustack_core.o
-ustack-y += $(addprefix src/glue/,exports.o file.o hooks.o identity.o mm.o read.o)
-ustack-y += $(addprefix src/glue/,services.o task.o)
-ustack-y += src/glue/arch/$(SRCARCH).o
-include $(src)/src/glue/compat/compat.mk
+ustack-y += $(addprefix src/sys/,exports.o file.o hooks.o identity.o mm.o read.o)
+ustack-y += $(addprefix src/sys/,services.o task.o)
+ustack-y += src/sys/arch/$(SRCARCH).o
+include $(src)/src/sys/compat/compat.mk
 
 obj-$(CONFIG_USTACK_PERF) += src/perf/
 obj-$(CONFIG_USTACK_BPF) += src/bpf/
 obj-$(CONFIG_USTACK_SAMPLES) += samples/
 obj-$(CONFIG_USTACK_TEST) += tools/testing/modules/
 
-# Rust sees src/glue/glue.h through bindgen, and all else through kernel::bindings.
-ustack-bindings := src/glue/bindings_generated.rs
+# Rust sees src/sys/glue.h through bindgen, and all else through kernel::bindings.
+ustack-bindings := src/sys/bindings_generated.rs
 ustack-bindgen-cflags = \
 	$(filter -I% -D% -std=% -nostdinc -fms-% -Wp%,$(c_flags)) -w -DMODULE -D__BINDGEN__ \
 	$(foreach header,compiler-version kconfig compiler_types, \
@@ -42,11 +42,11 @@ quiet_cmd_ustack_bindgen = BINDGEN $@
 	--allowlist-type unwind_stacktrace --allowlist-var '(ustack|USTACK)_.*|UNWIND_USED' \
 	-- $(ustack-bindgen-cflags)
 
-$(obj)/$(ustack-bindings): $(src)/src/glue/glue.h FORCE
+$(obj)/$(ustack-bindings): $(src)/src/sys/glue.h FORCE
 	$(call if_changed_dep,ustack_bindgen)
 
 # The C preprocessor expands the kernel's assembly macros for Rust.
-ustack-load := src/process/arch/$(SRCARCH)_load.rs
+ustack-load := src/sys/arch/$(SRCARCH)_load.rs
 
 targets += $(ustack-bindings) $(ustack-load)
 

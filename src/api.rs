@@ -12,11 +12,11 @@ use kernel::task::Task;
 
 use crate::deferred::registry::{self, Number};
 use crate::deferred::{faultable, request};
-use crate::glue::c::{self, unwind_stacktrace};
-use crate::process::options::Options;
-use crate::process::remote;
-use crate::process::stack::{FrameSize, Stack, Trace};
-use crate::process::thread::Current;
+use crate::sys::c::{self, unwind_stacktrace};
+use crate::sys::task::Current;
+use crate::unwind::options::Options;
+use crate::unwind::remote;
+use crate::unwind::trace::{FrameSize, Stack, Trace};
 
 #[inline(always)]
 fn errno(body: impl FnOnce() -> Result<c_int>) -> c_int {

@@ -18,11 +18,11 @@ use kernel::task::Task;
 use kernel::transmute::{AsBytes, FromBytes};
 use kernel::uaccess::{UserPtr, UserSlice};
 
-use crate::glue::c;
-use crate::process::options::Options;
-use crate::process::remote;
-use crate::process::stack::{FrameSize, Stack, Trace};
-use crate::process::thread::Current;
+use crate::sys::c;
+use crate::sys::task::Current;
+use crate::unwind::options::Options;
+use crate::unwind::remote;
+use crate::unwind::trace::{FrameSize, Stack, Trace};
 
 /// `USTACK_IOC_WALK`, which bindgen cannot expand.
 const WALK: u32 = _IO(0xb9, 0x80);

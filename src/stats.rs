@@ -4,7 +4,7 @@
 
 use kernel::{prelude::*, seq_file::SeqFile, seq_print};
 
-use crate::glue::c;
+use crate::sys::c;
 use crate::walk::trace::{End, Method};
 
 /// The counters' names, in the order of their numbers.

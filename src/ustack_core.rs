@@ -12,20 +12,23 @@
 )]
 
 mod api;
-mod callbacks;
+mod binary;
 mod deferred;
 mod device;
-mod glue;
-mod process;
+mod hooks;
 mod stats;
+mod sys;
+mod target;
+mod unwind;
 pub mod walk;
 
 use kernel::error::to_result;
 use kernel::prelude::*;
 
+use crate::binary::cache::Cache;
 use crate::deferred::{registry::Registry, reserve::Reserve, slots::Slots};
-use crate::glue::c;
-use crate::process::{cache::Cache, workspace::Pool};
+use crate::sys::c;
+use crate::unwind::workspace::Pool;
 
 module! {
     type: Ustack,

@@ -13,23 +13,23 @@ use crate::deferred::entry;
 use crate::deferred::ledger::{Cookie, Debt, Record, Tracers};
 use crate::deferred::registry::Number;
 use crate::deferred::slots::Slot;
-use crate::process::patience::Patience;
-use crate::process::stack::{Stack, Trace};
-use crate::process::thread::Current;
 use crate::stats::Counter;
+use crate::sys::task::Current;
+use crate::target::budget::WaitPolicy;
+use crate::unwind::trace::{Stack, Trace};
 
-/// The depth of the deepest of `tracers`, and the patience of the most patient.
+/// The depth of the deepest of `tracers`, and the policy of the most patient.
 #[inline(always)]
-pub(super) fn wishes(tracers: Tracers) -> (usize, Patience<'static>) {
-    let (mut depth, mut patience) = (0, Patience::NoWait);
+pub(super) fn wishes(tracers: Tracers) -> (usize, WaitPolicy<'static>) {
+    let (mut depth, mut policy) = (0, WaitPolicy::NoWait);
 
     for options in Number::each(tracers).map(Number::options) {
         depth = options.depth().max(depth);
         if options.may_wait() {
-            patience = Patience::Killable;
+            policy = WaitPolicy::Killable;
         }
     }
-    (depth, patience)
+    (depth, policy)
 }
 
 /// Serves all that the current task owes.
@@ -44,8 +44,8 @@ pub(super) fn deliver(task: &Current, slot: &Slot) {
         let stack = match captured.take_if(|(cookie, _)| *cookie == debt.cookie) {
             Some((_, stack)) => stack,
             None => {
-                let (depth, patience) = wishes(debt.tracers);
-                entry::stack(task, &debt, depth, patience)
+                let (depth, policy) = wishes(debt.tracers);
+                entry::stack(task, &debt, depth, policy)
             }
         };
         serve(record, &debt, &stack);

@@ -8,10 +8,10 @@
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::deferred::ledger::{Cookie, Debt};
-use crate::glue::c;
-use crate::process::patience::Patience;
-use crate::process::stack::Stack;
-use crate::process::thread::{Current, Mark};
+use crate::sys::c;
+use crate::sys::task::{Current, Mark};
+use crate::target::budget::WaitPolicy;
+use crate::unwind::trace::Stack;
 use crate::walk::trace::End;
 
 /// `union unwind_task_id`: the CPU's number plus one, under that CPU's count.
@@ -63,11 +63,11 @@ pub(super) unsafe fn mint(task: &Current) -> Cookie {
 
 /// Walks the stack that `debt` is for, or says that it is gone.
 #[inline(always)]
-pub(super) fn stack(task: &Current, debt: &Debt, depth: usize, patience: Patience<'_>) -> Stack {
+pub(super) fn stack(task: &Current, debt: &Debt, depth: usize, policy: WaitPolicy<'_>) -> Stack {
     let now = task.registers();
     let unmoved = now.place() == debt.origin.place;
 
-    if task.is_marked(Mark::ANY) || (now.look_restored() && task.was_restored(patience)) {
+    if task.is_marked(Mark::ANY) || (now.look_restored() && task.was_restored(policy)) {
         return Stack::empty(End::StackGone);
     }
     if cookie(task) != Some(debt.cookie) {
@@ -76,20 +76,20 @@ pub(super) fn stack(task: &Current, debt: &Debt, depth: usize, patience: Patienc
             return Stack::empty(End::StackGone);
         }
     } else if !unmoved && !debt.origin.interrupted {
-        return moved_stack(task, debt, depth, patience);
+        return moved_stack(task, debt, depth, policy);
     }
-    task.walk(now, depth, patience)
+    task.walk(now, depth, policy)
 }
 
 /// The kernel moves a task to restart a system call, and to get past a uprobe. Neither changes the
 /// stack. Anything else, such as a debugger, may have.
 #[cold]
 #[inline(never)]
-fn moved_stack(task: &Current, debt: &Debt, depth: usize, patience: Patience<'_>) -> Stack {
+fn moved_stack(task: &Current, debt: &Debt, depth: usize, policy: WaitPolicy<'_>) -> Stack {
     let now = task.registers();
 
     if task.has_hit_uprobes() || now.restarts(debt.origin.place) {
-        task.walk(&now.moved_to(debt.origin.place), depth, patience)
+        task.walk(&now.moved_to(debt.origin.place), depth, policy)
     } else {
         Stack::empty(End::StackGone)
     }

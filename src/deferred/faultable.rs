@@ -13,9 +13,9 @@ use crate::deferred::entry;
 use crate::deferred::ledger::Cookie;
 use crate::deferred::reserve::Room;
 use crate::deferred::slots::{self, Slot};
-use crate::glue::{self, Array};
-use crate::process::options::Options;
-use crate::process::thread::Current;
+use crate::sys::task::Current;
+use crate::sys::{self, Array};
+use crate::unwind::options::Options;
 
 /// The addresses of one entry's stack.
 pub(super) struct Kept {
@@ -48,7 +48,7 @@ pub(crate) fn walk(task: &Current) -> Result<NonNull<[u64]>> {
     }
     let slot = slot(task)?;
     // SAFETY: Preemption is off in the closure.
-    let cookie = glue::without_preemption(|| unsafe { entry::mint(task) });
+    let cookie = sys::without_preemption(|| unsafe { entry::mint(task) });
 
     let mut kept = match slot.kept.take().filter(|kept| kept.cookie == cookie) {
         Some(kept) => kept,

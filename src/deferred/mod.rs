@@ -5,8 +5,8 @@
 mod delivery;
 mod entry;
 pub(crate) mod faultable;
-pub(crate) mod hooks;
 mod ledger;
+pub(crate) mod lifetime;
 pub(crate) mod registry;
 pub(crate) mod request;
 pub(crate) mod reserve;

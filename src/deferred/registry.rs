@@ -14,8 +14,8 @@ use kernel::prelude::*;
 
 use crate::deferred::ledger::Tracers;
 use crate::deferred::slots;
-use crate::glue::compat::{new_srcu, Srcu};
-use crate::process::options::Options;
+use crate::sys::compat::{new_srcu, Srcu};
+use crate::unwind::options::Options;
 
 const MOST: usize = Tracers::BITS as usize;
 

@@ -9,9 +9,9 @@ use crate::deferred::ledger::{Claim, Cookie, Origin, Tracers};
 use crate::deferred::registry::Number;
 use crate::deferred::slots::{self, Slot};
 use crate::deferred::{entry, reserve};
-use crate::glue::c;
-use crate::process::thread::Current;
 use crate::stats::Counter;
+use crate::sys::c;
+use crate::sys::task::Current;
 
 /// Why a request was refused.
 #[derive(Clone, Copy)]

@@ -22,9 +22,9 @@ use crate::deferred::delivery;
 use crate::deferred::faultable::Kept;
 use crate::deferred::ledger::{Cookie, Ledger, Tracers};
 use crate::deferred::reserve::{self, Room};
-use crate::glue::c;
-use crate::process::stack::Stack;
-use crate::process::thread::Current;
+use crate::sys::c;
+use crate::sys::task::Current;
+use crate::unwind::trace::Stack;
 
 const BUCKET_BITS: u32 = 15;
 

@@ -2,7 +2,7 @@
 
 //! The state that a walk starts from: registers and memory.
 
-use crate::walk::arch::REGISTER_COUNT;
+use crate::walk::arch::{Register, REGISTER_COUNT};
 use crate::walk::trace::End;
 
 /// An address in the walked process.
@@ -50,10 +50,6 @@ impl Position {
         }
     }
 }
-
-/// A register, by its DWARF number for 64-bit code, whatever the word size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Register(pub u8);
 
 /// The registers of one frame, as far as they are known.
 #[derive(Clone, Debug)]

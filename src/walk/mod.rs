@@ -16,10 +16,12 @@
 )]
 
 pub mod arch;
-mod dash;
+pub mod code;
+mod fast_path;
 pub mod machine;
 pub mod recent;
 pub mod rule;
+pub mod source;
 mod step;
 pub mod tables;
 pub mod trace;

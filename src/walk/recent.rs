@@ -8,22 +8,22 @@
 //! cleared. To reach another's entry, an address would have to guess 64 secret bits.
 
 use crate::walk::machine::Address;
-use crate::walk::rule::Brief;
+use crate::walk::rule::FastRule;
 
 /// One entry.
 #[derive(Clone, Copy)]
-pub struct Memo {
+pub struct Entry {
     key: u64,
-    rule: Brief,
+    rule: FastRule,
 }
 
 /// The two entries that one address can be in, the newer first.
-pub type Pair = [Memo; 2];
+pub type Pair = [Entry; 2];
 
 /// A pair that leaves every frame to the general code.
-pub const EMPTY: Pair = [Memo {
+pub const EMPTY: Pair = [Entry {
     key: 0,
-    rule: Brief::NONE,
+    rule: FastRule::NONE,
 }; 2];
 
 /// A compiler goes through some thousands of return addresses.
@@ -52,20 +52,24 @@ impl Recent<'_> {
 
     /// The rule for the return address `ip`.
     #[inline(always)]
-    pub(super) fn get(&self, ip: Address) -> Option<&Brief> {
+    pub(super) fn get(&self, ip: Address) -> Option<&FastRule> {
         let (key, index) = self.place(ip);
-        let memo = self.pairs.get(index)?.iter().find(|memo| memo.key == key)?;
+        let entry = self
+            .pairs
+            .get(index)?
+            .iter()
+            .find(|entry| entry.key == key)?;
 
-        Some(&memo.rule)
+        Some(&entry.rule)
     }
 
     /// Remembers the rule for the return address `ip`, which is not here.
     #[inline(always)]
-    pub(super) fn insert(&mut self, ip: Address, rule: Brief) {
+    pub(super) fn insert(&mut self, ip: Address, rule: FastRule) {
         let (key, index) = self.place(ip);
 
         if let Some([newer, older]) = self.pairs.get_mut(index) {
-            *older = core::mem::replace(newer, Memo { key, rule });
+            *older = core::mem::replace(newer, Entry { key, rule });
         }
     }
 }

@@ -4,8 +4,8 @@
 //!
 //! Readers of tables build a [`Row`]. [`Rule`] is the same in 24 bytes, and is all that is cached.
 
-use crate::walk::arch::{CALLEE_SAVED, FP, SP};
-use crate::walk::machine::{Register, WordSize};
+use crate::walk::arch::{Register, CALLEE_SAVED, FP, SIGNAL_SP_OFFSET, SP};
+use crate::walk::machine::WordSize;
 use crate::walk::trace::Method;
 
 /// How to find the canonical frame address, which becomes the caller's stack pointer.
@@ -34,6 +34,12 @@ impl Cfa {
         }
     }
 }
+
+/// The frame address that a table gives the trampoline of the kernel's signal frames.
+pub const SIGNAL_CFA: Cfa = Cfa {
+    then_load: Some(0),
+    ..Cfa::at(SP, SIGNAL_SP_OFFSET)
+};
 
 /// Where the caller's value of a register is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -157,7 +163,7 @@ impl Packed {
 /// A [`Rule`] in eight bytes, which are all of it if its row is a common one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
-pub(super) struct Brief {
+pub(super) struct FastRule {
     pub(super) action: Action,
     pub(super) method: Method,
     /// The saved frame pointer's distance from the frame address, or zero.
@@ -166,7 +172,7 @@ pub(super) struct Brief {
     pub(super) cfa_offset: i32,
 }
 
-impl Brief {
+impl FastRule {
     /// Leaves the frame to the general code.
     pub(super) const NONE: Self = Self {
         action: Action::General,
@@ -292,8 +298,8 @@ impl Rule {
 
     /// What the tight loop needs of the rule.
     #[inline(always)]
-    pub(super) fn brief(&self) -> Brief {
-        Brief {
+    pub(super) fn fast(&self) -> FastRule {
+        FastRule {
             action: self.action,
             method: self.method,
             fp_offset: self.fp.0,

@@ -2,9 +2,9 @@
 
 //! Executes one rule: from a frame's registers to its caller's.
 
-use crate::walk::arch::{CALLEE_SAVED, FP, IP, SP};
-use crate::walk::machine::{Address, Memory, Register, Registers, WordSize};
-use crate::walk::rule::{Action, Brief, Cfa, Row, Saved};
+use crate::walk::arch::{Register, CALLEE_SAVED, FP, IP, SP};
+use crate::walk::machine::{Address, Memory, Registers, WordSize};
+use crate::walk::rule::{Action, Cfa, FastRule, Row, Saved};
 use crate::walk::trace::End;
 
 /// The three registers that common rules read and write.
@@ -39,7 +39,7 @@ impl Cursor {
     #[inline(always)]
     pub(super) fn step(
         self,
-        rule: &Brief,
+        rule: &FastRule,
         word: WordSize,
         mut read: impl FnMut(Address) -> Option<u64>,
     ) -> Option<Self> {

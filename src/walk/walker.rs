@@ -7,8 +7,9 @@
 //! to the general code. Should that need a register which was not followed, the walk starts again
 //! and follows them all.
 
-use crate::walk::arch::{self, CALLEE_SAVED, FP, IP, RESULT, SP};
-use crate::walk::dash::{dash, Pause};
+use crate::walk::arch::{CALLEE_SAVED, FP, IP, RESULT, SP};
+use crate::walk::code;
+use crate::walk::fast_path::{fast_frames, Pause};
 use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
 use crate::walk::recent::Recent;
 use crate::walk::rule::{Action, Row, Rule};
@@ -143,7 +144,7 @@ impl Walk<'_> {
                 return stop;
             }
             if self.word == WordSize::Eight && self.frame.position == Position::AfterCall {
-                if let Err(stop) = self.sprint(process) {
+                if let Err(stop) = self.fast_path(process) {
                     return stop;
                 }
             }
@@ -158,7 +159,7 @@ impl Walk<'_> {
 
     /// Writes and leaves frames for as long as all they need is at hand.
     #[inline(always)]
-    fn sprint(&mut self, process: &mut impl Process) -> Result<(), Stop> {
+    fn fast_path(&mut self, process: &mut impl Process) -> Result<(), Stop> {
         let Some(mut cursor) = self.cursor() else {
             return Ok(());
         };
@@ -171,7 +172,9 @@ impl Walk<'_> {
         ) {
             *first = self.method;
             let (done, pause) = match process.warm() {
-                Some((recent, word_at)) => dash(&mut cursor, recent, word_at, addresses, methods),
+                Some((recent, word_at)) => {
+                    fast_frames(&mut cursor, recent, word_at, addresses, methods)
+                }
                 None => break,
             };
             self.len = self.len.wrapping_add(done);
@@ -189,7 +192,7 @@ impl Walk<'_> {
                 break;
             };
             if let Some((mut recent, _)) = process.warm() {
-                recent.insert(cursor.ip, rule.brief());
+                recent.insert(cursor.ip, rule.fast());
             }
         }
 
@@ -251,7 +254,7 @@ impl Walk<'_> {
         let read = |at| process.read(at, word).map_err(|e| failure = Some(e)).ok();
         match self
             .cursor()
-            .and_then(|at| at.step(&rule.brief(), word, read))
+            .and_then(|at| at.step(&rule.fast(), word, read))
         {
             Some(caller) => {
                 caller.store(&mut self.frame.registers);
@@ -293,10 +296,10 @@ impl Walk<'_> {
             Action::Signal => {
                 signal = true;
                 match self.word {
-                    WordSize::Eight => arch::signal_registers(sp, process)?,
+                    WordSize::Eight => code::signal_registers(sp, process)?,
                     WordSize::Four => {
                         let context = sp.offset(rule.signal_distance().into());
-                        arch::signal_registers_32(context, process)?
+                        code::signal_registers_32(context, process)?
                     }
                 }
             }
@@ -368,7 +371,8 @@ impl Walk<'_> {
     /// functions that entry code calls can be small enough to lie there too, as musl's are.
     #[cold]
     fn is_entry_frame(&self, process: &mut impl Process, sp: Address) -> bool {
-        let Some(distance) = (process.initial_sp()).map(|top| sp.0.wrapping_sub(top.0) as i64) else {
+        let Some(distance) = (process.initial_sp()).map(|top| sp.0.wrapping_sub(top.0) as i64)
+        else {
             return false;
         };
         let may_be_caller = |above: i64| {

@@ -5,8 +5,9 @@
 use core::ops::Range;
 
 use crate::walk::arch::ELF_MACHINE;
+use crate::walk::source::{FileOffset, Source};
 use crate::walk::tables::reader::{Array, Reader, Region};
-use crate::walk::tables::{unless_damaged, FileOffset, Source};
+use crate::walk::tables::unless_damaged;
 use crate::walk::trace::End;
 
 const MAX_CODE_SEGMENTS: usize = 6;
@@ -31,9 +32,9 @@ const NT_GNU_BUILD_ID: u32 = 3;
 
 /// The executable segments. Each has its own distance between file offsets and addresses.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Code([Region; MAX_CODE_SEGMENTS]);
+pub(super) struct CodeSegments([Region; MAX_CODE_SEGMENTS]);
 
-impl Code {
+impl CodeSegments {
     fn segments(&self) -> impl Iterator<Item = &Region> {
         self.0.iter().take_while(|segment| segment.len != 0)
     }
@@ -133,7 +134,7 @@ impl Found {
     /// Whether the section headers may name a table that the program headers do not.
     ///
     /// They are not loaded with the program, so reading them often means waiting for the disk.
-    pub(super) fn wants_sections(&self, code: &Code) -> bool {
+    pub(super) fn wants_sections(&self, code: &CodeSegments) -> bool {
         match (self.sframe, self.eh_frame_hdr) {
             (Some(_), Some(_)) => false,
             // lld and mold give `.sframe` no segment. Unlike GNU ld, they put tables before code.
@@ -232,7 +233,7 @@ impl File {
     pub(super) fn segments(
         &self,
         source: &mut dyn Source,
-        code: &mut Code,
+        code: &mut CodeSegments,
         build_id: &mut BuildId,
     ) -> Result<Found, End> {
         let mut found = Found::default();

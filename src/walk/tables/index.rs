@@ -2,8 +2,9 @@
 
 //! A sorted index for tables that come without one, built in linear time.
 
+use crate::walk::source::{FileOffset, Source};
 use crate::walk::tables::reader::narrow;
-use crate::walk::tables::{FileOffset, Function, Source, Tables};
+use crate::walk::tables::{Function, Tables};
 use crate::walk::trace::End;
 
 /// How many functions an index holds at most. A file with more is [`End::BadTable`].

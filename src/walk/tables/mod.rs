@@ -19,24 +19,10 @@ use core::ops::Range;
 
 use crate::walk::machine::{Memory, Position, Registers};
 use crate::walk::rule::Rule;
+use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::{End, Method};
 
 pub use index::{IndexEntry, MAX_INDEXED_FUNCTIONS};
-
-/// A position in a file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct FileOffset(pub u64);
-
-/// The bytes of a file, which may change between two reads.
-pub trait Source {
-    /// The file's length.
-    fn size(&self) -> u64;
-
-    /// Fills `buffer` from `offset`. Bytes past the end are [`End::Unreadable`].
-    ///
-    /// The source counts reads against the walk's work budget.
-    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End>;
-}
 
 /// What a lookup needs that is too large for a kernel stack. It carries nothing between lookups.
 pub struct Scratch {
@@ -97,7 +83,7 @@ struct Function {
 /// What a file's ELF headers say.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tables {
-    code: elf::Code,
+    code: elf::CodeSegments,
     build_id: elf::BuildId,
     /// Where a process starts.
     entry: Option<FileOffset>,
@@ -279,7 +265,7 @@ impl Tables {
 
         #[cfg(CONFIG_USTACK_EH_FRAME)]
         if let Some(section) = &self.eh_frame {
-            let mut frame = eh_frame::Frame {
+            let mut frame = eh_frame::LiveFrame {
                 place: &place,
                 ip: offset.0.wrapping_add(bias),
                 registers,

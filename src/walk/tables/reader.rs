@@ -2,8 +2,9 @@
 
 //! Reads one part of a file through a small window.
 
+use crate::walk::source::{FileOffset, Source};
 use crate::walk::tables::search::Bracket;
-use crate::walk::tables::{FileOffset, Place, Source};
+use crate::walk::tables::Place;
 use crate::walk::trace::End;
 
 /// How many bytes one read of the source fetches at most.

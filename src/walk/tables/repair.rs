@@ -2,11 +2,13 @@
 
 //! Makes up for what toolchains are known to get wrong or to leave out.
 
-use crate::walk::arch::{self, FP};
+use crate::walk::arch::FP;
+use crate::walk::code;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::rule::{Action, Row, Rule, Saved};
+use crate::walk::source::{FileOffset, Source};
 use crate::walk::tables::{sframe, unless_damaged};
-use crate::walk::tables::{FileOffset, IndexEntry, Place, Scratch, Source, Tables};
+use crate::walk::tables::{IndexEntry, Place, Scratch, Tables};
 use crate::walk::trace::{End, Method};
 
 impl Tables {
@@ -54,7 +56,7 @@ impl Tables {
         };
 
         // The file's own header says so, which is as good as a table.
-        Ok(arch::in_entry_code(source, entry, instruction, word)?
+        Ok(code::in_entry_code(source, entry, instruction, word)?
             .then_some(Rule::without_row(Method::EhFrame, Action::Outermost)))
     }
 
@@ -84,7 +86,7 @@ impl Tables {
         scratch: &mut Scratch,
         offset: FileOffset,
     ) -> Result<Option<Rule>, End> {
-        let Some(call) = arch::clone_call(source, offset)? else {
+        let Some(call) = code::clone_call(source, offset)? else {
             return Ok(None);
         };
         let Some(before) = self.place(call, Position::AfterCall) else {
@@ -126,7 +128,7 @@ pub(super) fn realigned_epilogue(
 
     if row.fp != Saved::AtRegister(FP, 0)
         || row.cfa.then_load.is_some()
-        || !arch::returns_without_frame(source, offset)?
+        || !code::returns_without_frame(source, offset)?
     {
         return Ok(rule);
     }

@@ -3,7 +3,7 @@
 //! Runs DWARF expressions, with a frame's registers or on formulas that stand for them.
 
 use crate::walk::arch;
-use crate::walk::machine::Register;
+use crate::walk::arch::Register;
 use crate::walk::tables::eh_frame::program::Expression;
 use crate::walk::tables::eh_frame::value::{Value, AND, EQ, MUL, NE, OR, PLUS, SHL, XOR};
 use crate::walk::tables::reader::Reader;
@@ -54,12 +54,12 @@ pub(super) trait Context {
 }
 
 /// An expression's operands.
-pub(super) struct Stack {
+pub(super) struct Operands {
     values: [Value; MAX_DEPTH],
     depth: usize,
 }
 
-impl Stack {
+impl Operands {
     pub(super) const fn new() -> Self {
         Self {
             values: [Value::Number(0); MAX_DEPTH],

@@ -9,28 +9,29 @@ mod row;
 mod value;
 
 use crate::walk::rule::Rule;
+use crate::walk::source::Source;
 use crate::walk::tables::index::Index;
 use crate::walk::tables::reader::{narrow, Array, Reader, Region};
-use crate::walk::tables::{elf, unless_damaged, Caller, Function, Place, Source};
+use crate::walk::tables::{elf, unless_damaged, Caller, Function, Place};
 use crate::walk::trace::End;
 
 use entry::{Cie, Encoding, Fde, Head};
-use expression::Stack;
+use expression::Operands;
 use program::Machine;
 use row::Current;
 
-pub(super) use row::Frame;
+pub(super) use row::LiveFrame;
 
 pub(super) struct Scratch {
     machine: Machine,
-    stack: Stack,
+    stack: Operands,
 }
 
 impl Scratch {
     pub(super) const fn new() -> Self {
         Self {
             machine: Machine::new(),
-            stack: Stack::new(),
+            stack: Operands::new(),
         }
     }
 }
@@ -188,7 +189,7 @@ impl Section {
         source: &mut dyn Source,
         index: Index<'_>,
         scratch: &mut Scratch,
-        frame: &mut Frame<'_>,
+        frame: &mut LiveFrame<'_>,
     ) -> Result<Option<Caller>, End> {
         self.with_row(source, index, scratch, frame.place, |row| {
             row.evaluate(frame)

@@ -4,8 +4,7 @@
 
 use core::ops::Range;
 
-use crate::walk::arch::{self, REGISTER_COUNT};
-use crate::walk::machine::Register;
+use crate::walk::arch::{self, Register, REGISTER_COUNT};
 use crate::walk::tables::eh_frame::entry::{Cie, Fde};
 use crate::walk::tables::reader::{narrow, Reader};
 use crate::walk::trace::End;

@@ -2,10 +2,10 @@
 
 //! The two uses of a DWARF row: it is turned into a rule, or run against a frame.
 
-use crate::walk::arch::{CALLEE_SAVED, FP, IP, SIGNAL_CFA, SP};
-use crate::walk::machine::{Address, Memory, Register, Registers, WordSize};
-use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
-use crate::walk::tables::eh_frame::expression::{Context, Stack};
+use crate::walk::arch::{Register, CALLEE_SAVED, FP, IP, SP};
+use crate::walk::machine::{Address, Memory, Registers, WordSize};
+use crate::walk::rule::{Action, Cfa, Row, Rule, Saved, SIGNAL_CFA};
+use crate::walk::tables::eh_frame::expression::{Context, Operands};
 use crate::walk::tables::eh_frame::program::{Column, State};
 use crate::walk::tables::eh_frame::value::Value;
 use crate::walk::tables::reader::Reader;
@@ -41,7 +41,7 @@ impl Context for AnyFrame<'_> {
 }
 
 /// One frame of a process.
-pub(in crate::walk::tables) struct Frame<'a> {
+pub(in crate::walk::tables) struct LiveFrame<'a> {
     pub(in crate::walk::tables) place: &'a Place,
     /// Where the place is loaded.
     pub(in crate::walk::tables) ip: u64,
@@ -49,7 +49,7 @@ pub(in crate::walk::tables) struct Frame<'a> {
     pub(in crate::walk::tables) memory: &'a mut dyn Memory,
 }
 
-impl Context for Frame<'_> {
+impl Context for LiveFrame<'_> {
     fn register(&self, register: Register) -> Result<Value, End> {
         let value = match register {
             IP => Some(self.ip),
@@ -80,7 +80,7 @@ pub(super) struct Current<'a, 'b> {
     pub(super) state: &'a State,
     pub(super) signal: bool,
     pub(super) reader: &'a mut Reader<'b>,
-    pub(super) stack: &'a mut Stack,
+    pub(super) stack: &'a mut Operands,
 }
 
 impl Current<'_, '_> {
@@ -155,7 +155,7 @@ impl Current<'_, '_> {
     /// Registers that the row does not mention keep their values, also those that the ABI lets a
     /// function change: a caller's table names one of them only where its callee does keep it.
     #[inline(never)]
-    pub(super) fn evaluate(&mut self, frame: &mut Frame<'_>) -> Result<Caller, End> {
+    pub(super) fn evaluate(&mut self, frame: &mut LiveFrame<'_>) -> Result<Caller, End> {
         let mut caller = Caller::NONE;
 
         match self.state.column(IP) {
@@ -176,7 +176,7 @@ impl Current<'_, '_> {
         Ok(caller)
     }
 
-    fn value(&mut self, of: Register, cfa: Value, frame: &mut Frame<'_>) -> Result<Value, End> {
+    fn value(&mut self, of: Register, cfa: Value, frame: &mut LiveFrame<'_>) -> Result<Value, End> {
         match self.state.column(of) {
             Column::Same if of == SP => Ok(cfa),
             Column::Same => frame.register(of),

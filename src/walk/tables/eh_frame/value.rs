@@ -5,7 +5,7 @@
 //! Throughout, [`End::NoRule`] means that a result is not known. Without registers, that is when it
 //! has none of these forms.
 
-use crate::walk::machine::Register;
+use crate::walk::arch::Register;
 use crate::walk::rule::Cfa;
 use crate::walk::trace::End;
 

@@ -10,9 +10,10 @@ mod rows;
 use core::ops::Range;
 
 use crate::walk::arch::SFRAME_ABI;
+use crate::walk::source::Source;
 use crate::walk::tables::index::Index;
 use crate::walk::tables::reader::{narrow, Array, Reader, Region};
-use crate::walk::tables::{unless_damaged, Function, Place, Source};
+use crate::walk::tables::{unless_damaged, Function, Place};
 use crate::walk::trace::End;
 
 pub(super) use rows::{Found, Trust};

@@ -4,9 +4,10 @@
 
 use core::ops::Range;
 
-use crate::walk::arch::{self, CALLEE_SAVED, FP, IP, SP};
-use crate::walk::machine::{Address, Memory, Register, Registers, WordSize};
-use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
+use crate::walk::arch::{self, Register, CALLEE_SAVED, FP, IP, SP};
+use crate::walk::code;
+use crate::walk::machine::{Address, Memory, Registers, WordSize};
+use crate::walk::rule::{Action, Cfa, Row, Rule, Saved, SIGNAL_CFA};
 use crate::walk::tables::reader::{narrow, sign_extend, Reader};
 use crate::walk::tables::sframe::Header;
 use crate::walk::tables::Caller;
@@ -52,7 +53,7 @@ pub(in crate::walk::tables) struct Found {
 
 impl Found {
     fn is_trampoline(&self) -> bool {
-        self.signal && (self.row == OUTERMOST || self.row.cfa == arch::SIGNAL_CFA)
+        self.signal && (self.row == OUTERMOST || self.row.cfa == SIGNAL_CFA)
     }
 
     pub(in crate::walk::tables) fn rule(&self) -> Rule {
@@ -73,7 +74,7 @@ impl Found {
 
         if self.is_trampoline() {
             return Ok(Caller {
-                registers: arch::signal_registers(Address(value(SP)?), memory)?,
+                registers: code::signal_registers(Address(value(SP)?), memory)?,
                 signal: true,
             });
         }

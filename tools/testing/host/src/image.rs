@@ -4,7 +4,8 @@
 
 use crate::walk::machine::{Memory, Position, Registers};
 use crate::walk::rule::Rule;
-use crate::walk::tables::{Caller, FileOffset, IndexEntry, Scratch, Source, Tables};
+use crate::walk::source::{FileOffset, Source};
+use crate::walk::tables::{Caller, IndexEntry, Scratch, Tables};
 use crate::walk::trace::End;
 
 /// A file's bytes.

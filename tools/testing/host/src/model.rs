@@ -2,8 +2,8 @@
 
 //! A made-up frame. Two rows that find the same caller for it mean the same.
 
-use crate::walk::arch::{CALLEE_SAVED, FP, IP, REGISTER_COUNT, SP};
-use crate::walk::machine::{Address, Memory, Register, Registers, WordSize};
+use crate::walk::arch::{Register, CALLEE_SAVED, FP, IP, REGISTER_COUNT, SP};
+use crate::walk::machine::{Address, Memory, Registers, WordSize};
 use crate::walk::rule::{Row, Saved};
 use crate::walk::trace::End;
 

@@ -7,11 +7,12 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use crate::rules::Rules;
-use crate::walk::arch::guess;
+use crate::walk::code::guess;
 use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
 use crate::walk::recent::{self, Recent};
 use crate::walk::rule::Rule;
-use crate::walk::tables::{Caller, FileOffset};
+use crate::walk::source::FileOffset;
+use crate::walk::tables::Caller;
 use crate::walk::trace::End;
 use crate::walk::walker::Process;
 use crate::{Bytes, Image};

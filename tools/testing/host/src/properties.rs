@@ -6,7 +6,8 @@ use crate::model::{apply, registers_at, Noise, LOAD};
 use crate::walk::arch::{CALLEE_SAVED, IP};
 use crate::walk::machine::Position;
 use crate::walk::rule::{Action, Rule};
-use crate::walk::tables::{FileOffset, IndexEntry, Scratch, Source, Tables};
+use crate::walk::source::{FileOffset, Source};
+use crate::walk::tables::{IndexEntry, Scratch, Tables};
 use crate::walk::trace::{End, Method};
 use crate::Bytes;
 

@@ -9,7 +9,8 @@ use object::{Object, ObjectSection, SectionKind};
 
 use crate::names::elf::{Elf, Symbols};
 use crate::walk::machine::Position;
-use crate::walk::tables::{FileOffset, IndexEntry, Scratch, Source, Tables};
+use crate::walk::tables::{IndexEntry, Scratch, Tables};
+use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::{End, Method};
 
 /// How far into a function its frame is set up, at the latest.

@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use ustack_host::properties::{check_file, wrap, Table};
 use ustack_host::walk::machine::Position;
-use ustack_host::walk::tables::{FileOffset, IndexEntry, Scratch, Source, Tables};
+use ustack_host::walk::source::{FileOffset, Source};
+use ustack_host::walk::tables::{IndexEntry, Scratch, Tables};
 use ustack_host::walk::trace::End;
 use ustack_host::{Bytes, Image};
 

@@ -3,7 +3,8 @@
 //! `.eh_frame` as toolchains write it, against gimli.
 
 use ustack_host::model::{registers_at, values, Noise};
-use ustack_host::walk::arch::{signal_registers, SP};
+use ustack_host::walk::arch::SP;
+use ustack_host::walk::code::signal_registers;
 use ustack_host::walk::machine::{Address, Position};
 use ustack_host::walk::rule::{Action, Row, Rule};
 use ustack_host::walk::trace::Method;

@@ -7,10 +7,11 @@ use std::ops::Range;
 use gimli::{CfaRule, LittleEndian};
 use iced_x86::{Decoder, Instruction, Mnemonic};
 use object::Object;
-use ustack_host::walk::arch::{guess, instruction_len, SP};
+use ustack_host::walk::arch::SP;
+use ustack_host::walk::code::{guess, instruction_len};
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::rule::{Action, Cfa, Rule, Saved};
-use ustack_host::walk::tables::FileOffset;
+use ustack_host::walk::source::FileOffset;
 use ustack_host::walk::trace::Method;
 use ustack_host::Bytes;
 
@@ -461,7 +462,8 @@ fn actions_after_calls(elf: &Elf, code: Range<u64>) -> Vec<Action> {
 
 #[test]
 fn start_of_a_thread_is_known_by_its_code() {
-    let program = r"printf '#include <sched.h>\nint main(int n, char **v) { return clone(0, v, n, 0); }'";
+    let program =
+        r"printf '#include <sched.h>\nint main(int n, char **v) { return clone(0, v, n, 0); }'";
 
     for (name, compiler) in [("64", "gcc"), ("32", "gcc -m32"), ("musl", "musl-gcc")] {
         let command = format!("{program} | {compiler} -D_GNU_SOURCE -xc -static -o $OUT -");
@@ -476,9 +478,17 @@ fn start_of_a_thread_is_known_by_its_code() {
 #[test]
 fn start_of_a_coroutine_is_known_by_its_code() {
     let program = r"printf '#include <ucontext.h>\nint main(void) { makecontext(0, 0, 0); }'";
-    let elf = Elf::new(build("context", &format!("{program} | gcc -xc -static -o $OUT -")));
+    let elf = Elf::new(build(
+        "context",
+        &format!("{program} | gcc -xc -static -o $OUT -"),
+    ));
     let start = elf.symbol("__start_context");
-    let guessed = guess_at(&elf.image.bytes, elf.offset(start), Position::AfterCall, WordSize::Eight);
+    let guessed = guess_at(
+        &elf.image.bytes,
+        elf.offset(start),
+        Position::AfterCall,
+        WordSize::Eight,
+    );
 
     assert_eq!(guessed.action(), Action::Outermost);
 }

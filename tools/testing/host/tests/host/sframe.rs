@@ -5,10 +5,11 @@
 use std::ops::Range;
 
 use ustack_host::model::{apply, registers_at, values, Noise};
-use ustack_host::walk::arch::{signal_registers, CALLEE_SAVED, FP, IP, SP};
-use ustack_host::walk::machine::{Address, Position, Register, WordSize};
+use ustack_host::walk::arch::{Register, CALLEE_SAVED, FP, IP, SP};
+use ustack_host::walk::code::signal_registers;
+use ustack_host::walk::machine::{Address, Position, WordSize};
 use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};
-use ustack_host::walk::tables::FileOffset;
+use ustack_host::walk::source::FileOffset;
 use ustack_host::walk::trace::{End, Method};
 use ustack_host::Bytes;
 

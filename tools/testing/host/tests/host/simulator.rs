@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use ustack_host::process::RecentRules;
-use ustack_host::walk::arch::{CALLEE_SAVED, FP, IP, SP};
-use ustack_host::walk::machine::{Address, Memory, Position, Register, Registers, WordSize};
+use ustack_host::walk::arch::{Register, CALLEE_SAVED, FP, IP, SP};
+use ustack_host::walk::machine::{Address, Memory, Position, Registers, WordSize};
 use ustack_host::walk::recent::Recent;
 use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};
 use ustack_host::walk::tables::Caller;

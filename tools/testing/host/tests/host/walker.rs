@@ -2,8 +2,8 @@
 
 //! The walk loop, against a shadow stack.
 
-use ustack_host::walk::arch::{CALLEE_SAVED, FP, IP, RESULT, SP};
-use ustack_host::walk::machine::{Position, Register, WordSize};
+use ustack_host::walk::arch::{Register, CALLEE_SAVED, FP, IP, RESULT, SP};
+use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};
 use ustack_host::walk::trace::{End, Method};
 use ustack_host::walks::{check_walk, checked_trace, Trace};

@@ -6,7 +6,8 @@ use fastrand::Rng;
 use ustack_host::model::{registers_at, Noise};
 use ustack_host::properties::{wrap, Table, WRAPPED_CODE};
 use ustack_host::walk::machine::Position;
-use ustack_host::walk::tables::{FileOffset, Scratch, Source, Tables, MAX_INDEXED_FUNCTIONS};
+use ustack_host::walk::source::{FileOffset, Source};
+use ustack_host::walk::tables::{Scratch, Tables, MAX_INDEXED_FUNCTIONS};
 use ustack_host::walk::trace::End;
 use ustack_host::{Bytes, Image};
 

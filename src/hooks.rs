@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the glue's hooks call. Each is for the context that its hook has.
+
+use kernel::bindings;
+use kernel::prelude::*;
+use kernel::seq_file::SeqFile;
+use kernel::uaccess::UserPtr;
+
+use crate::binary::cache;
+use crate::deferred::{lifetime, reserve, slots};
+use crate::sys::task::Current;
+use crate::{device, stats};
+
+/// Defines the function by which the glue passes the current task to a hook.
+macro_rules! task_hook {
+    ($name:ident, $hook:path) => {
+        /// # Safety
+        ///
+        /// `task` is the current task.
+        #[no_mangle]
+        unsafe extern "C" fn $name(task: *mut bindings::task_struct) {
+            // SAFETY: By the caller's guarantee. It is dropped before the glue returns.
+            $hook(&unsafe { Current::from_raw(task) });
+        }
+    };
+}
+
+task_hook!(ustack_rust_before_exec, lifetime::before_exec);
+task_hook!(ustack_rust_exec, lifetime::exec);
+task_hook!(ustack_rust_exit, lifetime::exit);
+task_hook!(ustack_rust_signal, lifetime::signal);
+
+#[no_mangle]
+extern "C" fn ustack_rust_upkeep() {
+    // Without memory the reserve stays low, and the next request that needs it calls again.
+    let _ = reserve::upkeep();
+    cache::upkeep();
+}
+
+#[no_mangle]
+extern "C" fn ustack_rust_cache_count() -> usize {
+    cache::reclaimable()
+}
+
+#[no_mangle]
+extern "C" fn ustack_rust_cache_shrink(count: usize) -> usize {
+    cache::reclaim(count)
+}
+
+/// # Safety
+///
+/// `file` is being shown.
+#[no_mangle]
+unsafe extern "C" fn ustack_rust_show_stats(file: *mut bindings::seq_file) {
+    let (cache_files, cache_bytes) = cache::size();
+    let (slots, slot_bytes) = slots::size();
+    let gauges = [
+        ("cache_files", cache_files),
+        ("cache_bytes", cache_bytes),
+        ("slots", slots),
+        ("slot_bytes", slot_bytes),
+    ];
+
+    // SAFETY: By the caller's guarantee.
+    stats::show(unsafe { SeqFile::from_raw(file) }, &gauges);
+}
+
+#[no_mangle]
+extern "C" fn ustack_rust_ioctl(command: c_uint, argument: usize) -> c_long {
+    match device::ioctl(command, UserPtr::from_addr(argument)) {
+        Ok(()) => 0,
+        Err(error) => error.to_errno() as c_long,
+    }
+}

@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The thread that is walked.
+
+use core::ops::Deref;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use kernel::bindings::{self, task_struct};
+use kernel::mm::MmWithUser;
+use kernel::task::Task;
+use kernel::types::NotThreadSafe;
+
+use crate::sys::arch::UserRegisters;
+use crate::sys::c;
+use crate::target::area::{Code, Kind};
+use crate::target::budget::{Budget, WaitPolicy};
+use crate::unwind::options::Options;
+use crate::unwind::trace::Stack;
+use crate::unwind::workspace;
+use crate::walk::machine::Address;
+use crate::walk::trace::End;
+
+/// Says that a task's registers are no longer those that it entered the kernel with.
+///
+/// A mark is a bit of `unwind_info.unwind_mask`, which the kernel clears on the way to user space.
+/// It gives its own tracers the bits from the lowest up, and perf is the only one.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark(u64);
+
+impl Mark {
+    pub(crate) const EXEC: Self = Self(1 << 63);
+    pub(crate) const SIGNAL: Self = Self(1 << 62);
+    pub(crate) const ANY: Self = Self(Self::EXEC.0 | Self::SIGNAL.0);
+}
+
+/// Any task.
+#[derive(Clone, Copy)]
+pub(crate) struct Thread<'a> {
+    task: &'a Task,
+    is_current: bool,
+}
+
+impl<'a> Thread<'a> {
+    /// A task that is not the current one.
+    pub(crate) fn other(task: &'a Task) -> Self {
+        Self {
+            task,
+            is_current: false,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn as_ptr(&self) -> *mut task_struct {
+        self.task.as_ptr()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_current(&self) -> bool {
+        self.is_current
+    }
+
+    #[inline(always)]
+    fn flags(&self) -> u32 {
+        // SAFETY: The task is alive. The word is written whole.
+        unsafe { (&raw const (*self.as_ptr()).flags).read_volatile() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_exiting(&self) -> bool {
+        self.flags() & bindings::PF_EXITING != 0
+    }
+
+    /// Whether it is a kernel thread, or a worker that the kernel runs for a process.
+    #[inline(always)]
+    pub(crate) fn stays_in_kernel(&self) -> bool {
+        self.flags() & (bindings::PF_KTHREAD | bindings::PF_USER_WORKER) != 0
+    }
+
+    /// Its address space at this moment, to compare.
+    #[inline(always)]
+    pub(crate) fn raw_mm(&self) -> *mut bindings::mm_struct {
+        // SAFETY: The task is alive. The pointer is written whole.
+        unsafe { (&raw const (*self.as_ptr()).mm).read_volatile() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn unwind_mask(&self) -> &'a AtomicU64 {
+        // SAFETY: The task is alive, and the kernel too treats the word as an atomic.
+        unsafe { AtomicU64::from_ptr((&raw mut (*self.as_ptr()).unwind_info.unwind_mask).cast()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_marked(&self, mark: Mark) -> bool {
+        self.unwind_mask().load(Relaxed) & mark.0 != 0
+    }
+
+    /// Runs `job`, which must not sleep, while the thread cannot run. Fails if it is not asleep.
+    pub(crate) fn while_still<T>(&self, job: impl FnOnce() -> T) -> Option<T> {
+        if self.is_current {
+            return Some(job());
+        }
+        // SAFETY: The task is alive, and is released if it was held.
+        unsafe {
+            c::ustack_glue_hold_asleep(self.as_ptr()).then(|| {
+                let result = job();
+                c::ustack_glue_release_asleep(self.as_ptr());
+                result
+            })
+        }
+    }
+
+    fn ask_uprobes(
+        &self,
+        question: unsafe extern "C" fn(*mut task_struct, usize) -> usize,
+        about: Address,
+    ) -> Option<Address> {
+        // SAFETY: Both questions need only a task that cannot run.
+        let answer = self.while_still(|| unsafe { question(self.as_ptr(), about.0 as usize) })?;
+
+        (answer != 0).then_some(Address(answer as u64))
+    }
+
+    /// The return address that a uretprobe took out of the stack word at `slot`.
+    pub(crate) fn hijacked_return(&self, slot: Address) -> Option<Address> {
+        self.ask_uprobes(c::ustack_glue_hijacked_return, slot)
+    }
+
+    /// Where `ip`, in the slot where a probed instruction is run, really belongs.
+    pub(crate) fn stepped_address(&self, ip: Address) -> Option<Address> {
+        self.ask_uprobes(c::ustack_glue_stepped_address, ip)
+    }
+}
+
+/// The current task.
+pub(crate) struct Current(Thread<'static>, NotThreadSafe);
+
+impl Deref for Current {
+    type Target = Thread<'static>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Current {
+    /// # Safety
+    ///
+    /// `task` is the current task, and the result is dropped before the caller returns to the
+    /// kernel's code, which may change the task's address space and registers.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw(task: *mut task_struct) -> Self {
+        let thread = Thread {
+            // SAFETY: By the caller's guarantee. `Task` is transparent.
+            task: unsafe { &*task.cast() },
+            is_current: true,
+        };
+
+        Self(thread, NotThreadSafe)
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Current::from_raw`].
+    #[inline(always)]
+    pub(crate) unsafe fn get() -> Self {
+        // SAFETY: By the caller's guarantee.
+        unsafe { Self::from_raw(Task::current_raw()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn registers(&self) -> &UserRegisters {
+        // SAFETY: They lie at the top of the task's stack. Only the task itself changes them while
+        // it is not stopped, in code that is not running, or that this has interrupted.
+        unsafe { &*c::ustack_glue_user_regs(self.as_ptr()).cast() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_user_stack(&self) -> bool {
+        !self.stays_in_kernel() && !self.raw_mm().is_null() && self.registers().are_user()
+    }
+
+    #[inline(always)]
+    fn mm(&self) -> Option<&MmWithUser> {
+        let mm = self.raw_mm();
+
+        // SAFETY: The task is a user of its address space.
+        (!mm.is_null()).then(|| unsafe { MmWithUser::from_raw(mm) })
+    }
+
+    #[inline]
+    pub(crate) fn mark(&self, mark: Mark) {
+        self.unwind_mask().fetch_or(mark.0, Relaxed);
+    }
+
+    pub(crate) fn has_hit_uprobes(&self) -> bool {
+        // SAFETY: The task is the current one.
+        unsafe { c::ustack_glue_has_hit_uprobes(self.as_ptr()) }
+    }
+
+    /// Whether registers that look restored were loaded by `sigreturn`.
+    ///
+    /// Interrupts, exceptions and the system calls of uprobes leave them looking the same.
+    #[inline(never)]
+    pub(crate) fn was_restored(&self, policy: WaitPolicy<'_>) -> bool {
+        // SAFETY: The function has no requirements.
+        let by_syscall = unsafe { c::ustack_glue_entered_by_syscall() };
+
+        by_syscall && !(self.has_hit_uprobes() && self.is_in_probe_code(policy))
+    }
+
+    fn is_in_probe_code(&self, policy: WaitPolicy<'_>) -> bool {
+        let mut budget = Budget::new(self.allowed(policy), 0);
+        let code = (self.mm()).map(|mm| Code::at(mm, self.registers().ip(), &mut budget));
+
+        matches!(code, Some(Ok(Some(code)))
+            if matches!(code.kind, Kind::UprobeSlots | Kind::UprobeTrampoline))
+    }
+
+    /// An exiting task can no longer be killed, so it waits for nothing.
+    #[inline(always)]
+    fn allowed<'a>(&self, policy: WaitPolicy<'a>) -> WaitPolicy<'a> {
+        match self.is_exiting() {
+            true => WaitPolicy::Atomic,
+            false => policy,
+        }
+    }
+
+    /// Walks from `registers`.
+    #[inline(always)]
+    pub(crate) fn walk(
+        &self,
+        registers: &UserRegisters,
+        depth: usize,
+        policy: WaitPolicy<'_>,
+    ) -> Stack {
+        match self.mm() {
+            Some(mm) => workspace::walk(self.0, mm, registers, depth, self.allowed(policy)),
+            None => Stack::empty(End::StackGone),
+        }
+    }
+
+    /// Walks from where the task would go on now.
+    #[inline(always)]
+    pub(crate) fn walk_here(&self, depth: usize, policy: WaitPolicy<'_>) -> Stack {
+        match self.is_marked(Mark::EXEC) {
+            true => Stack::empty(End::StackGone),
+            false => self.walk(self.registers(), depth, policy),
+        }
+    }
+
+    /// As [`Current::walk_here`], for a caller that may sleep.
+    #[inline(always)]
+    pub(crate) fn walk_now(&self, options: &Options) -> Stack {
+        let policy = match options.may_wait() {
+            true => WaitPolicy::Killable,
+            false => WaitPolicy::NoWait,
+        };
+
+        self.walk_here(options.depth(), policy)
+    }
+}

@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A finished walk, and the part of it that one tracer sees.
+
+use core::ptr;
+
+use kernel::prelude::*;
+
+use crate::stats::Counter;
+use crate::sys::c::{self, unwind_stacktrace};
+use crate::target::area::Kind;
+use crate::unwind::options::Options;
+use crate::unwind::workspace::Lease;
+use crate::walk::machine::Address;
+use crate::walk::trace::{End, Method};
+use crate::walk::walker::Outcome;
+
+/// A finished walk. It needs nothing of the process any more.
+pub(crate) struct Stack {
+    workspace: Option<Lease>,
+    len: u32,
+    /// How many frames come before the first guess.
+    certain: u32,
+    end: End,
+}
+
+impl Stack {
+    /// A walk that could not start.
+    #[cold]
+    pub(crate) fn empty(end: End) -> Self {
+        Counter::ends(end).add(1);
+        Self {
+            workspace: None,
+            len: 0,
+            certain: 0,
+            end,
+        }
+    }
+
+    /// Takes over the frames in `workspace`, and counts them.
+    #[inline(always)]
+    pub(crate) fn new(workspace: Lease, outcome: Outcome) -> Self {
+        let mut rest = workspace.methods().get(1..outcome.len).unwrap_or_default();
+        let mut certain = outcome.len;
+
+        Counter::frames(Method::Registers).add(outcome.len.min(1));
+        while let Some(&method) = rest.first() {
+            let run = run_len(rest, method);
+            if method.is_guess() {
+                certain = certain.min(outcome.len.wrapping_sub(rest.len()));
+            }
+            Counter::frames(method).add(run);
+            rest = rest.get(run..).unwrap_or_default();
+        }
+        Counter::ends(outcome.end).add(1);
+
+        Self {
+            workspace: Some(workspace),
+            len: outcome.len as u32,
+            certain: certain as u32,
+            end: outcome.end,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn addresses(&self) -> &[u64] {
+        let all = self.workspace.as_ref().map(|it| it.addresses());
+
+        (all.and_then(|all| all.get(..self.len as usize))).unwrap_or_default()
+    }
+
+    /// The frames that `options` ask for.
+    #[inline(always)]
+    pub(crate) fn trace(&self, options: &Options) -> Trace<'_> {
+        let (len, mut end) = match options.may_guess() || self.certain == self.len {
+            true => (self.len, self.end),
+            false => (self.certain, End::NoRule),
+        };
+        let skip = options.stack_skip as usize;
+        let mut addresses = self.addresses().get(skip..len as usize).unwrap_or_default();
+
+        if let Some((wanted, [_, ..])) = addresses.split_at_checked(options.most()) {
+            (addresses, end) = (wanted, End::Depth);
+        }
+        Trace {
+            raw: unwind_stacktrace {
+                nr: addresses.len() as u32,
+                entries: addresses.as_ptr().cast_mut().cast(),
+            },
+            addresses,
+            skip,
+            end,
+            stack: self,
+        }
+    }
+}
+
+/// How many of `methods`, from the first on, are `method`.
+#[inline(always)]
+fn run_len(methods: &[Method], method: Method) -> usize {
+    let same = u64::from_ne_bytes([method as u8; 8]);
+    let word = |eight: &[Method; 8]| u64::from_ne_bytes(eight.map(|method| method as u8));
+    let mut rest = methods;
+
+    while let Some((_, next)) = rest
+        .split_first_chunk()
+        .filter(|(eight, _)| word(eight) == same)
+    {
+        rest = next;
+    }
+    while let Some((_, next)) = rest.split_first().filter(|(&one, _)| one == method) {
+        rest = next;
+    }
+    methods.len().wrapping_sub(rest.len())
+}
+
+/// How much of a `struct ustack_frame` is wanted.
+///
+/// # Invariants
+///
+/// It is the size of an address, of the basic fields, or of the whole structure or more.
+#[derive(Clone, Copy)]
+pub(crate) struct FrameSize(usize);
+
+impl FrameSize {
+    pub(crate) const ADDRESS: usize = c::USTACK_FRAME_SIZE_ADDRESS as usize;
+    const BASIC: usize = c::USTACK_FRAME_SIZE_BASIC as usize;
+    pub(crate) const WHOLE: usize = size_of::<c::ustack_frame>();
+
+    pub(crate) fn new(bytes: usize) -> Result<Self> {
+        match bytes {
+            Self::ADDRESS | Self::BASIC | Self::WHOLE..=kernel::page::PAGE_SIZE => Ok(Self(bytes)),
+            _ => Err(EINVAL),
+        }
+    }
+
+    pub(crate) fn bytes(self) -> usize {
+        self.0
+    }
+}
+
+/// `struct ustack_trace`.
+#[repr(C)]
+pub(crate) struct Trace<'a> {
+    /// First, so that its address is the trace's. A tracer may write to it, so it is never read.
+    raw: unwind_stacktrace,
+    pub(crate) addresses: &'a [u64],
+    skip: usize,
+    pub(crate) end: End,
+    stack: &'a Stack,
+}
+
+impl Trace<'_> {
+    #[inline(always)]
+    pub(crate) fn as_raw(&mut self) -> *mut unwind_stacktrace {
+        ptr::from_mut(self).cast()
+    }
+
+    /// Describes a frame, at least as far as `size` reaches.
+    pub(crate) fn frame(&self, index: usize, size: FrameSize) -> Option<c::ustack_frame> {
+        let address = *self.addresses.get(index)?;
+        let index = index.checked_add(self.skip)?;
+        let workspace = self.stack.workspace.as_ref()?;
+        let method = *workspace.methods().get(index)?;
+
+        let mut frame = c::ustack_frame {
+            address,
+            method: method as u32,
+            ..Default::default()
+        };
+        // Reaching the outermost frame vouches for what tables found beyond a guess.
+        let whole = self.stack.end == End::Outermost;
+        if !method.is_guess() && (whole || index < self.stack.certain as usize) {
+            frame.flags |= c::USTACK_FRAME_TRUSTED;
+        }
+        if method.is_exact() {
+            frame.flags |= c::USTACK_FRAME_EXACT;
+        }
+        if size.0 < FrameSize::WHOLE {
+            return Some(frame);
+        }
+
+        // A call or a system call may be the last instruction of its mapping.
+        let (space, address) = (workspace.space()?, Address(address));
+        let exact = method.is_exact().then(|| space.lookup(address)).flatten();
+        let mapping = exact.or_else(|| space.lookup(address.offset(-1)));
+        if let Some(mapping) = mapping.filter(|mapping| mapping.kind == Kind::File) {
+            frame.flags |= c::USTACK_FRAME_IN_FILE;
+            frame.file_offset = mapping.offset_of(address);
+            frame.build_id_size = mapping.build_id.len.into();
+            frame.build_id = mapping.build_id.bytes;
+        }
+        Some(frame)
+    }
+}

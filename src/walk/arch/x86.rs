@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The registers and the constants of x86-64.
+
+/// A register, by its DWARF number for 64-bit code, whatever the word size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Register(pub u8);
+
+/// How many registers a walk knows: the sixteen general ones and the instruction pointer.
+pub const REGISTER_COUNT: usize = 17;
+
+/// The result of a system call.
+pub const RESULT: Register = Register(0);
+/// The frame pointer.
+pub const FP: Register = Register(6);
+/// The stack pointer.
+pub const SP: Register = Register(7);
+/// The instruction pointer, which is also DWARF's return address column.
+pub const IP: Register = Register(16);
+
+/// What a function preserves for its caller, beside [`FP`]: `rbx` and `r12` to `r15`.
+pub const CALLEE_SAVED: [Register; 5] = [
+    Register(3),
+    Register(12),
+    Register(13),
+    Register(14),
+    Register(15),
+];
+
+/// Where a signal frame keeps the interrupted stack pointer, from that of its trampoline.
+pub const SIGNAL_SP_OFFSET: i32 = 160;
+
+/// `EM_X86_64`.
+pub const ELF_MACHINE: u16 = 62;
+
+/// SFrame's number for little-endian AMD64.
+pub const SFRAME_ABI: u8 = 3;
+
+/// The length of each instruction that makes a system call.
+pub const SYSCALL_LEN: u64 = 2;
+
+/// The register with a DWARF number, if a walk tracks it.
+#[inline]
+pub fn tracked(number: u64) -> Option<Register> {
+    (number < REGISTER_COUNT as u64).then_some(Register(number as u8))
+}

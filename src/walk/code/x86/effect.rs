@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What an instruction does to the stack, the frame pointer and the flow of control.
+
+use crate::walk::code::x86::decode::{Instruction, Map, Operand};
+use crate::walk::machine::WordSize;
+
+// The processor's numbers, not DWARF's.
+const BX: u8 = 3;
+const SP: u8 = 4;
+const BP: u8 = 5;
+
+/// Distances are in bytes: of jumps from the next instruction, of places from the stack pointer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    None,
+    /// What pads the space between functions, or starts one.
+    Padding,
+    MoveSp(i32),
+    PushFp,
+    PopFp,
+    StoreFp(i32),
+    LoadFp(i32),
+    /// Points the frame pointer into the stack.
+    SetFp(i32),
+    /// Takes the stack pointer from the frame pointer.
+    Leave,
+    Call,
+    Return,
+    Jump(i32),
+    Branch(i32),
+    /// Jumps through a slot at a fixed address, as stubs and tail calls do.
+    JumpThroughSlot,
+    /// Jumps to a computed address: a tail call or a `switch`.
+    JumpAnywhere,
+    /// Leaves the stack pointer unknown.
+    LoseSp,
+    /// Traps, or goes where programs do not.
+    Trap,
+}
+
+impl Instruction {
+    pub(super) fn effect(&self, word: WordSize) -> Effect {
+        match (self.map, self.opcode) {
+            (Map::OneByte, _) => self.one_byte_effect(word),
+            (Map::TwoByte, 0x80..=0x8f) => Effect::Branch(self.immediate),
+            (Map::TwoByte, 0x0b | 0xb9 | 0xff) => Effect::Trap,
+            (Map::TwoByte, 0x1e | 0x1f) => Effect::Padding,
+            _ => Effect::None,
+        }
+    }
+
+    fn one_byte_effect(&self, word: WordSize) -> Effect {
+        let (push, pop) = (
+            Effect::MoveSp((word as i32).wrapping_neg()),
+            Effect::MoveSp(word as i32),
+        );
+        let plain = self.rex & 1 == 0;
+        let extension = self.reg & 7;
+
+        match (self.opcode, self.operand) {
+            (0x55, _) if plain => Effect::PushFp,
+            (0x5d, _) if plain => Effect::PopFp,
+            (0x5c | 0x94 | 0xbc, _) if plain => Effect::LoseSp,
+            (0x50..=0x57 | 0x68 | 0x6a | 0x9c, _) => push,
+            (0x58..=0x5f | 0x8f | 0x9d, _) => pop,
+            (0x90, _) if plain => Effect::Padding,
+            (0xc9, _) => Effect::Leave,
+            (0xc2 | 0xc3, _) => Effect::Return,
+            // 32-bit code finds its own address by calling the next instruction.
+            (0xe8, _) if self.immediate == 0 => push,
+            (0xe8, _) => Effect::Call,
+            (0xe9 | 0xeb, _) => Effect::Jump(self.immediate),
+            (0x70..=0x7f | 0xe0..=0xe3, _) => Effect::Branch(self.immediate),
+            (0x60 | 0x61 | 0xc8, _) => Effect::LoseSp,
+            (0x9a | 0xca..=0xcc | 0xcf | 0xea | 0xf4, _) => Effect::Trap,
+
+            (0xff, operand) => match (extension, operand) {
+                (2, _) => Effect::Call,
+                (4, Operand::Fixed(_)) => Effect::JumpThroughSlot,
+                (4, Operand::Based(BX, _)) if word == WordSize::Four => Effect::JumpThroughSlot,
+                (4, _) => Effect::JumpAnywhere,
+                (3 | 5, _) => Effect::Trap,
+                (6, _) => push,
+                _ => Effect::None,
+            },
+            (0x81 | 0x83, Operand::Register(SP)) => match extension {
+                0 => Effect::MoveSp(self.immediate),
+                5 => Effect::MoveSp(self.immediate.wrapping_neg()),
+                7 => Effect::None,
+                _ => Effect::LoseSp,
+            },
+            _ => self.move_effect(),
+        }
+    }
+
+    /// The effect of moves and arithmetic between a register and the operand.
+    fn move_effect(&self) -> Effect {
+        use Operand::{Based, Register};
+
+        match (self.opcode, self.reg, self.operand) {
+            (0x89, SP, Register(BP)) | (0x8b, BP, Register(SP)) => Effect::SetFp(0),
+            (0x8d, BP, Based(SP, place)) => Effect::SetFp(place),
+            (0x89, BP, Based(SP, place)) => Effect::StoreFp(place),
+            (0x8b, BP, Based(SP, place)) => Effect::LoadFp(place),
+            (0x8d, SP, Based(SP, distance)) => Effect::MoveSp(distance),
+            (0x89, BP, Register(SP)) | (0x8b, SP, Register(BP)) | (0x8d, SP, Based(BP, _)) => {
+                Effect::Leave
+            }
+            (0x01 | 0x09 | 0x21 | 0x29 | 0x31 | 0x87 | 0x89 | 0xc7, _, Register(SP))
+            | (0x03 | 0x0b | 0x23 | 0x2b | 0x33 | 0x87 | 0x8b | 0x8d, SP, _) => Effect::LoseSp,
+            _ => Effect::None,
+        }
+    }
+}
