@@ -25,7 +25,7 @@ include $(src)/src/sys/compat/compat.mk
 obj-$(CONFIG_USTACK_PERF) += src/perf/
 obj-$(CONFIG_USTACK_BPF) += src/bpf/
 obj-$(CONFIG_USTACK_SAMPLES) += samples/
-obj-$(CONFIG_USTACK_TEST) += tools/testing/modules/
+obj-$(CONFIG_USTACK_TEST) += tools/testing/modules/ tools/testing/guest/release/modules/
 
 # Rust sees src/sys/glue.h through bindgen, and all else through kernel::bindings.
 ustack-bindings := src/sys/bindings_generated.rs

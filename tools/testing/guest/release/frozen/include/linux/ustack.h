@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+#ifndef _LINUX_USTACK_H
+#define _LINUX_USTACK_H
+
+/*
+ * ustack.ko exports the tracer functions of <linux/unwind_deferred.h>. This
+ * header adds options and detail to them. Documentation/api.rst has the
+ * contract.
+ */
+#include <linux/sched.h>
+#include <linux/unwind_deferred.h>
+#include <uapi/linux/ustack.h>
+
+/* A trace with its methods and its end reason. Valid during one callback. */
+struct ustack_trace;
+
+/**
+ * struct ustack_opts - what one tracer or one walk wants
+ * @size: sizeof(struct ustack_opts)
+ * @flags: %USTACK_NO_WAIT and %USTACK_NO_GUESS
+ * @max_stack: the most frames to give, or 0 for as many as max_depth allows
+ * @stack_skip: how many innermost frames to leave out
+ * @timeout_ms: the deadline for walking another task, or 0 for one second
+ *
+ * A NULL pointer to options stands for zero in every field but @size.
+ */
+struct ustack_opts {
+	u32	size;
+	u32	flags;
+	u32	max_stack;
+	u32	stack_skip;
+	u32	timeout_ms;
+};
+
+/**
+ * ustack_init() - register a tracer with options
+ * @work: the tracer, which must stay in place until unwind_deferred_cancel()
+ * @func: its callback
+ * @opts: its options, which are copied, or NULL
+ *
+ * Context: May sleep.
+ * Return: 0; -EBUSY if 64 tracers are registered; -EINVAL for a NULL @func, an
+ * unknown flag or too small a size; -E2BIG if a field that this release does
+ * not know is set.
+ */
+int ustack_init(struct unwind_work *work, unwind_callback_t func,
+		const struct ustack_opts *opts);
+
+/**
+ * ustack_trace_of() - get the fuller trace behind a callback's argument
+ * @trace: the very pointer that the callback was given
+ *
+ * Context: Inside that callback.
+ * Return: The trace, valid until the callback returns.
+ */
+const struct ustack_trace *ustack_trace_of(const struct unwind_stacktrace *trace);
+
+/**
+ * ustack_trace_end() - tell why a trace ends
+ * @trace: from ustack_trace_of()
+ *
+ * Context: Inside the callback. Does not sleep.
+ * Return: The reason, as this tracer's options make it.
+ */
+enum ustack_end ustack_trace_end(const struct ustack_trace *trace);
+
+/**
+ * ustack_trace_frame() - describe one frame
+ * @trace: from ustack_trace_of()
+ * @index: the frame's place in the callback's entries
+ * @frame: where to write
+ * @size: how much to write: see &struct ustack_frame
+ *
+ * Context: Inside the callback. Does not sleep.
+ * Return: 0; -ENOENT if there is no such frame; -EINVAL for a bad @size.
+ */
+int ustack_trace_frame(const struct ustack_trace *trace, unsigned int index,
+		       struct ustack_frame *frame, size_t size);
+
+/**
+ * ustack_walk_task() - walk a task's user stack now
+ * @task: current, or another task to which the caller holds a reference
+ * @opts: options, or NULL
+ * @frames: room for @max_frames elements of @frame_size bytes each, aligned to 8
+ * @frame_size: see &struct ustack_frame; with %USTACK_FRAME_SIZE_ADDRESS,
+ *		@frames is an array of addresses
+ * @max_frames: the most frames to write
+ * @end: where to store why the walk ended, or NULL
+ *
+ * A task that sleeps is neither woken nor stopped. One that runs is interrupted
+ * and walks itself. Checking the right to see @task is up to the caller.
+ *
+ * Context: May sleep, killably. The caller holds no mmap_lock.
+ * Return: The number of frames written; -EINVAL for bad arguments or a task
+ * that has no user stack; -E2BIG as for ustack_init(); -ESRCH if @task exited
+ * or called execve(); -EAGAIN if it ran during every attempt up to the
+ * deadline; -EINTR if the caller was killed; -ENOMEM.
+ */
+int ustack_walk_task(struct task_struct *task, const struct ustack_opts *opts,
+		     void *frames, size_t frame_size, unsigned int max_frames,
+		     enum ustack_end *end);
+
+#endif /* _LINUX_USTACK_H */

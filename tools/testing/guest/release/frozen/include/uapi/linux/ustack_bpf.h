@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
+#ifndef _UAPI_LINUX_USTACK_BPF_H
+#define _UAPI_LINUX_USTACK_BPF_H
+
+/*
+ * What ustack_bpf.ko offers to BPF programs. Documentation/bpf.rst has more.
+ *
+ * Stacks arrive at the raw tracepoint ustack_stack, once for each cookie, in
+ * the task that they belong to. Later releases may append arguments.
+ *
+ *	ustack_stack(__u64 cookie, __u32 nr, __u32 end, const __u64 *addresses)
+ *
+ * @nr counts the frames and @end is an enum ustack_end. @addresses is kernel
+ * memory that holds the @nr addresses, innermost first.
+ */
+
+#ifdef __VMLINUX_H__
+/* vmlinux.h has the types of these two headers, and clashes with them. */
+#define _LINUX_IOCTL_H
+#define _LINUX_TYPES_H
+#ifndef __aligned_u64
+#define __aligned_u64 __u64 __attribute__((aligned(8)))
+#endif
+#endif
+
+#include <linux/ustack.h>
+
+/**
+ * struct ustack_bpf_walk - the options and the result of bpf_ustack_walk()
+ * @frame_size: the size of one frame: see &struct ustack_frame
+ * @flags: %USTACK_NO_WAIT and %USTACK_NO_GUESS
+ * @stack_skip: how many innermost frames to leave out
+ * @end: on return, an &enum ustack_end
+ *
+ * Later releases may append fields, for which zero will mean today's behaviour.
+ */
+struct ustack_bpf_walk {
+	__u32	frame_size;
+	__u32	flags;
+	__u32	stack_skip;
+	__u32	end;
+};
+
+#ifdef __bpf__
+#include <bpf/bpf_helpers.h>
+
+/**
+ * bpf_ustack_request() - ask for the current task's user stack
+ *
+ * Context: Any, NMI included.
+ * Return: The cookie of this kernel entry, or 0 if no stack can be had. If
+ * anyone asked earlier in this entry, the stack may have arrived already.
+ */
+__u64 bpf_ustack_request(void) __ksym;
+
+/**
+ * bpf_ustack_read() - copy frames of the stack that is being delivered
+ * @cookie: the first argument of ustack_stack
+ * @first: the index of the first frame to copy
+ * @frame_size: the size of one frame: see &struct ustack_frame
+ * @frames: where to write
+ * @frames__sz: the size of @frames in bytes
+ *
+ * Context: A program attached to ustack_stack.
+ * Return: The number of frames written, which is 0 past the last; -ENOENT if
+ * @cookie is not being delivered here; -EINVAL for a bad @frame_size.
+ */
+int bpf_ustack_read(__u64 cookie, __u32 first, __u32 frame_size, void *frames,
+		    __u32 frames__sz) __ksym;
+
+/**
+ * bpf_ustack_walk() - walk the current task's user stack now
+ * @walk: a &struct ustack_bpf_walk
+ * @walk__sz: its size
+ * @frames: where to write, aligned to 8 bytes
+ * @frames__sz: the size of @frames in bytes
+ *
+ * Context: A sleepable program.
+ * Return: The number of frames written; -EINVAL for bad arguments or a task
+ * that has no user stack; -E2BIG if a field that this release does not know is
+ * set; -EINTR if the task was killed; -ENOMEM.
+ */
+int bpf_ustack_walk(void *walk, __u32 walk__sz, void *frames,
+		    __u32 frames__sz) __ksym;
+#endif /* __bpf__ */
+
+#endif /* _UAPI_LINUX_USTACK_BPF_H */
