@@ -13,6 +13,7 @@ $(OUT)/bpf/probes.skel.h: $(OUT)/bpf/probes.bpf.o
 
 $(foreach name,kfuncs deepest,$(eval $(call tracer-program,bpf/$(name),bpf/attach.c)))
 $(OUT)/bpf/kfuncs $(OUT)/bpf/deepest: $(OUT)/bpf/probes.skel.h $(GUEST)/bpf/attach.h
+$(OUT)/bpf/kfuncs: $(GUEST)/hazards/fuse_server.c $(GUEST)/hazards/fuse_server.h
 $(OUT)/bpf/kfuncs $(OUT)/bpf/deepest: private TRACER_LINK += -isystem $(OUT)/bpf -lbpf
 
 PROGRAMS += $(OUT)/bpf/opens $(OUT)/bpf/opener

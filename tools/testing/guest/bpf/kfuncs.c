@@ -2,8 +2,8 @@
 /* The kfuncs and the raw tracepoint, against the shadow stack. */
 #include <sys/prctl.h>
 
+#include "../hazards/fuse_server.h"
 #include "attach.h"
-#include "library.h"
 
 static struct probes__bss *bpf;
 
@@ -314,11 +314,31 @@ CASE(evicted_tables_are_faulted_in)
 
 	through_evicted_tables(call_probed);
 	check_whole(&bpf->walked);
+}
 
-	/* A walk that may not wait starts the read, which on a busy host is often done in time. */
+/* Such a walk starts the read. A disk might finish it in time, but this server never does. */
+CASE(a_walk_that_may_not_wait_ends_at_evicted_tables)
+{
+	struct fuse_server *server;
+	struct library library;
+
+	enter_scratch();
+	server = mount_fuse("fuse", NARROW, FUSE_ASYNC_READ);
+	bpf = attach("walk_in_uprobe");
+	call_probed();
+	check_whole(&bpf->walked);
+
+	library = open_library("fuse/library.so");
+	evict_tables(&library, "fuse/library.so");
+	WRITE_ONCE(server->silent, true);
+	memset(&bpf->walked, 0, sizeof(bpf->walked));
 	bpf->walking.known.flags = USTACK_NO_WAIT;
-	WAIT_UNTIL((through_evicted_tables(call_probed), bpf->walked.end != USTACK_END_OUTERMOST));
+	library.hop(call_probed);
+	/* The leaf, its caller and the library's function. */
+	check_frames(&bpf->walked, 0, 3);
 	CHECK_EQ(bpf->walked.end, USTACK_END_WOULD_WAIT);
+	/* Unloading the library would read from the silent server. */
+	_exit(0);
 }
 
 CASE(frames_have_build_ids_and_file_offsets)

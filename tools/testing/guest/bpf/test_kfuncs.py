@@ -14,3 +14,7 @@ class Kfuncs(Cases, program="bpf/kfuncs"):
     @support.alone
     def test_evicted_tables_are_faulted_in(self):
         self.run_case()
+
+    @support.alone
+    def test_a_walk_that_may_not_wait_ends_at_evicted_tables(self):
+        self.run_case()
