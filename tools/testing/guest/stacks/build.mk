@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
+include $(GUEST)/tracer/tracer.mk
+
 STACKS := $(GUEST)/stacks
 STACKS_OUT := $(OUT)/stacks
 
@@ -32,12 +34,18 @@ PROGRAMS += $(STACKS_STEPPED:%=$(STACKS_OUT)/stepped-%)
 $(STACKS_OUT)/stepped-%: $(STACKS)/programs/stepped.c $(STACKS)/frame.h
 	$(foreach word,$(subst -, ,$*),$(STACKS_$(word))) -fno-builtin -Wl,-z,lazy -o $@ $<
 
-PROGRAMS += $(addprefix $(STACKS_OUT)/,stepper stopper thread_start throws words gopher)
+PROGRAMS += $(STACKS_OUT)/on_musl
+$(STACKS_OUT)/on_musl: $(STACKS)/programs/on_musl.c $(STACKS)/frame.h
+	musl-gcc -O2 -o $@ $<
+
+$(eval $(call tracer-program,stacks/coroutines))
+
+PROGRAMS += $(addprefix $(STACKS_OUT)/,stepper stopper thread_start context_start throws words gopher)
 $(STACKS_OUT)/stopper: STACKS_LIBS := -lunwind-ptrace -lunwind-generic
 $(STACKS_OUT)/stepper $(STACKS_OUT)/stopper: $(STACKS_OUT)/%: $(STACKS)/drivers/%.c \
 		$(STACKS)/drivers/walk.c $(STACKS)/drivers/walk.h include/uapi/linux/ustack.h
 	gcc -O2 -Wall -Werror -Iinclude/uapi -o $@ $(filter %.c,$^) $(STACKS_LIBS)
-$(STACKS_OUT)/thread_start: $(STACKS)/programs/thread_start.c
+$(STACKS_OUT)/%_start: $(STACKS)/programs/%_start.c
 	gcc -O2 -o $@ $<
 $(STACKS_OUT)/throws: $(STACKS)/programs/throws.cc
 	g++ -O2 -o $@ $<

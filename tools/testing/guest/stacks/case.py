@@ -7,7 +7,8 @@ flags     more options for gcc
 after     a command to run on the program, $@
 env       variables to run it with
 expect    a chain that every sample has, innermost first and adjacent; * is any one frame
-ends      the last frame: a name, *, or (thread) for a thread's entry point; _start by default
+ends      the last frame: a name, *, (thread) for a thread's entry point, or (context) for
+          that of makecontext(); _start by default
 uprobe    p or r, and the function to probe
 at probe  like expect, for the samples that the probe takes
 """
@@ -44,6 +45,8 @@ class Case:
         last = self.directives.get("ends", "_start")
         if last == "(thread)":
             ends_well = bool(names) and sample.frames()[-1].starts_thread()
+        elif last == "(context)":
+            ends_well = bool(names) and sample.frames()[-1].starts_context()
         else:
             ends_well = last in ("*", *names[-1:])
         return ends_well and any(

@@ -4,12 +4,14 @@
 import functools
 import os
 import re
-import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import support
+
+from . import elf
 
 FRAME = re.compile(r"\s*(?P<address>\w+) (?P<name>.*?) \((?P<file>.*?)(\+0x(?P<offset>\w+))?\)")
 # A cookie is an odd counter over a CPU's number.
@@ -18,6 +20,10 @@ COOKIE = re.compile(r"\s*\w*[13579bdf]000000\w\w (\(cookie\)|\[unknown\]) \(\[un
 GO_ENTRIES = re.compile(r"runtime\.(goexit|rt0_go|clone|mcall|morestack)(\.abi0)?|_rt0_amd64.*")
 # The sizes of glibc's entry code, and of the child's side of its clone3.
 START_BYTES, LOADER_START_BYTES, THREAD_START_BYTES = 0x26, 0x50, 0x18
+# The signal trampoline of x86-64: mov $15, %rax; syscall. That of 32-bit programs is in the vDSO.
+SIGRETURN = bytes.fromhex("48c7c00f0000000f05")
+KERNEL_FRAME = "\tffff"
+UNKNOWN = "[unknown]"
 
 
 class Frame(NamedTuple):
@@ -34,35 +40,38 @@ class Frame(NamedTuple):
 
     def starts_thread(self) -> bool:
         return self.file.endswith("/libc.so.6") and (
-            0 <= _thread_start() - self.offset <= THREAD_START_BYTES
+            0 <= _offset_in_libc("thread_start") - self.offset <= THREAD_START_BYTES
         )
+
+    def starts_context(self) -> bool:
+        return self.file.endswith("/libc.so.6") and self.offset == _offset_in_libc("context_start")
 
     def starts_program(self) -> bool:
         size = LOADER_START_BYTES if "/ld-linux" in self.file else START_BYTES
-        entry = _entry_offset(self.file)
-        return entry is not None and 0 <= self.offset - entry <= size
+        file = elf.read(self.file)
+        return bool(file and file.entry and 0 <= self.offset - file.entry <= size)
+
+    def may_end_signal(self) -> bool:
+        """If so, the next frame is where a signal arrived, and no return address."""
+        if not (file := elf.read(self.file)):
+            return "vdso" in self.file
+        reach = len(SIGRETURN)
+        return SIGRETURN in file.data[max(0, self.offset - reach) : self.offset + reach]
 
 
 @functools.cache
-def _thread_start() -> int:
-    return int(support.run(support.program("stacks/thread_start")))
+def _offset_in_libc(program: str) -> int:
+    return int(support.run(support.program(f"stacks/{program}")))
 
 
 @functools.cache
-def _entry_offset(path: str) -> int | None:
-    """Where in a 64-bit ELF file its entry point lies."""
-    if not Path(path).is_file():
-        return None
-    with open(path, "rb") as file:
-        head = file.read(4096)
-    if not head.startswith(b"\x7fELF\2"):
-        return None
-    entry, table, size, count = struct.unpack_from("24xQQ14xHH", head)
-    for index in range(count):
-        kind, offset, address, length = struct.unpack_from("I4xQQ8xQ", head, table + index * size)
-        if entry and kind == 1 and address <= entry < address + length:
-            return int(entry - address + offset)
-    return None
+def _name_of_call(frame: Frame) -> str:
+    """The function that a return address's call is in.
+
+    perf looks the address itself up, which lies past a function that ends with the call.
+    """
+    file = elf.read(frame.file)
+    return (file.function_at(frame.offset - 1) or UNKNOWN) if file else frame.name
 
 
 @dataclass(frozen=True)
@@ -72,14 +81,22 @@ class Sample:
     thread: str
     event: str
     text: str
+    tid: int = field(compare=False)
 
     def frames(self) -> list[Frame]:
         """The user stack, innermost first."""
         lines = self.text.splitlines()
-        return [Frame.parse(line) for line in lines if not line.startswith("\tffff")]
+        return [Frame.parse(line) for line in lines if not line.startswith(KERNEL_FRAME)]
 
     def names(self) -> list[str]:
-        return [frame.name for frame in self.frames()]
+        frames = self.frames()
+        return [frame.name for frame in frames[:1]] + [
+            frame.name if callee.may_end_signal() else _name_of_call(frame)
+            for callee, frame in pairwise(frames)
+        ]
+
+    def in_system_call(self) -> bool:
+        return " entry_SYSCALL_64" in self.text or " do_syscall_64 (" in self.text
 
     def in_execve(self) -> bool:
         """perf asks for such a sample's stack when it is gone."""
@@ -98,7 +115,8 @@ class Sample:
         return _is_entry(self.text.rpartition("\n")[2])
 
     def __str__(self) -> str:
-        places = [f"{f.name}({Path(f.file).name}+{f.offset:#x})" for f in self.frames()]
+        named = zip(self.names(), self.frames(), strict=True)
+        places = [f"{name}({Path(f.file).name}+{f.offset:#x})" for name, f in named]
         if len(places) > 8:
             places[5:-3] = ["..."]
         return f"{self.thread}: {' < '.join(places)}"
@@ -106,10 +124,12 @@ class Sample:
 
 @functools.cache
 def _is_entry(line: str) -> bool:
-    if not line:
+    if not line or line.startswith(KERNEL_FRAME):
         return False
     last = Frame.parse(line)
-    return last.starts_program() or last.starts_thread() or bool(GO_ENTRIES.fullmatch(last.name))
+    if last.starts_program() or last.starts_thread():
+        return True
+    return bool(GO_ENTRIES.fullmatch(last.name) or GO_ENTRIES.fullmatch(_name_of_call(last)))
 
 
 def record_command(data: Path, *options: object, mode: str = "fp,defer") -> list[str]:
@@ -120,13 +140,13 @@ def record_command(data: Path, *options: object, mode: str = "fp,defer") -> list
 def read(data: Path, *options: object) -> list[Sample]:
     text = support.run(
         *("perf", "script", "-i", data, "--no-inline", "--no-demangle", "--max-stack", 600),
-        *("-F", "comm,event,ip,sym,dso,dsoff", *options),
+        *("-F", "comm,tid,event,ip,sym,dso,dsoff", *options),
     )
     samples = []
     for block in filter(str.strip, text.split("\n\n")):
         head, _, frames = block.strip("\n").partition("\n")
-        thread, _, event = head.strip().rpartition(" ")
-        samples.append(Sample(thread.strip(), event, frames))
+        thread, tid, event = head.strip().rsplit(maxsplit=2)
+        samples.append(Sample(thread, event, frames, int(tid)))
     return samples
 
 

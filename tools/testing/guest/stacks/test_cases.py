@@ -5,6 +5,7 @@ import os
 import unittest
 
 import support
+from tracer import cases
 
 from . import case, perf
 
@@ -19,6 +20,11 @@ class Cases(unittest.TestCase):
     def setUpClass(cls):
         with support.loaded("ustack_perf"):
             cls.samples = perf.record("-e", "cpu-clock", "-F", 499, *case.script(PLAIN))
+
+
+@support.shared
+class Coroutines(cases.Cases, program="stacks/coroutines"):
+    pass
 
 
 def edit_uprobes(line):

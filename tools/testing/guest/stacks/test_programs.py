@@ -13,22 +13,39 @@ STOPS = support.scale(50, 1000)
 SYS_EXECVE = 59
 # Go's frames are all guesses, and signals stop it at instructions where they are wrong.
 WRONG_GUESSES = support.scale(0.04, 0.01)
+# libunwind lacks a table only in the start files and some PLTs, where few stops land.
+PEER_GUESSES = 0.04
 
 
 def record_all(size, *events):
+    """The samples of each program, in the order in which they were taken."""
     script = "; ".join(shlex.join(workloads.get(name, size).command) for name in workloads.NAMES)
     with support.loaded("ustack_perf"), workloads.client(size):
         samples = perf.record(*events, "--", "sh", "-ec", f"exec >/dev/null; {script}")
     return {
-        name: workloads.Share.of([s for s in samples if s.thread.startswith(threads)])
+        name: [sample for sample in samples if sample.thread.startswith(threads)]
         for name in workloads.NAMES
         for threads in [workloads.get(name, size).threads]
     }
 
 
-def is_past_saving(sample):
-    """Whether it is from the end of a throw, or from the way out of execve."""
-    return not sample.names() or any(name.startswith("_Unwind_R") for name in sample.names()[:2])
+def since_execve_returned(samples):
+    """Leave out those from the way out of execve, whose stack is gone.
+
+    They have no frames, and are in a system call of a program that has had no sample outside one.
+    """
+    started = set()
+    for sample in samples:
+        program = sample.tid, sample.thread
+        if program in started or not sample.in_system_call() or sample.frames():
+            started.add(program)
+            yield sample
+
+
+def ends_a_throw(sample):
+    """libgcc has then written over the registers that it saved."""
+    names = sample.names()[:2] if sample.thread == "throws" else []
+    return any(name.startswith("_Unwind_R") for name in names)
 
 
 def describe(broken):
@@ -39,13 +56,17 @@ def describe(broken):
 @support.shared
 class Whole(unittest.TestCase):
     def test_999_samples_in_1000(self):
-        shares = record_all(support.scale(1, 10), "-e", "cpu-clock", "-F", 499)
+        recorded = record_all(support.scale(1, 10), "-e", "cpu-clock", "-F", 499)
+        shares = {
+            name: workloads.Share.of(list(since_execve_returned(samples)))
+            for name, samples in recorded.items()
+        }
         for name, share in shares.items():
             self.assertGreater(share.whole, 20, name)
         # One program's share means little until it has thousands of samples.
         for group in support.scale([shares.values()], [[share] for share in shares.values()]):
             broken = [sample for share in group for sample in share.broken]
-            ours = [sample for sample in broken if not is_past_saving(sample)]
+            ours = [sample for sample in broken if not ends_a_throw(sample)]
             with self.subTest():
                 judged = sum(share.judged for share in group)
                 self.assertLessEqual(len(ours) * 1000, judged, describe(ours))
@@ -53,7 +74,8 @@ class Whole(unittest.TestCase):
 
     def test_at_every_system_call(self):
         event = ("-e", "raw_syscalls:sys_enter", "--filter", f"id != {SYS_EXECVE}")
-        for name, share in record_all(support.scale(1, 3), *event).items():
+        for name, samples in record_all(support.scale(1, 3), *event).items():
+            share = workloads.Share.of(samples)
             with self.subTest(name):
                 self.assertGreater(share.whole, 20)
                 allowed = WRONG_GUESSES * share.judged if name == "go" else 0
@@ -71,7 +93,7 @@ class Stops(unittest.TestCase):
         verdict = Verdict.of(*command)
         self.assertEqual(verdict["compared"], STOPS, verdict.text)
         self.assertLessEqual(verdict["wrong"], wrong * STOPS, verdict.text)
-        self.assertLess(verdict["peer_guessed"], STOPS, verdict.text)
+        self.assertLessEqual(verdict["peer_guessed"], PEER_GUESSES * STOPS, verdict.text)
         self.assertLessEqual(verdict["destroyed"], destroyed * STOPS, verdict.text)
 
     def against_libunwind(self, name):

@@ -37,6 +37,12 @@ class Stepping(unittest.TestCase):
     def test_clone_and_vfork(self):
         self.assertEqual(self.step("gcc-O2", "tasks")["tasks"], 5)
 
+    def test_on_musl_a_stack_is_right_or_says_that_it_is_cut(self):
+        verdict = Verdict.of(support.program("stacks/stepper"), support.program("stacks/on_musl"))
+        self.assertEqual(verdict["wrong_and_outermost"], 0, verdict.text)
+        self.assertEqual(verdict["wrong_and_trusted"], 0, verdict.text)
+        self.assertGreater(verdict["steps"], 1000)
+
     @support.stress_only
     def test_static(self):
         """It steps through all of libc's start-up."""

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // The stack is one that makecontext() made on the heap.
 // expect: spinner body *
-// ends: *
+// ends: (context)
 #define FIRST start
 #include "case.h"
 #include <ucontext.h>

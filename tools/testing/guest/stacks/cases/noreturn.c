@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 // A call is a function's last instruction, so its return address is the next function's first.
-// expect: spinner * outer main
+// expect: spinner ends_in_call outer main
 #define FIRST ends_in_call
 #include "case.h"
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 // A signal arrives on a function's first instruction: that address is not a return address.
-// expect: handler * * outer main
+// expect: handler * traps_at_once outer main
 #define FIRST traps_at_once
 #include "case.h"
 

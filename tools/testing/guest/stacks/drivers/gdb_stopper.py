@@ -2,7 +2,8 @@
 """What stopper.c does, with gdb as the peer, for Go's .debug_frame: gdb -x THIS --args COMMAND...
 
 STOPS in the environment is the number of stops. Go switches stacks in ways that its tables
-do not describe, so gdb's stack counts up to the first function that does.
+do not describe, so gdb's stack counts up to the first function that does. Such a partial stop
+can be wrong like any other, but is not one of the STOPS. No stop is excused.
 """
 
 import ctypes
@@ -86,7 +87,8 @@ def main():
         partial += not complete
         frames += len(expected)
     gdb.execute("kill", to_string=True)
-    print(f"compared={compared} frames={frames} wrong={wrong} peer_guessed={partial} destroyed=0")
+    counts = f"compared={compared} partial={partial} frames={frames} wrong={wrong}"
+    print(counts, "peer_guessed=0 destroyed=0")
 
 
 main()

@@ -38,7 +38,7 @@ struct task {
 };
 
 static struct task tasks[MAX_TASKS];
-static unsigned int nr_tasks, steps, wrong, wrong_and_trusted, by_sframe;
+static unsigned int nr_tasks, steps, wrong, wrong_and_trusted, wrong_and_outermost, by_sframe;
 
 static unsigned long peek(const struct task *task, unsigned long address)
 {
@@ -107,6 +107,10 @@ static void compare(const struct task *task)
 	for (i = same; i < walk.nr && !(walk.frames[i].flags & USTACK_FRAME_TRUSTED); i++)
 		;
 	wrong_and_trusted += i < walk.nr;
+	if (walk.end == USTACK_END_OUTERMOST && wrong_and_outermost++ < MAX_REPORTS) {
+		print_both(task->tid, &walk, &expected);
+		return;
+	}
 
 	/* One report for each place from which the walk goes astray. */
 	for (i = 0; i < MAX_REPORTS && reported[i] != expected.addresses[same - !!same]; i++) {
@@ -226,7 +230,7 @@ int main(int argc, char **argv)
 		else if (status)
 			errx(2, "the program ended with status %#x", status);
 	}
-	printf("steps=%u tasks=%u by_sframe=%u wrong=%u wrong_and_trusted=%u\n",
-	       steps, nr_tasks, by_sframe, wrong, wrong_and_trusted);
+	printf("steps=%u tasks=%u by_sframe=%u wrong=%u wrong_and_trusted=%u wrong_and_outermost=%u\n",
+	       steps, nr_tasks, by_sframe, wrong, wrong_and_trusted, wrong_and_outermost);
 	return 0;
 }
