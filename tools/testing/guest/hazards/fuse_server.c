@@ -64,6 +64,10 @@ static void serve(struct fuse_server *server, const struct fuse_in_header *reque
 		REPLY(request, fuse_open_out, .open_flags = FOPEN_KEEP_CACHE);
 		break;
 	case FUSE_READ:
+		if (READ_ONCE(server->paused))
+			INCREMENT(server->delayed);
+		while (READ_ONCE(server->paused))
+			usleep(2000);
 		if (READ_ONCE(server->silent))
 			INCREMENT(server->ignored);
 		else
@@ -78,14 +82,14 @@ static void serve(struct fuse_server *server, const struct fuse_in_header *reque
 	}
 }
 
-struct fuse_server *mount_fuse(const char *folder, enum build build, uint32_t flags)
+struct fuse_server *serve_image(const char *folder, const struct image *contents, uint32_t flags)
 {
 	struct fuse_server *server = shared(sizeof(*server));
 	static uint64_t request[4 * PAGE];
 	pid_t child;
 
 	server->flags = flags;
-	image = image_of(build);
+	image = contents;
 	device = TRY(open("/dev/fuse", O_RDWR));
 	TRY(mkdir(folder, 0755));
 	TRY(mount("library", folder, "fuse", 0,
@@ -99,4 +103,9 @@ struct fuse_server *mount_fuse(const char *folder, enum build build, uint32_t fl
 	close(device);
 	server->pid = child;
 	return server;
+}
+
+struct fuse_server *mount_fuse(const char *folder, enum build build, uint32_t flags)
+{
+	return serve_image(folder, image_of(build), flags);
 }

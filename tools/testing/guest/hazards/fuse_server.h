@@ -17,9 +17,15 @@ struct fuse_server {
 	/* While this is set, reads are taken and never answered. */
 	bool silent;
 	unsigned int ignored;
+	/* While this is set, a read holds the server, which answers it afterwards. */
+	bool paused;
+	unsigned int delayed;
 };
 
 /* @flags is FUSE_ASYNC_READ, which libfuse sets by default, or 0. */
 struct fuse_server *mount_fuse(const char *folder, enum build build, uint32_t flags);
+
+/* The same, with other bytes than a library's. */
+struct fuse_server *serve_image(const char *folder, const struct image *contents, uint32_t flags);
 
 #endif /* HAZARDS_FUSE_SERVER_H */

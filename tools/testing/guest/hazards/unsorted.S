@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Enough functions for an index that nearly fills the smallest cache. */
+/* As many FUNCTIONS as it takes to give an index some size. */
 
 	.text
-	.rept 10000
+	.rept FUNCTIONS
 	.cfi_startproc
 	ret
 	.cfi_endproc

@@ -129,7 +129,8 @@ void evict_tables(struct library *library, const char *path)
 {
 	int fd = TRY(open(path, O_RDONLY));
 
-	TRY(fsync(fd));
+	/* Read-only filesystems have no fsync(). */
+	CHECK(!fsync(fd) || errno == EINVAL);
 	WAIT_UNTIL(try_evicting(library, fd));
 	close(fd);
 }
