@@ -9,7 +9,6 @@ use crate::{
     Options, //
 };
 use kernel::{
-    error::to_result,
     prelude::*,
     task::Task, //
 };
@@ -65,7 +64,9 @@ pub fn walk_task<'a, E: Element>(
             &mut end,
         )
     };
-    to_result(count)?;
+    if count < 0 {
+        return Err(Error::from_errno(count));
+    }
     Ok(Walk {
         frames: buffer.get(..count as usize).ok_or(EINVAL)?,
         end: End::from_raw(end),

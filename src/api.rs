@@ -15,8 +15,9 @@ use crate::deferred::{faultable, request};
 use crate::sys::c::{self, unwind_stacktrace};
 use crate::sys::task::Current;
 use crate::unwind::options::Options;
-use crate::unwind::remote;
 use crate::unwind::trace::{FrameSize, Stack, Trace};
+use crate::unwind::{current, remote};
+use crate::walk::trace::End;
 
 #[inline(always)]
 fn errno(body: impl FnOnce() -> Result<c_int>) -> c_int {
@@ -195,44 +196,62 @@ unsafe extern "C" fn ustack_trace_frame(
     })
 }
 
-#[inline(always)]
-fn walk_task(task: &Task, options: Options, timeout_ms: u32) -> Result<Stack> {
-    // SAFETY: It is dropped before this function returns.
-    let current = unsafe { Current::get() };
-
-    if task.as_ptr() != current.as_ptr() {
-        remote::walk(task, remote::mm_of(task)?, options, timeout_ms)
-    } else if current.has_user_stack() {
-        Ok(current.walk_now(&options))
-    } else {
-        Err(EINVAL)
-    }
+#[inline(never)]
+fn walk_other(task: &Task, options: Options, timeout_ms: u32) -> Result<Stack> {
+    remote::walk(task, remote::mm_of(task)?, options, timeout_ms)
 }
 
-/// Writes all of `trace`.
+/// Writes the frames of `stack` that `options` ask for, and gives their number and why they end.
 ///
 /// # Safety
 ///
-/// `to` is aligned for an address, and has room for its frames, of `size` bytes each.
+/// `to` is aligned for an address, and has room for that many frames, of `size` bytes each.
 #[inline(always)]
-unsafe fn write_frames(trace: &Trace<'_>, mut to: *mut u8, size: FrameSize) {
-    if size.bytes() == FrameSize::ADDRESS {
-        let (blocks, mut to) = (trace.addresses.chunks_exact(8), to.cast::<u64>());
-        let mut write = |&address| {
-            // SAFETY: By the caller's guarantee. Volatile keeps this from becoming a call of
-            // `memcpy`, whose string instruction is slow to start.
-            unsafe { to.write_volatile(address) };
-            to = to.wrapping_add(1);
-        };
-        (blocks.clone()).for_each(|block| block.iter().for_each(&mut write));
-        blocks.remainder().iter().for_each(write);
-        return;
+unsafe fn write_frames(
+    stack: Stack,
+    options: Options,
+    to: *mut u8,
+    size: FrameSize,
+) -> (usize, End) {
+    if size.bytes() != FrameSize::ADDRESS {
+        // SAFETY: By the caller's guarantee.
+        return unsafe { write_details(stack, options, to, size) };
     }
+    let Trace { addresses, end, .. } = stack.trace(&options);
+    let (blocks, mut to) = (addresses.chunks_exact(8), to.cast::<u64>());
+    let mut write = |&address| {
+        // SAFETY: By the caller's guarantee. Volatile keeps this from becoming a call of `memcpy`,
+        // whose string instruction is slow to start.
+        unsafe { to.write_volatile(address) };
+        to = to.wrapping_add(1);
+    };
+
+    (blocks.clone()).for_each(|block| block.iter().for_each(&mut write));
+    blocks.remainder().iter().for_each(write);
+    let len = addresses.len();
+
+    stack.release();
+    (len, end)
+}
+
+/// # Safety
+///
+/// As for [`write_frames`].
+#[inline(never)]
+unsafe fn write_details(
+    stack: Stack,
+    options: Options,
+    mut to: *mut u8,
+    size: FrameSize,
+) -> (usize, End) {
+    let trace = stack.trace(&options);
+
     for frame in (0..trace.addresses.len()).map_while(|index| trace.frame(index, size)) {
         // SAFETY: By the caller's guarantee.
         unsafe { write_frame(&frame, to, size) };
         to = to.wrapping_add(size.bytes());
     }
+    (trace.addresses.len(), trace.end)
 }
 
 /// # Safety
@@ -257,16 +276,29 @@ unsafe extern "C" fn ustack_walk_task(
         }
 
         options.max_stack = options.most().min(max_frames as usize) as u32;
-        let stack = walk_task(task.ok_or(EINVAL)?, options, timeout_ms)?;
-        let trace = stack.trace(&options);
+        let task = task.ok_or(EINVAL)?;
 
-        // SAFETY: By the caller's guarantees. The trace has at most `max_frames` frames.
+        // SAFETY: By the caller's guarantees. At most `max_frames` frames are asked for, and
+        // `current` is dropped before this function returns.
         unsafe {
-            write_frames(&trace, frames, size);
+            let current = Current::get();
+            let (len, why) = if task.as_ptr() != current.as_ptr() {
+                write_details(
+                    walk_other(task, options, timeout_ms)?,
+                    options,
+                    frames,
+                    size,
+                )
+            } else if current.has_user_stack() {
+                write_frames(current::walk_now(&current, &options), options, frames, size)
+            } else {
+                return Err(EINVAL);
+            };
+
             if let Some(end) = end.as_mut() {
-                *end = trace.end as c::ustack_end;
+                *end = why as c::ustack_end;
             }
+            Ok(len as c_int)
         }
-        Ok(trace.addresses.len() as c_int)
     })
 }

@@ -6,23 +6,18 @@
 //! kernel gives only to those who may ptrace the process, and which is tied to one address space.
 
 use core::mem::offset_of;
-use core::ptr::NonNull;
 
-use kernel::fs::LocalFile;
 use kernel::ioctl::_IO;
-use kernel::mm::{Mm, MmWithUser};
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
-use kernel::sync::aref::ARef;
-use kernel::task::Task;
 use kernel::transmute::{AsBytes, FromBytes};
 use kernel::uaccess::{UserPtr, UserSlice};
 
-use crate::sys::c;
-use crate::sys::task::Current;
+use crate::sys::task::{self, Current};
+use crate::sys::{c, file};
 use crate::unwind::options::Options;
-use crate::unwind::remote;
 use crate::unwind::trace::{FrameSize, Stack, Trace};
+use crate::unwind::{current, remote};
 
 /// `USTACK_IOC_WALK`, which bindgen cannot expand.
 const WALK: u32 = _IO(0xb9, 0x80);
@@ -54,29 +49,16 @@ fn read_argument(at: UserPtr) -> Result<c::ustack_walk> {
     Ok(argument)
 }
 
-/// The address space that the caller has a right to.
-fn granted(fd: i32) -> Result<ARef<MmWithUser>> {
-    let file = LocalFile::fget(fd as u32)?;
-    // SAFETY: The file is alive.
-    let mm = NonNull::new(unsafe { c::ustack_glue_proc_mem(file.as_ptr()) }).ok_or(EBADF)?;
-
-    // SAFETY: The file holds a reference to the address space.
-    unsafe { Mm::from_raw(mm.as_ptr()) }
-        .mmget_not_zero()
-        .ok_or(ESRCH)
-}
-
 fn walk(argument: &c::ustack_walk, options: Options) -> Result<Stack> {
-    let mm = granted(argument.mem_fd)?;
-    // SAFETY: The function takes any number.
-    let task = NonNull::new(unsafe { c::ustack_glue_find_task(argument.tid) }).ok_or(ESRCH)?;
-    // SAFETY: The glue gave a reference. `current` is dropped before this function returns.
-    let (task, current) = unsafe { (ARef::<Task>::from_raw(task.cast()), Current::get()) };
+    let mm = file::proc_mem(argument.mem_fd as u32)?;
+    let task = task::find(argument.tid).ok_or(ESRCH)?;
+    // SAFETY: It is dropped before this function returns.
+    let current = unsafe { Current::get() };
 
     if task.as_ptr() != current.as_ptr() {
         remote::walk(&task, mm, options, argument.timeout_ms)
     } else if current.raw_mm() == mm.as_raw() {
-        Ok(current.walk_now(&options))
+        Ok(current::walk_now(&current, &options))
     } else {
         Err(ESRCH)
     }

@@ -7,9 +7,9 @@ use kernel::prelude::*;
 use kernel::seq_file::SeqFile;
 use kernel::uaccess::UserPtr;
 
-use crate::binary::cache;
 use crate::deferred::{lifetime, reserve, slots};
 use crate::sys::task::Current;
+use crate::unwind::walk::CACHE;
 use crate::{device, stats};
 
 /// Defines the function by which the glue passes the current task to a hook.
@@ -35,17 +35,17 @@ task_hook!(ustack_rust_signal, lifetime::signal);
 extern "C" fn ustack_rust_upkeep() {
     // Without memory the reserve stays low, and the next request that needs it calls again.
     let _ = reserve::upkeep();
-    cache::upkeep();
+    CACHE.get().trim();
 }
 
 #[no_mangle]
 extern "C" fn ustack_rust_cache_count() -> usize {
-    cache::reclaimable()
+    CACHE.get().reclaimable()
 }
 
 #[no_mangle]
 extern "C" fn ustack_rust_cache_shrink(count: usize) -> usize {
-    cache::reclaim(count)
+    CACHE.get().reclaim(count)
 }
 
 /// # Safety
@@ -53,7 +53,7 @@ extern "C" fn ustack_rust_cache_shrink(count: usize) -> usize {
 /// `file` is being shown.
 #[no_mangle]
 unsafe extern "C" fn ustack_rust_show_stats(file: *mut bindings::seq_file) {
-    let (cache_files, cache_bytes) = cache::size();
+    let (cache_files, cache_bytes) = CACHE.get().size();
     let (slots, slot_bytes) = slots::size();
     let gauges = [
         ("cache_files", cache_files),

@@ -4,7 +4,7 @@
 
 use kernel::{prelude::*, seq_file::SeqFile, seq_print};
 
-use crate::sys::c;
+use crate::sys::{c, percpu};
 use crate::walk::trace::{End, Method};
 
 /// The counters' names, in the order of their numbers.
@@ -39,11 +39,7 @@ const NAMES: [&str; 26] = [
 
 static_assert!(NAMES.len() <= c::USTACK_COUNTERS as usize);
 
-/// One counter.
-///
-/// # Invariants
-///
-/// The number is an index of [`NAMES`].
+/// One counter, by its index in [`NAMES`].
 #[derive(Clone, Copy)]
 pub(crate) struct Counter(u32);
 
@@ -57,14 +53,12 @@ impl Counter {
     pub(crate) const REFUSED_EXITING: Self = Self(4);
     pub(crate) const REFUSED_CANCELLED: Self = Self(5);
     pub(crate) const REFUSED_NO_SLOT: Self = Self(6);
-    pub(crate) const WALKS: Self = Self(7);
-    pub(crate) const CACHE_HITS: Self = Self(23);
     pub(crate) const CACHE_MISSES: Self = Self(24);
     pub(crate) const PAGES_READ: Self = Self(c::USTACK_COUNTER_PAGES_READ);
 
     /// The frames that were found by `method`.
     pub(crate) const fn frames(method: Method) -> Self {
-        Self((method as u32).wrapping_add(8))
+        Self((method as u32).wrapping_add(c::USTACK_COUNTER_FIRST_FRAMES))
     }
 
     /// The walks that ended for this reason.
@@ -75,16 +69,25 @@ impl Counter {
     /// Counts on this CPU. For any context.
     #[inline]
     pub(crate) fn add(self, amount: usize) {
-        // SAFETY: By the type's invariant the number is in range.
-        unsafe { c::ustack_glue_count(self.0, amount as u64) }
+        percpu::count(self.0, amount);
     }
+}
+
+/// Counts a walk and its first frame, the frames whose rule was known, the last run of frames that
+/// were found by one method, and why it ended.
+#[inline(always)]
+pub(crate) fn count_walk(hits: usize, (method, frames): (Method, usize), end: End) {
+    percpu::count_walk(
+        hits,
+        (Counter::frames(method).0, frames),
+        Counter::ends(end).0,
+    );
 }
 
 /// Prints each counter's sum, then `gauges`, as lines of a name and a value.
 pub(crate) fn show(file: &SeqFile, gauges: &[(&str, usize)]) {
     for (number, name) in (0..).zip(NAMES) {
-        // SAFETY: The number is an index of `NAMES`, and so in range.
-        let sum = unsafe { c::ustack_glue_count_sum(number) };
+        let sum = percpu::sum(number);
         seq_print!(file, "{name} {sum}\n");
     }
     for (name, value) in gauges {

@@ -12,7 +12,7 @@
 )]
 
 mod api;
-mod binary;
+pub mod binary;
 mod deferred;
 mod device;
 mod hooks;
@@ -28,6 +28,8 @@ use kernel::prelude::*;
 use crate::binary::cache::Cache;
 use crate::deferred::{registry::Registry, reserve::Reserve, slots::Slots};
 use crate::sys::c;
+use crate::sys::sync::Owner;
+use crate::unwind::walk::CACHE;
 use crate::unwind::workspace::Pool;
 
 module! {
@@ -45,7 +47,7 @@ struct Ustack {
     _registry: Registry,
     _pool: Pool,
     _reserve: Reserve,
-    _cache: Cache,
+    _cache: Owner<Cache>,
 }
 
 /// The kernel's calls into this module.
@@ -73,7 +75,7 @@ impl kernel::Module for Ustack {
         // SAFETY: A module is initialised once. The hooks come last, when all that they use is
         // there, and tracers hold the module until they have cancelled.
         unsafe {
-            let cache = Cache::new()?;
+            let cache = CACHE.set(Cache::new()?)?;
             let reserve = Reserve::new()?;
             let pool = Pool::new()?;
             let upkeep = Upkeep;

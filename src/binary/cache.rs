@@ -1,273 +1,309 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is known of files, shared by all processes that map them.
+//! The binaries that all processes share, within `cache_limit_kb`.
 //!
 //! The cache holds no reference to a file. It knows one by an [`Identity`] that any change moves,
-//! and a file that could change unnoticed is not cached at all. Files and rules each get half of
-//! the limit.
+//! and a file that could change unnoticed is not cached at all.
+//!
+//! It is an array of slots, which lookups read under RCU. A binary lies in one of a few slots that
+//! its identity hashes to. One lock covers all changes of the slots, and the count of bytes.
 
-use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use core::num::NonZeroU64;
 
-use kernel::alloc::Flags;
-use kernel::page::PAGE_SIZE;
-use kernel::prelude::*;
-use kernel::rbtree::{RBTree, RBTreeNode};
-use kernel::sync::{global_lock, Arc};
+use crate::binary::failures::Failures;
+use crate::binary::identity::Identity;
+use crate::binary::object::Binary;
+use crate::sys::alloc::{self, AllocError, Arc, Array, PAGE_SIZE};
+use crate::sys::atomic::{AtomicU64, Ordering::Relaxed};
+use crate::sys::module;
+use crate::sys::sync::{rcu_read_lock, Lock, RcuBox, RcuCell, RcuGuard};
+use crate::walk::long::LongRule;
+use crate::walk::machine::{Position, WordSize};
+use crate::walk::packed::PackedRule;
+use crate::walk::source::FileOffset;
 
-use crate::binary::quota::Charge;
-use crate::binary::rules::{self, KeyBase, Rules};
-use crate::sys::{self, c, Array};
-use crate::walk::tables::{IndexEntry, Tables};
-use crate::walk::trace::End;
+const SLOTS: usize = 1 << 14;
+/// How many slots one binary can be in.
+const WAYS: usize = 8;
+/// Eviction takes the one that was used longest ago of so many.
+const CANDIDATES: usize = 16;
 
-/// Tells one state of one file from all others. See `struct ustack_identity`.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Identity {
-    ino: u64,
-    pub(crate) stamp: u64,
-    pub(crate) size: u64,
-    rest: [u64; 7],
+/// Names a binary in the cache, and keeps nothing alive. After eviction it finds nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Handle {
+    slot: u32,
+    serial: NonZeroU64,
 }
 
-impl From<c::ustack_identity> for Identity {
-    fn from(raw: c::ustack_identity) -> Self {
-        let uuid = u128::from_ne_bytes(raw.uuid);
-
-        Self {
-            ino: raw.ino,
-            stamp: raw.stamp,
-            size: raw.size,
-            rest: [
-                raw.mtime,
-                (u64::from(raw.generation) << 32) | u64::from(raw.dev),
-                raw.bdi,
-                raw.diskseq,
-                raw.handle,
-                uuid as u64,
-                (uuid >> 64) as u64,
-            ],
-        }
-    }
-}
-
-impl Identity {
-    /// That of an image in the kernel's memory, which never changes. No file's stamp is even.
-    pub(crate) fn of_image(image: &'static [u8]) -> Self {
-        Self {
-            ino: image.as_ptr() as u64,
-            stamp: 2,
-            size: image.len() as u64,
-            ..Self::default()
-        }
-    }
-
-    /// Whether the next change to the file is sure to give it another identity.
-    pub(crate) fn is_settled(&self) -> bool {
-        self.stamp != 0
-    }
-}
-
-/// The entries of an index, or room to sort them in.
-#[derive(Default)]
-pub(crate) struct Entries {
-    pub(crate) array: Array<IndexEntry>,
-    _charge: Option<Charge>,
-}
-
-impl Entries {
-    pub(crate) fn new(len: usize, gfp: Flags) -> Result<Self, End> {
-        Ok(Self {
-            _charge: Some(Charge::new(len.saturating_mul(size_of::<IndexEntry>()))?),
-            array: Array::from_elem(IndexEntry::default(), len, gfp).map_err(|_| End::NoMemory)?,
+impl Handle {
+    /// That of `binary`, if it is in the cache.
+    pub fn of(binary: &Binary) -> Option<Self> {
+        Some(Self {
+            slot: binary.slot.load(Relaxed).try_into().ok()?,
+            serial: binary.serial,
         })
     }
-}
 
-/// The order of a file's functions, if the file does not give it; or why there can be none.
-pub(crate) type Index = Result<Entries, End>;
-
-/// What a file's headers say.
-pub(crate) struct Object {
-    pub(crate) tables: Tables,
-    index: Index,
-    /// Where its rules are cached, if they are.
-    pub(crate) keys: Option<KeyBase>,
-    /// Whether it was asked for since eviction last came by.
-    used: AtomicBool,
-    /// Whether a lookup in it has failed, so that [`super::failures`] is worth a search.
-    pub(crate) has_failed: AtomicBool,
-}
-
-impl Object {
-    pub(crate) fn new(identity: &Identity, tables: Tables, index: Index) -> Self {
-        let keys = || KeyBase::reserve(identity.size);
-
-        Self {
-            tables,
-            index,
-            keys: identity.is_settled().then(keys).flatten(),
-            used: AtomicBool::new(true),
-            has_failed: AtomicBool::new(false),
-        }
-    }
-
-    pub(crate) fn index(&self) -> Result<&[IndexEntry], End> {
-        Ok(&self.index.as_ref().map_err(|&end| end)?.array)
-    }
-
-    /// The memory that an object with an index of `len` takes, as the allocator rounds it.
-    pub(crate) fn bytes_with(len: usize) -> usize {
-        const FIXED: usize = (size_of::<Object>() + 8).next_power_of_two()
-            + (size_of::<Identity>() + 32).next_power_of_two();
-
-        FIXED.saturating_add(len.saturating_mul(size_of::<IndexEntry>()))
-    }
-
-    fn bytes(&self) -> usize {
-        Self::bytes_with(self.index.as_ref().map_or(0, |it| it.array.capacity()))
+    /// The binary's serial number.
+    #[inline(always)]
+    pub fn serial(self) -> NonZeroU64 {
+        self.serial
     }
 }
 
-struct Objects {
-    tree: Option<RBTree<Identity, Arc<Object>>>,
-    count: usize,
+struct State {
+    /// A bit for each slot that has a binary.
+    occupied: Array<u64>,
+    files: usize,
     bytes: usize,
-    /// Where eviction goes on from.
-    hand: Option<Identity>,
+    /// The slot that eviction goes on from.
+    hand: usize,
 }
 
-global_lock! {
-    // SAFETY: `Cache::new` initialises it, before any walk.
-    unsafe(uninit) static OBJECTS: SpinLock<Objects> = Objects {
-        tree: None,
-        count: 0,
-        bytes: 0,
-        hand: None,
-    };
-}
-
-impl Objects {
-    /// Drops one object, passing over those in recent use while there are others nearby.
-    fn evict(&mut self) -> Option<()> {
-        const LOOK_AT: usize = 32;
-        let tree = self.tree.as_mut()?;
-        let after = self.hand.filter(|h| tree.cursor_lower_bound(h).is_some());
-        let mut cursor = match after {
-            Some(hand) => tree.cursor_lower_bound_mut(&hand),
-            None => tree.cursor_front_mut(),
-        }?;
-
-        for _ in 0..LOOK_AT {
-            if cursor.peek_next().is_none() || !cursor.current().1.used.swap(false, Relaxed) {
-                break;
-            }
-            cursor = cursor.move_next()?;
-        }
-
-        let (identity, object) = cursor.current();
-        self.hand = Some(*identity);
-        self.count = self.count.saturating_sub(1);
-        self.bytes = self.bytes.saturating_sub(object.bytes());
-        cursor.remove_current();
-        Some(())
-    }
-
-    fn trim(&mut self, room: usize) {
-        while self.bytes > room && self.evict().is_some() {}
-    }
-}
-
-/// The most bytes that objects may take.
-pub(crate) fn room() -> usize {
-    sys::cache_limit() / 2
-}
-
-pub(crate) fn find(identity: &Identity) -> Option<Arc<Object>> {
-    let objects = OBJECTS.lock();
-    let object = objects.tree.as_ref()?.get(identity)?;
-
-    object.used.store(true, Relaxed);
-    Some(object.clone())
-}
-
-/// Adds an object if it may be shared, and returns the one to use: another walk may have been first.
-pub(crate) fn share(identity: &Identity, object: Arc<Object>, gfp: Flags) -> Arc<Object> {
-    if !identity.is_settled() {
-        return object;
-    }
-    let Ok(node) = RBTreeNode::new(*identity, object.clone(), gfp) else {
-        return object;
-    };
-
-    let mut objects = OBJECTS.lock();
-    if let Some(first) = objects.tree.as_ref().and_then(|tree| tree.get(identity)) {
-        return first.clone();
-    }
-    objects.trim(room().saturating_sub(object.bytes()));
-    objects.tree.get_or_insert_with(RBTree::new).insert(node);
-    objects.count = objects.count.saturating_add(1);
-    objects.bytes = objects.bytes.saturating_add(object.bytes());
-    object
-}
-
-/// How many files the cache knows, and its size in bytes.
-pub(crate) fn size() -> (usize, usize) {
-    let objects = OBJECTS.lock();
-
-    (
-        objects.count,
-        objects.bytes.saturating_add(rules::bytes().0),
-    )
-}
-
-/// How many things reclaim could free: files, and pages of rules.
-pub(crate) fn reclaimable() -> usize {
-    let files = OBJECTS.lock().count;
-
-    files.saturating_add(rules::bytes().1 / PAGE_SIZE)
-}
-
-/// Frees about `count` things, and tells how many. The rules go last, all at once.
-pub(crate) fn reclaim(count: usize) -> usize {
-    let freed = (0..count).map_while(|_| OBJECTS.lock().evict()).count();
-
-    if freed < count && rules::bytes().1 != 0 {
-        rules::shrink();
-    }
-    freed
-}
-
-/// Brings the cache to the size that its use and its limit call for. Sleeps.
-pub(crate) fn upkeep() {
-    while OBJECTS.lock().bytes > room() && OBJECTS.lock().evict().is_some() {}
-    rules::upkeep();
-}
-
-/// The cache. Walks are possible while it exists.
-pub(crate) struct Cache {
-    _rules: Rules,
+/// The cache.
+pub struct Cache {
+    slots: Array<RcuCell<Arc<Binary>>>,
+    /// Odd and random, so that no file can choose its slots.
+    multiplier: u64,
+    /// Counts evictions. Lookups write nothing, so whoever keeps handles says when it moves that
+    /// they are still in use.
+    clock: AtomicU64,
+    state: Lock<State>,
+    pub(super) failures: Failures,
 }
 
 impl Cache {
-    /// # Safety
-    ///
-    /// Is called once.
-    pub(crate) unsafe fn new() -> Result<Self> {
-        // SAFETY: By the caller's guarantee.
-        unsafe {
-            OBJECTS.init();
-            super::failures::init();
+    /// An empty cache. Sleeps.
+    pub fn new() -> Result<Self, AllocError> {
+        let mut slots = Array::with_capacity(SLOTS, alloc::gfp(true))?;
+        for _ in 0..SLOTS {
+            slots.push(RcuCell::new(), alloc::gfp(true))?;
         }
+
         Ok(Self {
-            _rules: Rules::new()?,
+            slots,
+            multiplier: module::random() | 1,
+            clock: AtomicU64::new(1),
+            state: Lock::new(State {
+                occupied: Array::from_elem(0, SLOTS / 64, alloc::gfp(true))?,
+                files: 0,
+                bytes: 0,
+                hand: 0,
+            })?,
+            failures: Failures::new()?,
         })
     }
-}
 
-impl Drop for Cache {
-    fn drop(&mut self) {
-        let tree = OBJECTS.lock().tree.take();
+    #[inline(always)]
+    fn at<'a>(&'a self, slot: usize, rcu: &'a RcuGuard) -> Option<&'a Arc<Binary>> {
+        self.slots.get(slot)?.get(rcu)
+    }
 
-        drop(tree);
+    /// The binary of `handle`, unless it has been evicted.
+    #[inline(always)]
+    pub fn get<'a>(&'a self, handle: Handle, rcu: &'a RcuGuard) -> Option<&'a Arc<Binary>> {
+        (self.at(handle.slot as usize, rcu)).filter(|binary| binary.serial == handle.serial)
+    }
+
+    /// As [`Table::look_up`](crate::binary::table::Table::look_up), in the table of `handle`.
+    ///
+    /// It takes no lock and no reference, allocates nothing and writes nothing that is shared.
+    #[inline(always)]
+    pub fn look_up(
+        &self,
+        handle: Handle,
+        offset: FileOffset,
+        position: Position,
+        word: WordSize,
+        long: Option<&mut LongRule>,
+    ) -> PackedRule {
+        let rcu = rcu_read_lock();
+
+        match self
+            .get(handle, &rcu)
+            .and_then(|binary| binary.table.get(&rcu))
+        {
+            Some(table) => table.look_up(offset, position, word, long),
+            None => PackedRule::NONE,
+        }
+    }
+
+    /// The slots that a binary with this identity can be in.
+    #[inline(always)]
+    fn ways(&self, identity: &Identity) -> impl Iterator<Item = usize> + Clone {
+        let hash = (identity.digest ^ identity.stamp()).wrapping_mul(self.multiplier);
+        let first = (hash >> (u64::BITS - SLOTS.ilog2())) as usize;
+
+        (0..WAYS).map(move |way| first ^ way)
+    }
+
+    /// The binary with this identity. It counts as being in use.
+    #[inline]
+    pub fn find<'a>(&'a self, identity: &Identity, rcu: &'a RcuGuard) -> Option<&'a Arc<Binary>> {
+        let mut binaries = self.ways(identity).filter_map(|slot| self.at(slot, rcu));
+
+        (binaries.find(|binary| binary.identity.is(identity)))
+            .inspect(|binary| self.mark_used(binary))
+    }
+
+    /// Moves with each eviction.
+    #[inline(always)]
+    pub fn clock(&self) -> u64 {
+        self.clock.load(Relaxed)
+    }
+
+    /// Says that `binary` is in use. It writes only if the clock has moved since the last time.
+    #[inline]
+    pub fn mark_used(&self, binary: &Binary) {
+        if binary.last_used.load(Relaxed) != self.clock() {
+            binary.last_used.store(self.clock(), Relaxed);
+        }
+    }
+
+    /// Adds `binary` if there is room, and returns the one to use: another walk may have been first.
+    pub(super) fn add(&self, binary: Arc<Binary>, may_sleep: bool) -> Arc<Binary> {
+        let Ok(new) = RcuBox::new(binary.clone(), alloc::gfp(may_sleep)) else {
+            return binary;
+        };
+        let (state, rcu) = (&mut *self.state.lock(), rcu_read_lock());
+
+        if let Some(first) = self.find(&binary.identity, &rcu) {
+            return first.clone();
+        }
+        if !self.make_room(state, binary.own_bytes(), Binary::NOT_CACHED) {
+            return binary;
+        }
+        let last_used = |&slot: &usize| self.at(slot, &rcu).map(|it| it.last_used.load(Relaxed));
+        let slot = self
+            .ways(&binary.identity)
+            .min_by_key(last_used)
+            .unwrap_or(0);
+
+        self.evict(state, slot);
+        self.mark_used(&binary);
+        binary.slot.store(slot, Relaxed);
+        self.set(state, slot, Some(new));
+        state.files = state.files.saturating_add(1);
+        state.bytes = state.bytes.saturating_add(binary.own_bytes());
+        binary
+    }
+
+    fn set(&self, state: &mut State, slot: usize, new: Option<RcuBox<Arc<Binary>>>) {
+        if let (Some(cell), Some(bits)) = (self.slots.get(slot), state.occupied.get_mut(slot / 64))
+        {
+            let bit = 1 << (slot % 64);
+
+            *bits = if new.is_some() {
+                *bits | bit
+            } else {
+                *bits & !bit
+            };
+            cell.replace(new);
+        }
+    }
+
+    /// Counts `bytes` for the table of `binary`, and evicts others if need be. False if they do not
+    /// fit, or if it is not in the cache.
+    pub(super) fn resize(&self, binary: &Binary, bytes: usize) -> bool {
+        let state = &mut *self.state.lock();
+        let (slot, old) = (binary.slot.load(Relaxed), binary.table_bytes.load(Relaxed));
+        let fits = slot != Binary::NOT_CACHED
+            && (bytes <= old || self.make_room(state, bytes.wrapping_sub(old), slot));
+
+        if fits {
+            state.bytes = state.bytes.saturating_sub(old).saturating_add(bytes);
+            binary.table_bytes.store(bytes, Relaxed);
+        }
+        fits
+    }
+
+    /// Evicts any but the binary in `spared`, until `bytes` more are within the limit.
+    fn make_room(&self, state: &mut State, bytes: usize, spared: usize) -> bool {
+        while state.bytes.saturating_add(bytes) > module::cache_limit() {
+            let Some(victim) = self.victim(state, spared) else {
+                return false;
+            };
+            self.evict(state, victim);
+        }
+        true
+    }
+
+    /// The slot of a binary that has not been used for long, if there is any but `spared`.
+    fn victim(&self, state: &mut State, spared: usize) -> Option<usize> {
+        let rcu = rcu_read_lock();
+        let words = (0..SLOTS / 64).map(|word| word.wrapping_add(state.hand / 64) % (SLOTS / 64));
+        let slots = words.flat_map(|word| {
+            let mut bits = state.occupied.get(word).copied().unwrap_or(0);
+
+            core::iter::from_fn(move || {
+                let lowest = (bits != 0).then(|| (word << 6) | bits.trailing_zeros() as usize);
+                bits &= bits.wrapping_sub(1);
+                lowest
+            })
+        });
+        let mut last = state.hand;
+        let candidates =
+            (slots.filter(|&slot| slot != spared).take(CANDIDATES)).inspect(|&slot| last = slot);
+        let victim =
+            candidates.min_by_key(|&slot| self.at(slot, &rcu).map(|it| it.last_used.load(Relaxed)));
+
+        state.hand = last.wrapping_add(64) % SLOTS;
+        victim
+    }
+
+    /// Empties a slot, and tells how many bytes that frees.
+    fn evict(&self, state: &mut State, slot: usize) -> usize {
+        let rcu = rcu_read_lock();
+        let Some(binary) = self.at(slot, &rcu) else {
+            return 0;
+        };
+        let bytes = binary
+            .own_bytes()
+            .saturating_add(binary.table_bytes.load(Relaxed));
+
+        binary.slot.store(Binary::NOT_CACHED, Relaxed);
+        self.set(state, slot, None);
+        self.clock.store(self.clock().wrapping_add(1), Relaxed);
+        state.files = state.files.saturating_sub(1);
+        state.bytes = state.bytes.saturating_sub(bytes);
+        bytes
+    }
+
+    /// Evicts one binary, if the cache holds more than `bytes`, and tells how many that frees.
+    fn evict_above(&self, bytes: usize) -> Option<usize> {
+        let state = &mut *self.state.lock();
+        let victim = (state.bytes > bytes).then(|| self.victim(state, Binary::NOT_CACHED))??;
+
+        Some(self.evict(state, victim))
+    }
+
+    /// How many files the cache knows, and its size in bytes.
+    pub fn size(&self) -> (usize, usize) {
+        let state = self.state.lock();
+
+        (state.files, state.bytes)
+    }
+
+    /// How many pages reclaim could free.
+    pub fn reclaimable(&self) -> usize {
+        self.size().1.div_ceil(PAGE_SIZE)
+    }
+
+    /// Frees about so many pages, and tells how many.
+    pub fn reclaim(&self, pages: usize) -> usize {
+        let mut freed = 0usize;
+
+        while let Some(bytes) = (freed / PAGE_SIZE < pages)
+            .then(|| self.evict_above(0))
+            .flatten()
+        {
+            freed = freed.saturating_add(bytes);
+        }
+        freed.div_ceil(PAGE_SIZE)
+    }
+
+    /// Brings the cache down to a limit that has been lowered.
+    pub fn trim(&self) {
+        while self.evict_above(module::cache_limit()).is_some() {}
     }
 }

@@ -6,12 +6,10 @@
 //! repeats the work only if not. No record here can give a frame, so files that are not cached have
 //! them too, for a short while.
 
-use kernel::prelude::*;
-use kernel::sync::global_lock;
-
-use crate::target::area::Code;
-use crate::target::budget::Deadline;
-use crate::walk::machine::Position;
+use crate::binary::identity::Identity;
+use crate::sys::alloc::{self, AllocError, Array};
+use crate::sys::sync::Lock;
+use crate::sys::time::Deadline;
 use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
 
@@ -21,14 +19,14 @@ const UNSETTLED_MILLIS: u32 = 1000;
 
 /// What was tried.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Job {
+pub(super) enum Job {
     Index,
-    Rule(FileOffset, Position),
+    Compile(FileOffset),
 }
 
 /// Why it failed.
 #[derive(Clone, Copy)]
-pub(crate) enum Obstacle {
+pub(super) enum Obstacle {
     /// The file's own contents.
     Contents(End),
     /// It is not worth trying with no more reads than these.
@@ -50,25 +48,9 @@ struct Record {
 }
 
 struct Records {
-    all: [Option<Record>; RECORDS],
+    all: Array<Option<Record>>,
     /// The next to be replaced.
     oldest: usize,
-}
-
-global_lock! {
-    // SAFETY: `init` initialises it, before any walk.
-    unsafe(uninit) static FAILURES: SpinLock<Records> = Records {
-        all: [None; RECORDS],
-        oldest: 0,
-    };
-}
-
-/// # Safety
-///
-/// Is called once, before any walk.
-pub(crate) unsafe fn init() {
-    // SAFETY: By the caller's guarantee.
-    unsafe { FAILURES.init() };
 }
 
 impl Records {
@@ -77,32 +59,41 @@ impl Records {
     }
 }
 
-fn key(code: &Code, job: Job) -> Key {
-    (code.digest, code.identity.stamp, job)
-}
+/// The latest failures.
+pub(super) struct Failures(Lock<Records>);
 
-/// What stopped `job` the last time that it failed.
-pub(crate) fn find(code: &Code, job: Job) -> Option<Obstacle> {
-    let records = FAILURES.lock();
-    let record = (*records.all.get(records.position(key(code, job))?)?)?;
+impl Failures {
+    pub(super) fn new() -> Result<Self, AllocError> {
+        let all = Array::from_elem(None, RECORDS, alloc::gfp(true))?;
 
-    (!record.expiry.is_some_and(|it| it.has_passed())).then_some(record.obstacle)
-}
+        Lock::new(Records { all, oldest: 0 }).map(Self)
+    }
 
-pub(crate) fn remember(code: &Code, job: Job, obstacle: Obstacle) {
-    let settled = code.identity.is_settled() && code.is_unchanged();
-    let record = Record {
-        key: key(code, job),
-        obstacle,
-        expiry: (!settled).then(|| Deadline::after_millis(UNSETTLED_MILLIS)),
-    };
-    let mut records = FAILURES.lock();
+    /// What stopped `job` the last time that it failed.
+    pub(super) fn find(&self, file: &Identity, job: Job) -> Option<Obstacle> {
+        let records = self.0.lock();
+        let record = (*records
+            .all
+            .get(records.position((file.digest, file.stamp(), job))?)?)?;
 
-    let index = records.position(record.key).unwrap_or_else(|| {
-        let next = records.oldest.wrapping_add(1) % RECORDS;
-        core::mem::replace(&mut records.oldest, next)
-    });
-    if let Some(place) = records.all.get_mut(index) {
-        *place = Some(record);
+        (!record.expiry.is_some_and(|it| it.has_passed())).then_some(record.obstacle)
+    }
+
+    /// `is_settled` says whether `file` still names the bytes that were read, and only those.
+    pub(super) fn remember(&self, file: &Identity, is_settled: bool, job: Job, obstacle: Obstacle) {
+        let record = Record {
+            key: (file.digest, file.stamp(), job),
+            obstacle,
+            expiry: (!is_settled).then(|| Deadline::after_millis(UNSETTLED_MILLIS)),
+        };
+        let records = &mut *self.0.lock();
+
+        let index = records.position(record.key).unwrap_or_else(|| {
+            let next = records.oldest.wrapping_add(1) % RECORDS;
+            core::mem::replace(&mut records.oldest, next)
+        });
+        if let Some(place) = records.all.get_mut(index) {
+            *place = Some(record);
+        }
     }
 }

@@ -1,8 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What is known of one file, and the cache of that.
+//! One file's identity, its compiled table, and the cache of all of them.
+//!
+//! This layer needs only a few wrappers of `sys`, so the same files are tested on the host.
 
-pub(crate) mod cache;
-pub(crate) mod failures;
-pub(crate) mod quota;
-pub(crate) mod rules;
+#![forbid(unsafe_code)]
+
+pub mod cache;
+pub mod compile;
+mod failures;
+pub mod identity;
+pub mod load;
+pub mod object;
+mod quota;
+pub mod table;

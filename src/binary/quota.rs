@@ -5,11 +5,8 @@
 //! The cache's limit is not enough. A walk holds an index while it sorts it, or uses one that cannot
 //! be cached, and a process may have any number of threads in such walks.
 
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-use kernel::bindings;
-
-use crate::sys;
+use crate::sys::atomic::{AtomicUsize, Ordering::Relaxed};
+use crate::sys::{module, task};
 use crate::walk::trace::End;
 
 /// In multiples of the cache's limit: what one user's walks may hold, and what all may.
@@ -29,7 +26,7 @@ struct Part {
 
 impl Part {
     fn take(used: &'static AtomicUsize, bytes: usize, cache_limits: usize) -> Option<Self> {
-        let limit = sys::cache_limit().saturating_mul(cache_limits);
+        let limit = module::cache_limit().saturating_mul(cache_limits);
         let add = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= limit);
 
         used.fetch_update(Relaxed, Relaxed, add).ok()?;
@@ -44,15 +41,14 @@ impl Drop for Part {
 }
 
 /// Leave to hold some memory, until it is dropped.
-pub(crate) struct Charge {
+pub(super) struct Charge {
     _parts: [Part; 2],
 }
 
 impl Charge {
     /// Counts `bytes` against the current task's user. Never waits.
-    pub(crate) fn new(bytes: usize) -> Result<Self, End> {
-        // SAFETY: The function has no requirements.
-        let user = unsafe { bindings::current_euid() }.val as usize % USERS;
+    pub(super) fn new(bytes: usize) -> Result<Self, End> {
+        let user = task::current_user() as usize % USERS;
         let take = || {
             let own = Part::take(BY_USER.get(user)?, bytes, FOR_ONE)?;
             Some([own, Part::take(&BY_ALL, bytes, FOR_ALL)?])

@@ -1,26 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The task work: one walk for each entry that is owed, and a callback for each tracer.
+//! The task work: one walk for each entry with requests pending, and a callback for each tracer.
 //!
 //! Nothing holds the module for this code. It sleeps only with a `ModuleRef`, or in the callback
 //! of a tracer, whose own module holds this one.
 
 use core::ptr::NonNull;
 
-use kernel::bindings::unwind_work;
+use kernel::bindings::{self, unwind_work};
 
 use crate::deferred::entry;
-use crate::deferred::ledger::{Cookie, Debt, Record, Tracers};
+use crate::deferred::ledger::{Cookie, Pending, Record, Tracers};
 use crate::deferred::registry::Number;
-use crate::deferred::slots::Slot;
+use crate::deferred::slot::Slot;
+use crate::deferred::slots;
 use crate::stats::Counter;
 use crate::sys::task::Current;
 use crate::target::budget::WaitPolicy;
 use crate::unwind::trace::{Stack, Trace};
 
-/// The depth of the deepest of `tracers`, and the policy of the most patient.
+/// The depth of the deepest of `tracers`, and a policy that waits if any of them allows it.
 #[inline(always)]
-pub(super) fn wishes(tracers: Tracers) -> (usize, WaitPolicy<'static>) {
+pub(super) fn combined_options(tracers: Tracers) -> (usize, WaitPolicy<'static>) {
     let (mut depth, mut policy) = (0, WaitPolicy::NoWait);
 
     for options in Number::each(tracers).map(Number::options) {
@@ -32,23 +33,45 @@ pub(super) fn wishes(tracers: Tracers) -> (usize, WaitPolicy<'static>) {
     (depth, policy)
 }
 
-/// Serves all that the current task owes.
+/// The task work.
+///
+/// # Safety
+///
+/// Only the kernel calls it, for work that [`Slot::queue`] added.
+pub(super) unsafe extern "C" fn run(work: *mut bindings::callback_head) {
+    // SAFETY: The work is at the start of the current task's slot, which is kept for it.
+    let (task, slot) = unsafe { (Current::get(), NonNull::new_unchecked(work.cast::<Slot>())) };
+
+    if !slots::is_closing() {
+        // SAFETY: As above. Unloading waits for those who did not see it begin.
+        let own = unsafe { slot.as_ref() };
+        deliver(&task, own);
+        if !task.is_exiting() || own.ledger.is_queued() {
+            return;
+        }
+    }
+    // SAFETY: The task is exiting or no tracer is left, and this was the last run of the work. If
+    // unloading has the slot in hand, it lets go before the lock is free.
+    unsafe { slots::remove(slot) };
+}
+
+/// Calls back every tracer that has a request of the current task pending.
 #[inline(always)]
-pub(super) fn deliver(task: &Current, slot: &Slot) {
+fn deliver(task: &Current, slot: &Slot) {
     let mut captured = slot.captured.take();
 
     for record in slot.ledger.begin_work() {
-        let Some(debt) = record.take_debt() else {
+        let Some(pending) = record.take_pending() else {
             continue;
         };
-        let stack = match captured.take_if(|(cookie, _)| *cookie == debt.cookie) {
+        let stack = match captured.take_if(|(cookie, _)| *cookie == pending.cookie) {
             Some((_, stack)) => stack,
             None => {
-                let (depth, policy) = wishes(debt.tracers);
-                entry::stack(task, &debt, depth, policy)
+                let (depth, policy) = combined_options(pending.tracers);
+                entry::stack(task, &pending, depth, policy)
             }
         };
-        serve(record, &debt, &stack);
+        serve(record, &pending, &stack);
     }
 
     // What an earlier entry was given is no longer in use.
@@ -58,15 +81,15 @@ pub(super) fn deliver(task: &Current, slot: &Slot) {
 }
 
 #[inline(always)]
-fn serve(record: &Record, debt: &Debt, stack: &Stack) {
-    for number in Number::each(debt.tracers) {
+fn serve(record: &Record, pending: &Pending, stack: &Stack) {
+    for number in Number::each(pending.tracers) {
         number.with_tracer(|tracer| match tracer {
-            Some(work) if record.settle(debt.cookie, number.bit()) => {
+            Some(work) if record.mark_served(pending.cookie, number.bit()) => {
                 // SAFETY: `with_tracer` keeps the tracer valid.
-                unsafe { call(work, stack.trace(&number.options()), debt.cookie) }
+                unsafe { call(work, stack.trace(&number.options()), pending.cookie) }
             }
             Some(_) => {}
-            None => record.write_off(number.bit()),
+            None => record.drop_pending(number.bit()),
         });
     }
 }

@@ -5,38 +5,32 @@
 //! The cookie is kept where the kernel keeps its own, in `current->unwind_info`. So perf shares
 //! it, and the kernel clears it on the way to user space.
 
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use crate::deferred::ledger::{Cookie, Debt};
+use crate::deferred::ledger::{Cookie, Pending};
+use crate::sys::atomic::Ordering::Relaxed;
 use crate::sys::c;
 use crate::sys::task::{Current, Mark};
 use crate::target::budget::WaitPolicy;
+use crate::unwind::current;
 use crate::unwind::trace::Stack;
 use crate::walk::trace::End;
-
-/// `union unwind_task_id`: the CPU's number plus one, under that CPU's count.
-#[inline(always)]
-fn id(task: &Current) -> &AtomicU64 {
-    // SAFETY: The task is alive, the field is aligned, and only this task's CPU touches it.
-    unsafe { AtomicU64::from_ptr(&raw mut (*task.as_ptr()).unwind_info.id.id) }
-}
 
 /// This entry's cookie, if it has one.
 #[inline(always)]
 pub(super) fn cookie(task: &Current) -> Option<Cookie> {
-    Some(Cookie(id(task).load(Relaxed))).filter(|cookie| cookie.0 as u32 != 0)
+    Some(Cookie(task.unwind_id().load(Relaxed))).filter(|cookie| cookie.0 as u32 != 0)
 }
 
 /// This entry's cookie, which is minted if need be.
 ///
-/// The kernel's counts are odd and these are even, so the two never collide.
+/// It is the CPU's number plus one, under that CPU's count. The kernel's counts are odd and these
+/// are even, so the two never collide.
 ///
 /// # Safety
 ///
 /// Preemption is off.
 #[inline(always)]
 pub(super) unsafe fn mint(task: &Current) -> Cookie {
-    let seen = id(task).load(Relaxed);
+    let seen = task.unwind_id().load(Relaxed);
     if seen as u32 != 0 {
         return Cookie(seen);
     }
@@ -54,42 +48,50 @@ pub(super) unsafe fn mint(task: &Current) -> Cookie {
     task.unwind_mask().fetch_or(c::UNWIND_USED.into(), Relaxed);
     // On failure, a nested request was first.
     Cookie(
-        match id(task).compare_exchange(seen, new, Relaxed, Relaxed) {
+        match task
+            .unwind_id()
+            .compare_exchange(seen, new, Relaxed, Relaxed)
+        {
             Ok(_) => new,
             Err(theirs) => theirs,
         },
     )
 }
 
-/// Walks the stack that `debt` is for, or says that it is gone.
+/// Walks the stack that `pending` is for, or says that it is gone.
 #[inline(always)]
-pub(super) fn stack(task: &Current, debt: &Debt, depth: usize, policy: WaitPolicy<'_>) -> Stack {
+pub(super) fn stack(
+    task: &Current,
+    pending: &Pending,
+    depth: usize,
+    policy: WaitPolicy<'_>,
+) -> Stack {
     let now = task.registers();
-    let unmoved = now.place() == debt.origin.place;
+    let unmoved = now.place() == pending.origin.place;
 
-    if task.is_marked(Mark::ANY) || (now.look_restored() && task.was_restored(policy)) {
+    if task.is_marked(Mark::ANY) || (now.look_restored() && current::was_restored(task, policy)) {
         return Stack::empty(End::StackGone);
     }
-    if cookie(task) != Some(debt.cookie) {
+    if cookie(task) != Some(pending.cookie) {
         // That entry has ended. Only an NMI's interrupt keeps the program from having run since.
-        if !(debt.forced && unmoved) {
+        if !(pending.forced && unmoved) {
             return Stack::empty(End::StackGone);
         }
-    } else if !unmoved && !debt.origin.interrupted {
-        return moved_stack(task, debt, depth, policy);
+    } else if !unmoved && !pending.origin.interrupted {
+        return moved_stack(task, pending, depth, policy);
     }
-    task.walk(now, depth, policy)
+    current::walk_from(task, now, depth, policy)
 }
 
 /// The kernel moves a task to restart a system call, and to get past a uprobe. Neither changes the
 /// stack. Anything else, such as a debugger, may have.
 #[cold]
 #[inline(never)]
-fn moved_stack(task: &Current, debt: &Debt, depth: usize, policy: WaitPolicy<'_>) -> Stack {
+fn moved_stack(task: &Current, pending: &Pending, depth: usize, policy: WaitPolicy<'_>) -> Stack {
     let now = task.registers();
 
-    if task.has_hit_uprobes() || now.restarts(debt.origin.place) {
-        task.walk(&now.moved_to(debt.origin.place), depth, policy)
+    if task.has_hit_uprobes() || now.restarts(pending.origin.place) {
+        current::walk_from_rarely(task, &now.moved_to(pending.origin.place), depth, policy)
     } else {
         Stack::empty(End::StackGone)
     }

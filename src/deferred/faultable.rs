@@ -9,19 +9,13 @@ use kernel::bindings;
 use kernel::prelude::*;
 use kernel::sync::rcu;
 
-use crate::deferred::entry;
-use crate::deferred::ledger::Cookie;
 use crate::deferred::reserve::Room;
-use crate::deferred::slots::{self, Slot};
-use crate::sys::task::Current;
-use crate::sys::{self, Array};
+use crate::deferred::slot::{Kept, Slot};
+use crate::deferred::{delivery, entry, slots};
+use crate::sys::alloc::Array;
+use crate::sys::task::{self, Current};
+use crate::unwind::current;
 use crate::unwind::options::Options;
-
-/// The addresses of one entry's stack.
-pub(super) struct Kept {
-    pub(super) cookie: Cookie,
-    addresses: Array<u64>,
-}
 
 fn slot(task: &Current) -> Result<&Slot> {
     if let Some(slot) = slots::own(task) {
@@ -33,7 +27,7 @@ fn slot(task: &Current) -> Result<&Slot> {
     // SAFETY: The guard is held. An exiting task may be past the hook that frees its slot, so it
     // gets the work, which does that too: with an address space, its last task work is yet to come.
     unsafe {
-        let slot = slots::add(task, room);
+        let slot = slots::add(task, room, delivery::run);
         if task.is_exiting() && slot.ledger.must_queue() {
             slot.queue(bindings::task_work_notify_mode_TWA_NONE);
         }
@@ -48,13 +42,13 @@ pub(crate) fn walk(task: &Current) -> Result<NonNull<[u64]>> {
     }
     let slot = slot(task)?;
     // SAFETY: Preemption is off in the closure.
-    let cookie = sys::without_preemption(|| unsafe { entry::mint(task) });
+    let cookie = task::without_preemption(|| unsafe { entry::mint(task) });
 
     let mut kept = match slot.kept.take().filter(|kept| kept.cookie == cookie) {
         Some(kept) => kept,
         None => {
             let gfp = GFP_KERNEL | __GFP_NOWARN;
-            let stack = task.walk_now(&Options::default());
+            let stack = current::walk_now(task, &Options::default());
             let mut addresses = Array::with_capacity(stack.addresses().len(), gfp)?;
             addresses.extend_from_slice(stack.addresses(), gfp)?;
             KBox::new(Kept { cookie, addresses }, gfp)?

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which tracers one task owes a callback, and for which kernel entry.
+//! Which tracers have a request of one task pending, and for which kernel entry.
 //!
 //! This file needs `core` and `super::atomic` alone, so that a model checker can run it.
 //!
@@ -14,10 +14,10 @@
 //!
 //! # States
 //!
-//! In the record of an entry, each tracer goes from *nothing* to *owed* by a request, and from
+//! In the record of an entry, each tracer goes from *nothing* to *pending* by a request, and from
 //! there to *served* by the worker, which sets the new bit before it clears the old one.
 //!
-//! A request can follow the kernel's last look for task work. Its record is then still owed when
+//! A request can follow the kernel's last look for task work. Its record is then still pending when
 //! the next entry opens one, so two records take turns. The work runs before that next entry ends,
 //! so two are enough.
 
@@ -43,19 +43,19 @@ pub(crate) struct Origin {
 /// What became of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Claim {
-    /// The tracer is owed, and the caller must queue the work.
+    /// The tracer is pending, and the caller must queue the work.
     MustQueue,
-    /// The tracer is owed, and the work is queued already, or about to be.
+    /// The tracer is pending, and the work is queued already, or about to be.
     Queued,
     /// The tracer has asked before in this entry.
     Repeat,
-    /// Two earlier entries are still owed.
+    /// Two earlier entries are still pending.
     Full,
 }
 
-/// What is owed for one entry at one moment.
+/// The requests of one entry that are pending at one moment.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Debt {
+pub(crate) struct Pending {
     pub(crate) cookie: Cookie,
     pub(crate) tracers: Tracers,
     pub(crate) origin: Origin,
@@ -67,7 +67,7 @@ pub(crate) struct Debt {
 #[derive(Default)]
 pub(crate) struct Record {
     cookie: AtomicU64,
-    owed: AtomicU64,
+    pending: AtomicU64,
     served: AtomicU64,
     /// Whether an NMI has asked since the work last came by.
     forced: AtomicBool,
@@ -81,12 +81,12 @@ impl Record {
         self.cookie.load(Acquire) == cookie.0
     }
 
-    /// Gives the record to a new entry, unless it is owed.
+    /// Gives the record to a new entry, unless it is pending.
     ///
-    /// A nested request may do all of this too, and then set `owed`. No step here undoes that.
+    /// A nested request may do all of this too, and then set `pending`. No step here undoes that.
     #[inline(always)]
     fn open(&self, cookie: Cookie, origin: Origin) -> bool {
-        if self.owed.load(Acquire) != 0 {
+        if self.pending.load(Acquire) != 0 {
             return self.is_for(cookie);
         }
         self.served.store(0, Release);
@@ -98,15 +98,15 @@ impl Record {
         true
     }
 
-    /// What is owed now, if anything.
+    /// What is pending now, if anything.
     #[inline(always)]
-    pub(crate) fn debt(&self) -> Option<Debt> {
-        // First, since a record that is owed keeps its entry.
-        let tracers = self.owed.load(Acquire);
+    pub(crate) fn pending(&self) -> Option<Pending> {
+        // First, since a record that is pending keeps its entry.
+        let tracers = self.pending.load(Acquire);
 
         (tracers != 0).then(|| {
             let cookie = self.cookie.load(Acquire);
-            Debt {
+            Pending {
                 cookie: Cookie(cookie),
                 tracers,
                 origin: Origin {
@@ -118,32 +118,32 @@ impl Record {
         })
     }
 
-    /// As [`Record::debt`], for the work.
+    /// As [`Record::pending`], for the work.
     ///
     /// An NMI that the work has served says nothing of a request that comes later. One whose mark
     /// is lost here came in time, and is served before its entry ends.
     #[inline(always)]
-    pub(crate) fn take_debt(&self) -> Option<Debt> {
-        let debt = self.debt();
+    pub(crate) fn take_pending(&self) -> Option<Pending> {
+        let pending = self.pending();
 
         self.forced.store(false, Release);
-        debt
+        pending
     }
 
-    /// Marks `tracer` as served, and tells whether it was owed for `cookie` and must be called.
+    /// Marks `tracer` as served, and tells whether it was pending for `cookie` and must be called.
     #[inline(always)]
-    pub(crate) fn settle(&self, cookie: Cookie, tracer: Tracers) -> bool {
-        if self.owed.load(Acquire) & tracer == 0 || !self.is_for(cookie) {
+    pub(crate) fn mark_served(&self, cookie: Cookie, tracer: Tracers) -> bool {
+        if self.pending.load(Acquire) & tracer == 0 || !self.is_for(cookie) {
             return false;
         }
         self.served.fetch_or(tracer, AcqRel);
-        self.owed.fetch_and(!tracer, AcqRel);
+        self.pending.fetch_and(!tracer, AcqRel);
         true
     }
 
-    /// Drops the debt to a tracer that is being cancelled.
-    pub(crate) fn write_off(&self, tracer: Tracers) {
-        self.owed.fetch_and(!tracer, AcqRel);
+    /// Drops the pending request of a tracer that is being cancelled.
+    pub(crate) fn drop_pending(&self, tracer: Tracers) {
+        self.pending.fetch_and(!tracer, AcqRel);
     }
 }
 
@@ -175,7 +175,7 @@ impl Ledger {
         let record = self.record(self.turn.load(Acquire));
 
         record.is_for(cookie)
-            && (record.owed.load(Acquire) | record.served.load(Acquire)) & tracer != 0
+            && (record.pending.load(Acquire) | record.served.load(Acquire)) & tracer != 0
     }
 
     /// Notes that `tracer` asks in the entry `cookie`. `forced` is set by an NMI.
@@ -199,7 +199,7 @@ impl Ledger {
         }
 
         if record.served.load(Acquire) & tracer != 0
-            || record.owed.fetch_or(tracer, AcqRel) & tracer != 0
+            || record.pending.fetch_or(tracer, AcqRel) & tracer != 0
         {
             return Claim::Repeat;
         }
@@ -241,8 +241,8 @@ impl Ledger {
     /// Forgets a cancelled tracer, so that another can have its bit.
     pub(crate) fn forget(&self, tracer: Tracers) {
         for record in &self.records {
-            if (record.owed.load(Acquire) | record.served.load(Acquire)) & tracer != 0 {
-                record.owed.fetch_and(!tracer, AcqRel);
+            if (record.pending.load(Acquire) | record.served.load(Acquire)) & tracer != 0 {
+                record.pending.fetch_and(!tracer, AcqRel);
                 record.served.fetch_and(!tracer, AcqRel);
             }
         }

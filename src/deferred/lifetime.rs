@@ -2,9 +2,9 @@
 
 //! What takes a stack away before task work runs: `execve`, `exit` and signal delivery.
 
-use crate::deferred::slots::{self, Slot};
-use crate::deferred::{delivery, entry};
-use crate::sys;
+use crate::deferred::slot::Slot;
+use crate::deferred::{delivery, entry, slots};
+use crate::sys::module;
 use crate::sys::task::{Current, Mark};
 use crate::target::budget::WaitPolicy;
 
@@ -13,18 +13,19 @@ use crate::target::budget::WaitPolicy;
 /// Tracers that ask later get the same stack, so it is as deep as any can want.
 #[inline(never)]
 fn capture(task: &Current, slot: &Slot, may_sleep: bool) {
-    let debt = slot.ledger.newest().debt();
-    let Some(debt) = debt.filter(|debt| Some(debt.cookie) == entry::cookie(task)) else {
+    let pending = slot.ledger.newest().pending();
+    let Some(pending) = pending.filter(|pending| Some(pending.cookie) == entry::cookie(task))
+    else {
         return;
     };
 
     let captured = slot.captured.take().unwrap_or_else(|| {
         let policy = match may_sleep {
-            true => delivery::wishes(debt.tracers).1,
+            true => delivery::combined_options(pending.tracers).1,
             false => WaitPolicy::Atomic,
         };
-        let stack = entry::stack(task, &debt, sys::max_depth(), policy);
-        (debt.cookie, stack)
+        let stack = entry::stack(task, &pending, module::max_depth(), policy);
+        (pending.cookie, stack)
     });
     slot.captured.set(Some(captured));
 }

@@ -10,7 +10,8 @@ pub(crate) mod lifetime;
 pub(crate) mod registry;
 pub(crate) mod request;
 pub(crate) mod reserve;
+mod slot;
 pub(crate) mod slots;
 
 /// The ledger's atomics. The model check puts its own in their place.
-use core::sync::atomic;
+use crate::sys::atomic;

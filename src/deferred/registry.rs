@@ -6,24 +6,24 @@
 //! cancelling of its own tracer.
 
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 
 use kernel::bindings::{self, unwind_work};
 use kernel::prelude::*;
 
 use crate::deferred::ledger::Tracers;
 use crate::deferred::slots;
+use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sys::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 use crate::sys::compat::{new_srcu, Srcu};
 use crate::unwind::options::Options;
 
 const MOST: usize = Tracers::BITS as usize;
 
 static TAKEN: AtomicU64 = AtomicU64::new(0);
-static SEATS: [Seat; MOST] = [const { Seat::new() }; MOST];
+static TRACERS: [Registered; MOST] = [const { Registered::new() }; MOST];
 
 /// What is known under one number.
-struct Seat {
+struct Registered {
     /// The tracer, while it may be called.
     work: AtomicPtr<unwind_work>,
     /// Made for the number's first tracer, and kept until unloading.
@@ -33,7 +33,7 @@ struct Seat {
     stack_skip: AtomicU32,
 }
 
-impl Seat {
+impl Registered {
     const fn new() -> Self {
         Self {
             work: AtomicPtr::new(ptr::null_mut()),
@@ -50,7 +50,7 @@ impl Seat {
         unsafe { self.srcu.load(Acquire).as_ref() }
     }
 
-    /// The caller has taken the seat's number.
+    /// The caller has taken this entry's number.
     fn make_srcu(&self) -> Result<&Srcu> {
         if self.srcu().is_none() {
             let srcu = KBox::pin_init(new_srcu!("ustack_tracer"), GFP_KERNEL)?;
@@ -107,20 +107,20 @@ impl Number {
     }
 
     #[inline(always)]
-    fn seat(self) -> &'static Seat {
+    fn entry(self) -> &'static Registered {
         // SAFETY: The remainder is an index.
-        unsafe { SEATS.get_unchecked(self.0 as usize % MOST) }
+        unsafe { TRACERS.get_unchecked(self.0 as usize % MOST) }
     }
 
     /// The options of the tracer that has the number, or last had it.
     #[inline(always)]
     pub(super) fn options(self) -> Options {
-        let seat = self.seat();
+        let entry = self.entry();
 
         Options {
-            flags: seat.flags.load(Relaxed),
-            max_stack: seat.max_stack.load(Relaxed),
-            stack_skip: seat.stack_skip.load(Relaxed),
+            flags: entry.flags.load(Relaxed),
+            max_stack: entry.max_stack.load(Relaxed),
+            stack_skip: entry.stack_skip.load(Relaxed),
         }
     }
 
@@ -129,10 +129,10 @@ impl Number {
     /// Until `job` returns, the tracer stays valid and no other can make a request as this number.
     #[inline(always)]
     pub(super) fn with_tracer(self, job: impl FnOnce(Option<NonNull<unwind_work>>)) {
-        let seat = self.seat();
+        let entry = self.entry();
 
-        if let Some(_reading) = seat.srcu().map(Srcu::read_lock) {
-            job(NonNull::new(seat.work.load(Acquire)));
+        if let Some(_reading) = entry.srcu().map(Srcu::read_lock) {
+            job(NonNull::new(entry.work.load(Acquire)));
         }
     }
 }
@@ -158,14 +158,15 @@ pub(crate) unsafe fn register(
     let take_lowest = |taken: u64| taken.checked_add(1).map(|next| taken | next);
     let before = TAKEN.fetch_update(Acquire, Relaxed, take_lowest);
     let number = Number(before.map_err(|_| EBUSY)?.trailing_ones());
-    let seat = number.seat();
-    let srcu = seat.make_srcu().inspect_err(|_| release(number))?;
+    let entry = number.entry();
+    let srcu = entry.make_srcu().inspect_err(|_| release(number))?;
 
-    seat.flags.store(options.flags, Relaxed);
-    seat.max_stack.store(options.max_stack, Relaxed);
-    seat.stack_skip.store(options.stack_skip, Relaxed);
-    seat.work.store(work.as_ptr(), Release);
-    // Whoever found the seat empty writes off the number's debt. That must not be this tracer's.
+    entry.flags.store(options.flags, Relaxed);
+    entry.max_stack.store(options.max_stack, Relaxed);
+    entry.stack_skip.store(options.stack_skip, Relaxed);
+    entry.work.store(work.as_ptr(), Release);
+    // Task work that found no tracer under this number drops the number's pending request. Wait for
+    // such work to finish, or it could drop the first request of the new tracer.
     srcu.synchronize_expedited();
     field.store(number.0.wrapping_add(1) as i32, Release);
     Ok(())
@@ -183,18 +184,18 @@ fn release(number: Number) {
 pub(crate) unsafe fn cancel(work: NonNull<unwind_work>) {
     // SAFETY: By the caller's guarantee.
     let (number, field) = unsafe { (Number::of(work), number_field(work)) };
-    let unseat = |number: &Number| {
-        let seat = &number.seat().work;
-        (seat.compare_exchange(work.as_ptr(), ptr::null_mut(), AcqRel, Relaxed)).is_ok()
+    let take_out = |number: &Number| {
+        let entry = &number.entry().work;
+        (entry.compare_exchange(work.as_ptr(), ptr::null_mut(), AcqRel, Relaxed)).is_ok()
     };
-    let Some(number) = number.filter(unseat) else {
+    let Some(number) = number.filter(take_out) else {
         return;
     };
 
     field.store(-1, Relaxed);
     // SAFETY: The context can sleep. Requests run with preemption off, so this outlasts them.
     unsafe { bindings::synchronize_rcu() };
-    if let Some(srcu) = number.seat().srcu() {
+    if let Some(srcu) = number.entry().srcu() {
         srcu.synchronize();
     }
     slots::forget(number.bit());
@@ -206,8 +207,8 @@ pub(crate) struct Registry;
 
 impl Drop for Registry {
     fn drop(&mut self) {
-        for seat in &SEATS {
-            if let Some(srcu) = NonNull::new(seat.srcu.swap(ptr::null_mut(), Acquire)) {
+        for entry in &TRACERS {
+            if let Some(srcu) = NonNull::new(entry.srcu.swap(ptr::null_mut(), Acquire)) {
                 // SAFETY: It came from a box, and has no more readers.
                 drop(unsafe { KBox::from_raw(srcu.as_ptr()) });
             }

@@ -7,8 +7,8 @@ use kernel::prelude::*;
 
 use crate::deferred::ledger::{Claim, Cookie, Origin, Tracers};
 use crate::deferred::registry::Number;
-use crate::deferred::slots::{self, Slot};
-use crate::deferred::{entry, reserve};
+use crate::deferred::slot::Slot;
+use crate::deferred::{delivery, entry, reserve, slots};
 use crate::stats::Counter;
 use crate::sys::c;
 use crate::sys::task::Current;
@@ -82,7 +82,8 @@ pub(crate) unsafe fn request(task: &Current, number: Option<Number>) -> Result<T
 
     // SAFETY: Preemption is off, which also makes this an RCU section. The task is not exiting.
     let (slot, cookie) = unsafe {
-        let slot = slots::find(task).or_else(|| Some(slots::add(task, reserve::take()?)));
+        let slot =
+            slots::find(task).or_else(|| Some(slots::add(task, reserve::take()?, delivery::run)));
         (slot.ok_or(Refusal::NoSlot)?, entry::mint(task))
     };
     let repeat = claim(task, slot, cookie, tracer)?;

@@ -6,15 +6,15 @@
 
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use kernel::alloc::flags::__GFP_NOWARN;
 use kernel::bindings;
 use kernel::prelude::*;
 
-use crate::deferred::slots::Slot;
-use crate::sys::{self, c};
+use crate::deferred::slot::Slot;
+use crate::sys::atomic::AtomicPtr;
+use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sys::{c, module};
 
 /// What the allocator rounds a slot up to.
 pub(super) const SLOT_BYTES: usize = size_of::<Slot>().next_multiple_of(64);
@@ -57,7 +57,7 @@ pub(super) unsafe fn take() -> Option<Room> {
     let fresh = unsafe { c::ustack_glue_alloc_nolock(size_of::<Slot>()) };
 
     NonNull::new(fresh.cast()).map(Room).or_else(|| {
-        sys::schedule_upkeep();
+        module::schedule_upkeep();
         (RESERVE.iter())
             .filter(|cell| !cell.load(Relaxed).is_null())
             .find_map(|cell| NonNull::new(cell.swap(ptr::null_mut(), Acquire)).map(Room))
@@ -74,7 +74,7 @@ pub(super) fn discard(room: Room) {
 
     // `push` never declines.
     let _ = DISCARDED.fetch_update(Release, Relaxed, push);
-    sys::schedule_upkeep();
+    module::schedule_upkeep();
 }
 
 fn free_discarded() {

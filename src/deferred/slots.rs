@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Each traced task's state, and the table that finds it.
+//! The table that finds each traced task's slot.
 //!
 //! A task adds its own slot, without a lock, at the head of a chain, and removes it as it exits,
 //! under a lock. Readers need RCU alone. The task's address is only ever compared, and the slot is
@@ -9,26 +9,21 @@
 use core::cell::Cell;
 use core::iter;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use kernel::bindings;
-use kernel::ffi::c_void;
 use kernel::prelude::*;
 use kernel::sync::{global_lock, rcu};
 use kernel::types::Opaque;
 
-use crate::deferred::delivery;
-use crate::deferred::faultable::Kept;
-use crate::deferred::ledger::{Cookie, Ledger, Tracers};
+use crate::deferred::ledger::{Ledger, Tracers};
 use crate::deferred::reserve::{self, Room};
+use crate::deferred::slot::{Link, Slot, Work};
+use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use crate::sys::atomic::{AtomicBool, AtomicUsize};
 use crate::sys::c;
 use crate::sys::task::Current;
-use crate::unwind::trace::Stack;
 
 const BUCKET_BITS: u32 = 15;
-
-type Link = AtomicPtr<Slot>;
 
 static BUCKETS: [Link; 1 << BUCKET_BITS] = [const { Link::new(ptr::null_mut()) }; 1 << BUCKET_BITS];
 static COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -37,46 +32,6 @@ static CLOSING: AtomicBool = AtomicBool::new(false);
 global_lock! {
     // SAFETY: `Slots::new` initialises it, before any request.
     unsafe(uninit) static REMOVAL: SpinLock<()> = ();
-}
-
-/// One task's state.
-///
-/// # Invariants
-///
-/// It is a `kmalloc` object. Other tasks touch only `next`, `task` and `ledger` until unloading.
-#[repr(C)]
-pub(super) struct Slot {
-    /// First, so that `kfree` can be the work's function. Last of all it is the RCU head.
-    work: Opaque<bindings::callback_head>,
-    next: Link,
-    task: *mut bindings::task_struct,
-    pub(super) ledger: Ledger,
-    /// A stack that was walked before `execve` or `exit` took it away. For task context only.
-    pub(super) captured: Cell<Option<(Cookie, Stack)>>,
-    /// What `unwind_user_faultable` last gave. For task context only.
-    pub(super) kept: Cell<Option<KBox<Kept>>>,
-}
-
-static_assert!(size_of::<Slot>() <= 256);
-
-impl Slot {
-    /// Puts the work on the task's list.
-    ///
-    /// # Safety
-    ///
-    /// The slot is the current task's, which has not run its last task work, and the ledger has
-    /// given the caller this duty.
-    #[inline(always)]
-    pub(super) unsafe fn queue(&self, mode: bindings::task_work_notify_mode) {
-        // SAFETY: The work is on no list, and the slot lasts until it has run. By the caller's
-        // guarantee this cannot fail.
-        unsafe { bindings::task_work_add(self.task, self.work.get(), mode) };
-    }
-
-    /// Frees what the slot holds. Does not sleep.
-    fn clear(&self) {
-        drop((self.captured.take(), self.kept.take()));
-    }
 }
 
 #[inline(always)]
@@ -136,21 +91,22 @@ fn search(task: &Current) -> Option<&Slot> {
     unsafe { find(task) }
 }
 
-/// Gives the current task a slot in `room`, unless a nested request has just given it one.
+/// Gives the current task a slot in `room`, with `work` as its task work, unless a nested request
+/// has just given it one.
 ///
 /// # Safety
 ///
 /// The caller is in an RCU section. The task is not exiting, or else the caller queues the work.
 #[cold]
 #[inline(never)]
-pub(super) unsafe fn add(task: &Current, room: Room) -> &Slot {
+pub(super) unsafe fn add(task: &Current, room: Room, work: Work) -> &Slot {
     let task = task.as_ptr();
     let head = bucket(task);
     let new = room.as_ptr();
     let slot = Slot {
         work: Opaque::new(bindings::callback_head {
             next: ptr::null_mut(),
-            func: Some(run),
+            func: Some(work),
         }),
         next: Link::default(),
         task,
@@ -215,26 +171,10 @@ pub(super) unsafe fn remove(slot: NonNull<Slot>) {
     unsafe { c::ustack_glue_free_rcu(slot.as_ptr().cast()) };
 }
 
-/// The task work.
-///
-/// # Safety
-///
-/// Only the kernel calls it, for work that [`Slot::queue`] added.
-unsafe extern "C" fn run(work: *mut bindings::callback_head) {
-    // SAFETY: The work is at the start of the current task's slot, which is kept for it.
-    let (task, slot) = unsafe { (Current::get(), NonNull::new_unchecked(work.cast::<Slot>())) };
-
-    if !CLOSING.load(Relaxed) {
-        // SAFETY: As above. Unloading waits for those who did not see `CLOSING`.
-        let own = unsafe { slot.as_ref() };
-        delivery::deliver(&task, own);
-        if !task.is_exiting() || own.ledger.is_queued() {
-            return;
-        }
-    }
-    // SAFETY: The task is exiting or no tracer is left, and this was the last run of the work. If
-    // unloading has the slot in hand, it lets go before the lock is free.
-    unsafe { remove(slot) };
+/// Whether the module is being unloaded, so that task work must do nothing but remove its slot.
+#[inline(always)]
+pub(super) fn is_closing() -> bool {
+    CLOSING.load(Relaxed)
 }
 
 /// Clears a cancelled tracer from every slot.
@@ -276,7 +216,6 @@ impl Drop for Slots {
     /// `kfree` in place of this module.
     fn drop(&mut self) {
         type Free = unsafe extern "C" fn(*const c_void);
-        type Work = unsafe extern "C" fn(*mut bindings::callback_head);
         // SAFETY: Both take one pointer, and the kernel is built without CFI.
         let free = unsafe { core::mem::transmute::<Free, Work>(bindings::kfree) };
 

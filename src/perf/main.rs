@@ -33,12 +33,12 @@ extern "C" {
 
 /// # Invariants
 ///
-/// The probe is attached.
+/// The function is replaced.
 struct Redirection;
 
 impl kernel::Module for Redirection {
     fn init(_module: &'static ThisModule) -> Result<Self> {
-        // SAFETY: A module is initialised once, so the probe is not attached yet.
+        // SAFETY: A module is initialised once, so the function is not replaced yet.
         to_result(unsafe { ustack_perf_attach() })?;
         // INVARIANT: It is now.
         Ok(Self)
@@ -47,7 +47,7 @@ impl kernel::Module for Redirection {
 
 impl Drop for Redirection {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant, the probe is attached.
+        // SAFETY: By the type invariant, the function is replaced.
         unsafe { ustack_perf_detach() };
     }
 }
@@ -79,15 +79,24 @@ impl Drop for Pinned {
 /// Walks the current task, and returns how many of `entries` it filled.
 ///
 /// Most walks need not wait, and are spared the module's shared reference count.
+#[inline(always)]
 fn walk(entries: &mut [u64], options: Options) -> Result<usize> {
-    let task = current!();
-    let first = ustack::walk_task(task, options.no_wait(), entries)?;
-    if matches!(first.end, End::WouldWait | End::NoMemory) {
-        if let Some(_pinned) = Pinned::new() {
-            return Ok(ustack::walk_task(task, options, entries)?.frames.len());
-        }
+    let first = ustack::walk_task(current!(), options.no_wait(), entries)?;
+    let len = first.frames.len();
+
+    match first.end {
+        End::WouldWait | End::NoMemory => walk_waiting(entries, options).unwrap_or(Ok(len)),
+        _ => Ok(len),
     }
-    Ok(first.frames.len())
+}
+
+/// As [`walk`], for one that has to wait. Fails once the module is being unloaded.
+#[cold]
+#[inline(never)]
+fn walk_waiting(entries: &mut [u64], options: Options) -> Option<Result<usize>> {
+    let _pinned = Pinned::new()?;
+
+    Some(ustack::walk_task(current!(), options, entries).map(|walk| walk.frames.len()))
 }
 
 /// Stands in for `unwind_user()`. A task that has no user stack gets no frames.

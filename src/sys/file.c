@@ -11,15 +11,6 @@
 
 #include "glue.h"
 
-bool ustack_glue_has_page_cache(struct file *file)
-{
-	struct address_space *mapping = file->f_mapping;
-	struct inode *inode = file_inode(file);
-
-	return S_ISREG(inode->i_mode) && !IS_DAX(inode) && mapping->host == inode &&
-	       (shmem_mapping(mapping) || mapping->a_ops->read_folio);
-}
-
 /* Takes over a reference to @folio. */
 static const void *address_in(struct folio *folio, pgoff_t index)
 {

@@ -16,6 +16,9 @@
 /* services.c */
 
 #define USTACK_COUNTERS		32
+#define USTACK_COUNTER_WALKS	7
+#define USTACK_COUNTER_FIRST_FRAMES 8
+#define USTACK_COUNTER_CACHE_HITS 23
 #define USTACK_COUNTER_PAGES_READ 25
 #define USTACK_DEPTH_LIMIT	65536
 
@@ -23,9 +26,12 @@ extern unsigned int ustack_max_depth;
 extern unsigned int ustack_cache_limit_kb;
 
 void ustack_glue_count(unsigned int counter, u64 amount);
+/* All that a walk adds to, in one call. @method and @end are counters. */
+void ustack_glue_count_walk(u64 hits, unsigned int method, u64 frames, unsigned int end);
 u64 ustack_glue_count_sum(unsigned int counter);
 /* The next three need preemption off. */
 u32 ustack_glue_next_cookie_count(void);
+/* Unlike the kernel crate's, it cannot be traced, so a function tracer may request. */
 u32 ustack_glue_cpu(void);
 void ustack_glue_interrupt_self(void);
 void ustack_glue_start_cookie_counts(void);
@@ -37,6 +43,9 @@ void *ustack_glue_drain_workspace(void);
 void *ustack_glue_alloc_nolock(size_t size);
 /* For a kmalloc() object that starts with a struct rcu_head. */
 void ustack_glue_free_rcu(void *object);
+void ustack_glue_call_rcu(struct callback_head *head, rcu_callback_t func);
+/* Takes exactly @size, if that is a power of two or whole pages. */
+void *ustack_glue_alloc_zeroed(size_t size, bool may_sleep);
 void ustack_glue_free_anywhere(const void *memory);
 bool ustack_glue_module_get(void);
 void ustack_glue_module_put(void);
@@ -81,16 +90,16 @@ bool ustack_glue_has_hit_uprobes(struct task_struct *task);
  * struct ustack_space - an address space at one moment
  * @id: is never used again for another address space
  * @sequence: moves with every change of the mappings, and is odd during one
+ * @probed: whether uprobes may have changed it
  * @jiffies: the time
  * @start_stack: the program's first stack pointer
- * @probed: whether uprobes may have changed it
  */
 struct ustack_space {
 	u64		id;
 	u32		sequence;
+	u32		probed;
 	unsigned long	jiffies;
 	unsigned long	start_stack;
-	bool		probed;
 };
 
 enum ustack_code {
@@ -102,16 +111,45 @@ enum ustack_code {
 };
 
 /**
+ * struct ustack_identity - tells one state of one file from all others
+ * @stamp: see ustack_glue_stamp(); 0 too if the next write might not move it, or
+ *	if another file might have the same identity
+ * @size: the size
+ * @ino: the inode number
+ * @mtime: the modification time, in nanoseconds
+ * @generation: tells apart the files that have had @ino
+ * @dev: the filesystem's device number
+ * @bdi: tells apart the FUSE and network mounts that have had @dev
+ * @diskseq: tells apart the disks and images that have had @dev
+ * @handle: a digest of the file handle, where @ino is not unique in a filesystem
+ * @uuid: the filesystem's own name for itself
+ */
+struct ustack_identity {
+	u64	stamp;
+	u64	size;
+	u64	ino;
+	u64	mtime;
+	u32	generation;
+	u32	dev;
+	u64	bdi;
+	u64	diskseq;
+	u64	handle;
+	u8	uuid[16];
+};
+
+/**
  * struct ustack_area - one executable mapping
  * @start: its first address
  * @end: the address after its last
  * @offset: the file offset of @start
  * @code: what is behind it
  * @inode: for %USTACK_CODE_FILE, the file's inode
- * @digest: for %USTACK_CODE_FILE, see ustack_glue_file_digest()
+ * @digest: for %USTACK_CODE_FILE, tells apart the files whose inodes have had one address
  * @file: for %USTACK_CODE_FILE, a new reference to the file
  * @image: for %USTACK_CODE_VDSO, the kernel's own copy, which never goes away
- * @image_size: the size of @image
+ * @identity: that of @inode or @image
+ *
+ * What does not apply is zero.
  */
 struct ustack_area {
 	unsigned long		start;
@@ -122,7 +160,7 @@ struct ustack_area {
 	u64			digest;
 	struct file		*file;
 	const u8		*image;
-	size_t			image_size;
+	struct ustack_identity	identity;
 };
 
 /* How long a page is worth waiting for. Each allows what those before it do. */
@@ -142,8 +180,10 @@ struct ustack_span {
 
 /* The anonymous memory around an address, or nothing. Does not sleep. */
 struct ustack_span ustack_glue_plain_span(struct mm_struct *mm, unsigned long address);
-/* Whether a locked mapping is executable. If so, fills in @area as far as @digest. */
+/* Whether a locked mapping is executable. If so, fills in @area, with no @file. */
 bool ustack_glue_describe(struct vm_area_struct *vma, struct ustack_area *area);
+/* The same for the mapping that holds @address, unless mmap_lock is busy. */
+bool ustack_glue_peek_area(struct mm_struct *mm, unsigned long address, struct ustack_area *area);
 void ustack_glue_faults_off(void);
 void ustack_glue_faults_on(void);
 /*
@@ -162,38 +202,10 @@ void ustack_glue_put_page(const void *page);
 
 /* identity.c */
 
-/**
- * struct ustack_identity - tells one state of one file from all others
- * @ino: the inode number
- * @stamp: see ustack_glue_stamp(); 0 too if the next write might not move it, or
- *	if another file might have the same identity
- * @size: the size
- * @mtime: the modification time, in nanoseconds
- * @generation: tells apart the files that have had @ino
- * @dev: the filesystem's device number
- * @bdi: tells apart the FUSE and network mounts that have had @dev
- * @diskseq: tells apart the disks and images that have had @dev
- * @handle: a digest of the file handle, where @ino is not unique in a filesystem
- * @uuid: the filesystem's own name for itself
- */
-struct ustack_identity {
-	u64	ino;
-	u64	stamp;
-	u64	size;
-	u64	mtime;
-	u32	generation;
-	u32	dev;
-	u64	bdi;
-	u64	diskseq;
-	u64	handle;
-	u8	uuid[16];
-};
-
-void ustack_glue_identity(struct file *file, struct ustack_identity *identity);
+/* Also gives a digest of all but the stamp. */
+u64 ustack_glue_identity(struct file *file, struct ustack_identity *identity);
 /* The time of the last change, or 0 while someone can write to the file. */
 u64 ustack_glue_stamp(struct inode *inode);
-/* Tells apart the files whose inodes have had one address. Does not cover the stamp. */
-u64 ustack_glue_file_digest(struct file *file);
 
 /* read.c */
 
@@ -213,7 +225,6 @@ void ustack_glue_finish_reads(void);
 
 /* file.c */
 
-bool ustack_glue_has_page_cache(struct file *file);
 bool ustack_glue_has_daemon(struct super_block *sb);
 /* The address space that a readable /proc/PID/mem gives access to, or NULL. */
 struct mm_struct *ustack_glue_proc_mem(struct file *file);

@@ -11,10 +11,12 @@
 #include <linux/exportfs.h>
 #include <linux/hash.h>
 #include <linux/magic.h>
+#include <linux/unroll.h>
 
 #include "glue.h"
 
-u64 ustack_glue_stamp(struct inode *inode)
+/* Each walk calls it for each file, so it has no room for ftrace. */
+u64 notrace ustack_glue_stamp(struct inode *inode)
 {
 	struct timespec64 ctime = inode_get_ctime(inode);
 
@@ -37,35 +39,33 @@ static bool changed_this_tick(struct inode *inode)
 	return age + tick < 2 * tick;
 }
 
-/* Two inputs that differ in one word never give the same result. */
-static __always_inline u64 digest(const u64 *words, size_t count)
+/* One step of a digest. Two inputs that differ in one word never give the same. */
+static __always_inline u64 mix(u64 sum, u64 word)
 {
-	u64 sum = 0;
-
-	while (count--)
-		sum = rol64((sum ^ *words++) * GOLDEN_RATIO_64, 32);
-	return sum;
+	return rol64((sum ^ word) * GOLDEN_RATIO_64, 32);
 }
 
 /* For filesystems whose encode_fh() neither sleeps nor locks. */
-static bool digest_handle(struct inode *inode, u64 *handle)
+static __always_inline bool digest_handle(struct inode *inode, u64 *handle)
 {
 	const struct export_operations *ops = inode->i_sb->s_export_op;
-	u64 words[MAX_HANDLE_SZ / sizeof(u64)] = {};
+	u32 words[MAX_HANDLE_SZ / sizeof(u32) + 1] __aligned(sizeof(u64)) __uninitialized;
 	int len = MAX_HANDLE_SZ / sizeof(u32);
 	int type;
 
 	if (!ops || !ops->encode_fh)
 		return false;
-	type = ops->encode_fh(inode, (u32 *)words, &len, NULL);
-	if (type < 0 || type == FILEID_INVALID)
+	type = ops->encode_fh(inode, words, &len, NULL);
+	if (type < 0 || type == FILEID_INVALID || len >= ARRAY_SIZE(words))
 		return false;
-	*handle = digest(words, DIV_ROUND_UP(len, 2));
+	words[len] = 0;
+	for (int i = 0; i < len; i += 2)
+		*handle = mix(*handle, *(u64 *)&words[i]);
 	return true;
 }
 
 /* Whether @inode's number, its generation and @handle name one file of its filesystem. */
-static bool is_unique(struct inode *inode, u64 *handle)
+static __always_inline bool is_unique(struct inode *inode, u64 *handle)
 {
 	switch (inode->i_sb->s_magic) {
 	/* A number that is used again comes with a new generation or change time. */
@@ -115,7 +115,7 @@ static struct inode *naming_inode(struct file *file)
 }
 
 /* Fills in all but the stamp, and tells whether no other file can have the same. */
-static bool identify(struct file *file, struct ustack_identity *identity)
+static __always_inline bool identify(struct file *file, struct ustack_identity *identity)
 {
 	struct inode *named = naming_inode(file);
 	struct inode *inode = named ?: file_inode(file);
@@ -137,22 +137,18 @@ static bool identify(struct file *file, struct ustack_identity *identity)
 	return named && is_unique(inode, &identity->handle);
 }
 
-void ustack_glue_identity(struct file *file, struct ustack_identity *identity)
+u64 ustack_glue_identity(struct file *file, struct ustack_identity *identity)
 {
 	struct inode *inode = file_inode(file);
 	u64 stamp = ustack_glue_stamp(inode);
+	u64 sum = 0;
 
 	if (identify(file, identity) && !changed_this_tick(inode))
 		identity->stamp = stamp;
-}
 
-u64 ustack_glue_file_digest(struct file *file)
-{
-	union {
-		struct ustack_identity identity;
-		u64 words[sizeof(struct ustack_identity) / sizeof(u64)];
-	} all;
-
-	identify(file, &all.identity);
-	return digest(all.words, ARRAY_SIZE(all.words));
+	/* Each new mapping needs this. The stamp comes first. */
+	unrolled_count(9)
+	for (size_t i = 1; i < sizeof(*identity) / sizeof(u64); i++)
+		sum = mix(sum, ((u64 *)identity)[i]);
+	return sum;
 }

@@ -44,13 +44,21 @@ static bool is_readable(struct vm_area_struct *vma)
 	return (vma->vm_flags & (VM_READ | VM_IO | VM_PFNMAP)) == VM_READ;
 }
 
+static bool has_page_cache(struct file *file)
+{
+	struct address_space *mapping = file->f_mapping;
+	struct inode *inode = file_inode(file);
+
+	return S_ISREG(inode->i_mode) && !IS_DAX(inode) && mapping->host == inode &&
+	       (shmem_mapping(mapping) || mapping->a_ops->read_folio);
+}
+
 static enum ustack_code code_of(struct vm_area_struct *vma)
 {
 	const char *name = NULL;
 
 	if (vma->vm_file)
-		return ustack_glue_has_page_cache(vma->vm_file) ? USTACK_CODE_FILE :
-								  USTACK_CODE_GENERATED;
+		return has_page_cache(vma->vm_file) ? USTACK_CODE_FILE : USTACK_CODE_GENERATED;
 
 	/* The kernel's own mappings. A process cannot choose these names. */
 	if (vma->vm_ops && vma->vm_ops->name)
@@ -75,11 +83,41 @@ bool ustack_glue_describe(struct vm_area_struct *vma, struct ustack_area *area)
 	area->end = vma->vm_end;
 	area->offset = (u64)vma->vm_pgoff << PAGE_SHIFT;
 	area->code = code_of(vma);
+	area->file = NULL;
+	area->image = NULL;
+
 	if (area->code == USTACK_CODE_FILE) {
 		area->inode = file_inode(vma->vm_file);
-		area->digest = ustack_glue_file_digest(vma->vm_file);
+		area->digest = ustack_glue_identity(vma->vm_file, &area->identity);
+		return true;
+	}
+	area->inode = NULL;
+	area->digest = 0;
+	area->identity = (struct ustack_identity) {};
+	if (area->code == USTACK_CODE_VDSO) {
+		size_t size;
+
+		area->image = ustack_glue_vdso(vma->vm_mm, &size);
+		/* It never changes, and no file's stamp is even. */
+		area->identity.stamp = 2;
+		area->identity.size = size;
+		area->identity.ino = (unsigned long)area->image;
 	}
 	return true;
+}
+
+bool ustack_glue_peek_area(struct mm_struct *mm, unsigned long address, struct ustack_area *area)
+{
+	struct vm_area_struct *vma;
+	bool found;
+
+	if (!mmap_read_trylock(mm))
+		return false;
+	vma = vma_lookup(mm, address);
+	found = vma && ustack_glue_describe(vma, area);
+	mmap_read_unlock(mm);
+
+	return found;
 }
 
 int ustack_glue_code_area(struct mm_struct *mm, unsigned long address,
@@ -95,8 +133,6 @@ int ustack_glue_code_area(struct mm_struct *mm, unsigned long address,
 	if (vma && ustack_glue_describe(vma, area)) {
 		if (area->code == USTACK_CODE_FILE)
 			area->file = get_file(vma->vm_file);
-		else if (area->code == USTACK_CODE_VDSO)
-			area->image = ustack_glue_vdso(mm, &area->image_size);
 		err = 0;
 	}
 

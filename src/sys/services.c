@@ -9,6 +9,7 @@
 #include <linux/sched/signal.h>
 #include <linux/sizes.h>
 #include <linux/slab.h>
+#include <linux/vmalloc.h>
 #include <linux/workqueue.h>
 
 #include "glue.h"
@@ -55,13 +56,22 @@ void notrace ustack_glue_count(unsigned int counter, u64 amount)
 	this_cpu_add(counters[counter % USTACK_COUNTERS], amount);
 }
 
+void notrace ustack_glue_count_walk(u64 hits, unsigned int method, u64 frames, unsigned int end)
+{
+	this_cpu_inc(counters[USTACK_COUNTER_WALKS]);
+	this_cpu_inc(counters[USTACK_COUNTER_FIRST_FRAMES]);
+	this_cpu_add(counters[USTACK_COUNTER_CACHE_HITS], hits);
+	this_cpu_add(counters[method % USTACK_COUNTERS], frames);
+	this_cpu_inc(counters[end % USTACK_COUNTERS]);
+}
+
 u64 ustack_glue_count_sum(unsigned int counter)
 {
 	u64 sum = 0;
 	int cpu;
 
 	for_each_possible_cpu(cpu)
-		sum += READ_ONCE(per_cpu(counters[counter], cpu));
+		sum += READ_ONCE(per_cpu(counters[counter % USTACK_COUNTERS], cpu));
 	return sum;
 }
 
@@ -139,6 +149,23 @@ void ustack_glue_free_rcu(void *object)
 	struct { struct rcu_head rcu; } *start = object;
 
 	kfree_rcu(start, rcu);
+}
+
+void ustack_glue_call_rcu(struct callback_head *head, rcu_callback_t func)
+{
+	call_rcu(head, func);
+}
+
+void *ustack_glue_alloc_zeroed(size_t size, bool may_sleep)
+{
+	/* This is for a cache, which is not worth the OOM killer. */
+	gfp_t gfp = __GFP_ZERO | __GFP_NOWARN | __GFP_NORETRY;
+
+	if (!may_sleep)
+		return is_power_of_2(size) ? kmalloc(size, gfp | GFP_NOWAIT) : NULL;
+	if (is_power_of_2(size))
+		return kvmalloc(size, gfp | GFP_KERNEL);
+	return __vmalloc(size, gfp | GFP_KERNEL);
 }
 
 void ustack_glue_free_anywhere(const void *memory)

@@ -1,24 +1,61 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The thread that is walked.
+//! Tasks: their state, their user registers, and what uprobes keep for them.
 
 use core::ops::Deref;
-use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::ptr::NonNull;
 
 use kernel::bindings::{self, task_struct};
 use kernel::mm::MmWithUser;
-use kernel::task::Task;
+use kernel::sync::aref::ARef;
+use kernel::task::{Kuid, Task};
 use kernel::types::NotThreadSafe;
 
 use crate::sys::arch::UserRegisters;
+use crate::sys::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::sys::c;
-use crate::target::area::{Code, Kind};
-use crate::target::budget::{Budget, WaitPolicy};
-use crate::unwind::options::Options;
-use crate::unwind::trace::Stack;
-use crate::unwind::workspace;
 use crate::walk::machine::Address;
-use crate::walk::trace::End;
+
+/// Whether the current task has been killed.
+pub(crate) fn killed() -> bool {
+    // SAFETY: The function has no requirements.
+    unsafe { c::ustack_glue_killed() }
+}
+
+/// Runs `job`, which must not sleep, with preemption off.
+pub(crate) fn without_preemption<T>(job: impl FnOnce() -> T) -> T {
+    // SAFETY: The two calls pair up.
+    unsafe {
+        c::ustack_glue_preempt_disable();
+        let result = job();
+        c::ustack_glue_preempt_enable();
+        result
+    }
+}
+
+/// Sleeps for a tick or so. False if the task was killed.
+pub(crate) fn nap() -> bool {
+    // SAFETY: The function has no requirements.
+    unsafe { c::ustack_glue_nap() }
+}
+
+/// The current task's effective user ID.
+pub(crate) fn current_user() -> u32 {
+    Kuid::current_euid().into_raw().val
+}
+
+/// The thread with this ID in the current task's PID namespace.
+pub(crate) fn find(tid: i32) -> Option<ARef<Task>> {
+    // SAFETY: The function takes any number, and gives a reference.
+    unsafe { NonNull::new(c::ustack_glue_find_task(tid)).map(|task| ARef::from_raw(task.cast())) }
+}
+
+/// A thread as it was while it slept.
+pub(crate) struct Asleep {
+    pub(crate) registers: UserRegisters,
+    /// If it is the same later, the thread has not run.
+    pub(crate) switches: usize,
+}
 
 /// Says that a task's registers are no longer those that it entered the kernel with.
 ///
@@ -95,7 +132,7 @@ impl<'a> Thread<'a> {
     }
 
     /// Runs `job`, which must not sleep, while the thread cannot run. Fails if it is not asleep.
-    pub(crate) fn while_still<T>(&self, job: impl FnOnce() -> T) -> Option<T> {
+    fn while_still<T>(&self, job: impl FnOnce() -> T) -> Option<T> {
         if self.is_current {
             return Some(job());
         }
@@ -106,6 +143,30 @@ impl<'a> Thread<'a> {
                 c::ustack_glue_release_asleep(self.as_ptr());
                 result
             })
+        }
+    }
+
+    /// The thread's state if it is asleep, with what `look` makes of it meanwhile.
+    pub(crate) fn if_asleep<T>(&self, look: impl FnOnce() -> T) -> Option<(Asleep, T)> {
+        let task = self.as_ptr();
+
+        self.while_still(|| {
+            // SAFETY: A task that sleeps has its kernel stack, and changes none of this.
+            let asleep = unsafe {
+                Asleep {
+                    registers: *c::ustack_glue_user_regs(task).cast(),
+                    switches: (*task).nvcsw.wrapping_add((*task).nivcsw),
+                }
+            };
+            (asleep, look())
+        })
+    }
+
+    /// A reference to its address space, if it has one.
+    pub(crate) fn get_mm(&self) -> Option<ARef<MmWithUser>> {
+        // SAFETY: The task is alive, and `get_task_mm` adds a user.
+        unsafe {
+            NonNull::new(bindings::get_task_mm(self.as_ptr())).map(|mm| ARef::from_raw(mm.cast()))
         }
     }
 
@@ -180,14 +241,6 @@ impl Current {
         !self.stays_in_kernel() && !self.raw_mm().is_null() && self.registers().are_user()
     }
 
-    #[inline(always)]
-    fn mm(&self) -> Option<&MmWithUser> {
-        let mm = self.raw_mm();
-
-        // SAFETY: The task is a user of its address space.
-        (!mm.is_null()).then(|| unsafe { MmWithUser::from_raw(mm) })
-    }
-
     #[inline]
     pub(crate) fn mark(&self, mark: Mark) {
         self.unwind_mask().fetch_or(mark.0, Relaxed);
@@ -198,65 +251,24 @@ impl Current {
         unsafe { c::ustack_glue_has_hit_uprobes(self.as_ptr()) }
     }
 
-    /// Whether registers that look restored were loaded by `sigreturn`.
-    ///
-    /// Interrupts, exceptions and the system calls of uprobes leave them looking the same.
-    #[inline(never)]
-    pub(crate) fn was_restored(&self, policy: WaitPolicy<'_>) -> bool {
+    /// Whether the task is in a system call, whatever its registers say.
+    pub(crate) fn entered_by_syscall(&self) -> bool {
         // SAFETY: The function has no requirements.
-        let by_syscall = unsafe { c::ustack_glue_entered_by_syscall() };
-
-        by_syscall && !(self.has_hit_uprobes() && self.is_in_probe_code(policy))
+        unsafe { c::ustack_glue_entered_by_syscall() }
     }
 
-    fn is_in_probe_code(&self, policy: WaitPolicy<'_>) -> bool {
-        let mut budget = Budget::new(self.allowed(policy), 0);
-        let code = (self.mm()).map(|mm| Code::at(mm, self.registers().ip(), &mut budget));
-
-        matches!(code, Some(Ok(Some(code)))
-            if matches!(code.kind, Kind::UprobeSlots | Kind::UprobeTrampoline))
-    }
-
-    /// An exiting task can no longer be killed, so it waits for nothing.
+    /// `union unwind_task_id`, where the kernel keeps the cookie of this entry.
     #[inline(always)]
-    fn allowed<'a>(&self, policy: WaitPolicy<'a>) -> WaitPolicy<'a> {
-        match self.is_exiting() {
-            true => WaitPolicy::Atomic,
-            false => policy,
-        }
+    pub(crate) fn unwind_id(&self) -> &AtomicU64 {
+        // SAFETY: The task is alive, the field is aligned, and only this task's CPU touches it.
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.as_ptr()).unwind_info.id.id) }
     }
 
-    /// Walks from `registers`.
     #[inline(always)]
-    pub(crate) fn walk(
-        &self,
-        registers: &UserRegisters,
-        depth: usize,
-        policy: WaitPolicy<'_>,
-    ) -> Stack {
-        match self.mm() {
-            Some(mm) => workspace::walk(self.0, mm, registers, depth, self.allowed(policy)),
-            None => Stack::empty(End::StackGone),
-        }
-    }
+    pub(crate) fn mm(&self) -> Option<&MmWithUser> {
+        let mm = self.raw_mm();
 
-    /// Walks from where the task would go on now.
-    #[inline(always)]
-    pub(crate) fn walk_here(&self, depth: usize, policy: WaitPolicy<'_>) -> Stack {
-        match self.is_marked(Mark::EXEC) {
-            true => Stack::empty(End::StackGone),
-            false => self.walk(self.registers(), depth, policy),
-        }
-    }
-
-    /// As [`Current::walk_here`], for a caller that may sleep.
-    #[inline(always)]
-    pub(crate) fn walk_now(&self, options: &Options) -> Stack {
-        let policy = match options.may_wait() {
-            true => WaitPolicy::Killable,
-            false => WaitPolicy::NoWait,
-        };
-
-        self.walk_here(options.depth(), policy)
+        // SAFETY: The task is a user of its address space.
+        (!mm.is_null()).then(|| unsafe { MmWithUser::from_raw(mm) })
     }
 }

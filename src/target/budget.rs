@@ -2,12 +2,13 @@
 
 //! How long a walk may wait, and how much work it may do.
 
-use kernel::alloc::{flags, Flags};
 use kernel::prelude::*;
-use kernel::time::{Delta, Instant, Monotonic};
 
 use crate::stats::Counter;
-use crate::sys::{self, c, ModuleRef};
+use crate::sys::module::ModuleRef;
+use crate::sys::page::Effort;
+use crate::sys::task;
+use crate::sys::time::Deadline;
 use crate::walk::trace::End;
 
 /// The reads of tables and code that any walk may make, and what each frame of its depth adds.
@@ -17,28 +18,6 @@ const BUDGET_PER_FRAME: usize = 64;
 const ATOMIC_BUDGET: usize = 1 << 14;
 /// The reads that a walk may make to index files: enough for the largest index, in both passes.
 const INDEX_BUDGET: usize = 5 << 20;
-/// The pages of the stack that one row may read.
-const ROW_BUDGET: usize = 1 << 10;
-
-/// A moment by which a walk must be over.
-#[derive(Clone, Copy)]
-pub(crate) struct Deadline {
-    start: Instant<Monotonic>,
-    allowed: Delta,
-}
-
-impl Deadline {
-    pub(crate) fn after_millis(millis: u32) -> Self {
-        Self {
-            start: Instant::now(),
-            allowed: Delta::from_millis(millis.into()),
-        }
-    }
-
-    pub(crate) fn has_passed(&self) -> bool {
-        self.start.elapsed() >= self.allowed
-    }
-}
 
 /// What a walk does about a page or a lock that is not to be had.
 #[derive(Clone, Copy)]
@@ -56,23 +35,23 @@ pub(crate) enum WaitPolicy<'a> {
 /// What is left of one walk's time and work.
 pub(crate) struct Budget<'a> {
     policy: WaitPolicy<'a>,
-    budget: usize,
-    /// The budget for indexing, or during that, the ordinary one.
-    other_budget: usize,
+    reads: usize,
+    /// The reads for indexing, or during that, the ordinary ones.
+    other_reads: usize,
     /// Taken before the first thing that may sleep.
     module: Option<ModuleRef>,
 }
 
 impl<'a> Budget<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(policy: WaitPolicy<'a>, depth: usize) -> Self {
         Self {
             policy,
-            budget: match policy {
+            reads: match policy {
                 WaitPolicy::Atomic => ATOMIC_BUDGET,
                 _ => depth.wrapping_mul(BUDGET_PER_FRAME).wrapping_add(BUDGET),
             },
-            other_budget: INDEX_BUDGET,
+            other_reads: INDEX_BUDGET,
             module: None,
         }
     }
@@ -85,67 +64,49 @@ impl<'a> Budget<'a> {
         self.module.is_some()
     }
 
-    /// The flags to allocate with.
-    pub(crate) fn gfp(&mut self) -> Flags {
-        flags::__GFP_NOWARN
-            | match self.may_sleep() {
-                true => GFP_KERNEL,
-                false => flags::GFP_NOWAIT,
-            }
-    }
-
-    /// Takes `work` from the budget.
-    #[inline]
-    pub(crate) fn spend(&mut self, work: usize) -> Result<(), End> {
-        self.budget = self.budget.checked_sub(work).ok_or(End::Budget)?;
+    /// Counts so many reads.
+    #[inline(always)]
+    pub(super) fn spend(&mut self, reads: usize) -> Result<(), End> {
+        self.reads = self.reads.checked_sub(reads).ok_or(End::Budget)?;
         Ok(())
     }
 
-    /// What is left of the budget.
-    #[inline]
-    pub(crate) fn budget(&self) -> usize {
-        self.budget
+    #[inline(always)]
+    pub(super) fn reads_left(&self) -> usize {
+        self.reads
     }
 
-    /// A second budget, for the few words of the stack that one row reads.
-    pub(crate) fn lend(&self) -> Self {
-        Self {
-            policy: self.policy,
-            budget: ROW_BUDGET,
-            other_budget: 0,
-            module: None,
-        }
-    }
-
-    /// Turns to the budget for indexing, if the walk can be preempted, and tells whether it did.
+    /// Turns to the reads for indexing, if the walk can be preempted, and tells whether it did.
     ///
     /// Indexing is the one job that can take long, so it does not start once time is up.
-    pub(crate) fn begin_indexing(&mut self) -> Result<bool, End> {
+    pub(super) fn begin_indexing(&mut self) -> Result<bool, End> {
         let late = matches!(self.policy, WaitPolicy::Until(deadline) if deadline.has_passed());
         let may_sleep = self.may_sleep();
 
-        if may_sleep && (late || sys::killed()) {
+        if may_sleep && (late || task::killed()) {
             return Err(End::WouldWait);
         }
         if may_sleep {
-            self.swap_budgets();
+            self.swap_reads();
         }
         Ok(may_sleep)
     }
 
-    /// Goes from the ordinary budget to that for indexing, or back.
-    pub(crate) fn swap_budgets(&mut self) {
-        core::mem::swap(&mut self.budget, &mut self.other_budget);
+    /// Goes from the ordinary reads to those for indexing, or back.
+    pub(super) fn swap_reads(&mut self) {
+        core::mem::swap(&mut self.reads, &mut self.other_reads);
     }
 
-    /// Gets something through the glue, with as much effort and as many tries as are allowed.
+    /// Gets a page or a lock, with as much effort and as many tries as are allowed.
     ///
-    /// `attempt` fails with `EAGAIN` where more effort or time could help.
+    /// `attempt` fails with `EAGAIN` where more effort or time could help. It counts the pages that
+    /// it has read in.
+    #[inline(always)]
     pub(crate) fn obtain<T>(
         &mut self,
-        mut attempt: impl FnMut(c::ustack_effort, &mut usize) -> Result<T>,
+        mut attempt: impl FnMut(Effort, &mut usize) -> Result<T>,
     ) -> Result<T, End> {
-        let mut effort = c::USTACK_EFFORT_RESIDENT;
+        let mut effort = Effort::Resident;
 
         loop {
             let mut pages_read = 0;
@@ -155,33 +116,34 @@ impl<'a> Budget<'a> {
             }
             match result {
                 Ok(thing) => return Ok(thing),
-                Err(error) if error == ENOMEM => return Err(End::NoMemory),
-                Err(error) if error != EAGAIN => return Err(End::Unreadable),
-                Err(_) => effort = self.next_effort(effort).ok_or(End::WouldWait)?,
+                Err(error) => effort = self.next_effort(error, effort)?,
             }
         }
     }
 
+    /// What to try after the `last` effort has failed with `error`.
     #[cold]
-    fn next_effort(&mut self, last: c::ustack_effort) -> Option<c::ustack_effort> {
-        if !self.may_sleep() {
-            return None;
+    #[inline(never)]
+    fn next_effort(&mut self, error: Error, last: Effort) -> Result<Effort, End> {
+        if error != EAGAIN {
+            return Err(if error == ENOMEM {
+                End::NoMemory
+            } else {
+                End::Unreadable
+            });
         }
-        let first = last == c::USTACK_EFFORT_RESIDENT;
-
+        if !self.may_sleep() {
+            return Err(End::WouldWait);
+        }
         match self.policy {
-            WaitPolicy::NoWait if first => Some(c::USTACK_EFFORT_START),
-            WaitPolicy::Until(_) if first => Some(c::USTACK_EFFORT_SWAP),
-            WaitPolicy::Until(deadline) => {
-                // SAFETY: `may_sleep` has allowed it.
-                let go_on = !deadline.has_passed() && unsafe { c::ustack_glue_nap() };
-                go_on.then_some(last)
-            }
+            WaitPolicy::NoWait if last == Effort::Resident => Ok(Effort::Start),
+            WaitPolicy::Until(_) if last == Effort::Resident => Ok(Effort::Swap),
+            WaitPolicy::Until(deadline) if !deadline.has_passed() && task::nap() => Ok(last),
             // A page that was read can be locked again, by whatever is evicting it.
-            WaitPolicy::Killable if !sys::killed() => {
-                self.spend(64).ok().and(Some(c::USTACK_EFFORT_WAIT))
+            WaitPolicy::Killable if !task::killed() => {
+                self.spend(64).or(Err(End::WouldWait)).and(Ok(Effort::Wait))
             }
-            _ => None,
+            _ => Err(End::WouldWait),
         }
     }
 }

@@ -1,13 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A thread as the walker's input.
+//! A thread as the walker's input: its mappings, its stack, and what uprobes have done to it.
+//!
+//! The thread is not always the current one, and the walk is not always allowed to wait.
 
-pub(crate) mod area;
+mod arch;
 pub(crate) mod budget;
-pub(crate) mod file;
+pub(crate) mod code;
+mod file;
+pub(crate) mod known;
 pub(crate) mod mapping;
 pub(crate) mod pages;
 pub(crate) mod process;
+pub(crate) mod recent;
 pub(crate) mod space;
 pub(crate) mod stack;
-pub(crate) mod uprobes;
+mod uprobes;

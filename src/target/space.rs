@@ -9,18 +9,23 @@ use kernel::alloc::Flags;
 use kernel::bindings;
 use kernel::mm::MmWithUser;
 use kernel::prelude::*;
-use kernel::sync::rcu;
 
-use crate::sys::{self, c};
+use crate::binary::cache::Cache;
+use crate::sys::mm::{self, MmState};
+use crate::sys::module;
+use crate::sys::sync::{rcu_read_lock, RcuGuard};
 use crate::target::mapping::Mapping;
 use crate::walk::machine::Address;
 use crate::walk::trace::End;
 
+/// How many address spaces a workspace remembers.
+const SPACES: usize = 8;
+
 /// The most mappings that are kept from one walk to the next, and that one walk may pass through.
 const KEPT: usize = 256;
 const MOST: usize = 2048;
-
-const HINTS: usize = 512;
+/// So few are searched one by one, and need not be in order.
+const FEW: usize = 16;
 
 /// How long a sequence number is believed, in jiffies: far too short for it to wrap around.
 const LIFETIME: usize = 8 * bindings::CONFIG_HZ as usize;
@@ -29,43 +34,98 @@ const LIFETIME: usize = 8 * bindings::CONFIG_HZ as usize;
 ///
 /// # Invariants
 ///
-/// `list` is sorted, and its mappings do not overlap. All were seen in address space `id`, no
-/// earlier than `since`, when its sequence number was `sequence` or later.
+/// The mappings in `list` do not overlap, and are sorted if they are more than [`FEW`]. All were seen
+/// in address space `id`, no earlier than `since`, when its sequence number was `sequence` or later.
 pub(crate) struct Space {
     id: u64,
     sequence: u32,
     since: usize,
+    /// The cache's clock when it was last told that these mappings' binaries are in use.
+    clock: u64,
     /// New whenever a mapping has left `list`. See [`crate::walk::recent`].
     salt: u64,
     list: KVec<Mapping>,
-    /// For a hash of an address, the index in `list` that last held one like it.
-    hints: [u8; HINTS],
+    /// The index in `list` that was found last.
+    hint: usize,
+}
+
+/// The address spaces that were walked last.
+pub(crate) struct Spaces {
+    /// Which was last used, and which is the next to be given to another.
+    last: usize,
+    victim: usize,
+    all: [Space; SPACES],
+}
+
+impl Spaces {
+    pub(crate) const fn new() -> Self {
+        Self {
+            last: 0,
+            victim: 0,
+            all: [const { Space::new() }; SPACES],
+        }
+    }
+
+    /// The one that the last walk went through.
+    pub(crate) fn last(&self) -> Option<&Space> {
+        self.all.get(self.last % SPACES)
+    }
+
+    /// Turns to `mm`, and forgets what may no longer hold of it. Does not sleep.
+    #[inline(always)]
+    pub(crate) fn enter(
+        &mut self,
+        mm: &MmWithUser,
+        cache: &Cache,
+    ) -> Option<(&mut Space, MmState)> {
+        let rcu = rcu_read_lock();
+        let now = mm::observe(mm, &rcu);
+
+        if self.last()?.id != now.id {
+            self.turn_to(now.id);
+        }
+        let space = self.all.get_mut(self.last % SPACES)?;
+        let unmoved = (space.id, space.sequence) == (now.id, now.sequence)
+            && now.sequence % 2 == 0
+            && now.jiffies.wrapping_sub(space.since) < LIFETIME;
+        // SAFETY: It is called only if no mapping changed between being seen and `now`. So each
+        // inode was alive at the start of this RCU section, and inodes are freed by RCU.
+        let unwritten = |it: &Mapping| unsafe { it.placement.inode.has_stamp(it.stamp) };
+
+        if !(unmoved && space.list.len() <= KEPT && space.list.iter().all(unwritten)) {
+            space.look_again(mm, (now.id, now.sequence), now.jiffies);
+        }
+        if space.clock != cache.clock() {
+            space.mark_used(cache, &rcu);
+        }
+        Some((space, now))
+    }
+
+    #[inline(never)]
+    fn turn_to(&mut self, id: u64) {
+        self.last = (self.all.iter().position(|space| space.id == id)).unwrap_or_else(|| {
+            self.victim = self.victim.wrapping_add(1) % SPACES;
+            self.victim
+        });
+    }
+
+    /// Makes room for the mappings of an ordinary process in each, so that walks need not allocate.
+    pub(crate) fn reserve(&mut self) -> Result {
+        (self.all.iter_mut()).try_for_each(|space| Ok(space.list.reserve(FEW, GFP_KERNEL)?))
+    }
 }
 
 impl Space {
-    pub(crate) const fn new() -> Self {
+    const fn new() -> Self {
         Self {
             id: 0,
             sequence: 1,
             since: 0,
+            clock: 0,
             salt: 0,
             list: KVec::new(),
-            hints: [0; HINTS],
+            hint: 0,
         }
-    }
-
-    /// Describes `mm`. The guard keeps the inodes that it maps at this moment.
-    #[inline]
-    pub(crate) fn observe(mm: &MmWithUser, _rcu: &rcu::Guard) -> c::ustack_space {
-        let mut now = c::ustack_space::default();
-
-        // SAFETY: `mm` is alive.
-        unsafe { c::ustack_glue_space(mm.as_raw(), &mut now) };
-        now
-    }
-
-    pub(crate) fn id(&self) -> u64 {
-        self.id
     }
 
     #[inline(always)]
@@ -73,106 +133,140 @@ impl Space {
         self.salt
     }
 
-    /// Forgets what may no longer hold.
-    ///
-    /// # Safety
-    ///
-    /// `now` comes from [`Space::observe`] of `mm`, under an RCU guard that is still held.
-    #[inline]
-    pub(crate) unsafe fn refresh(&mut self, mm: &MmWithUser, now: &c::ustack_space) {
-        let unmoved = (self.id, self.sequence) == (now.id, now.sequence)
-            && now.sequence % 2 == 0
-            && now.jiffies.wrapping_sub(self.since) < LIFETIME;
-        // SAFETY: No mapping changed between being seen and `now`, so each inode was alive at the
-        // start of the caller's RCU section, and inodes are freed by RCU.
-        let unwritten = |mapping: &Mapping| unsafe { mapping.is_unwritten() };
-
-        if !(unmoved && self.list.len() <= KEPT && self.list.iter().all(unwritten)) {
-            self.look_again(mm, now);
-        }
-    }
-
-    /// Keeps the mappings that are still there. Does not sleep.
+    /// Keeps the mappings that are still there.
     #[cold]
     #[inline(never)]
-    fn look_again(&mut self, mm: &MmWithUser, now: &c::ustack_space) {
+    fn look_again(&mut self, mm: &MmWithUser, (id, sequence): (u64, u32), jiffies: usize) {
         let before = self.list.len();
-        let worth_it = self.id == now.id && before <= KEPT;
+        let worth_it = self.id == id && before <= KEPT;
 
-        // INVARIANT: What is left has been seen since `now`.
+        // INVARIANT: What is left has been seen since the address space had that sequence number.
         match worth_it.then(|| mm.mmap_read_trylock()).flatten() {
             Some(mappings) => self.list.retain(|known| known.is_still_in(&mappings)),
             None if before > KEPT => self.list = KVec::new(),
             None => self.list.clear(),
         }
         if self.list.is_empty() || self.list.len() != before {
-            self.salt = sys::random();
+            self.salt = module::random();
         }
-        (self.id, self.sequence, self.since) = (now.id, now.sequence, now.jiffies);
-    }
-
-    /// The mapping that holds `address`, if one is known.
-    #[inline(always)]
-    pub(crate) fn find(&mut self, address: Address) -> Option<&Mapping> {
-        match self.hinted(address) {
-            Some(mapping) if mapping.range.contains(address) => self.hinted(address),
-            _ => self.search(address),
-        }
-    }
-
-    #[inline(always)]
-    fn hinted(&self, address: Address) -> Option<&Mapping> {
-        (self.list).get(usize::from(*self.hints.get(hint_for(address))?))
+        (self.id, self.sequence, self.since) = (id, sequence, jiffies);
     }
 
     #[cold]
     #[inline(never)]
-    fn search(&mut self, address: Address) -> Option<&Mapping> {
-        let (index, mapping) = search(&self.list, address)?;
+    fn mark_used(&mut self, cache: &Cache, rcu: &RcuGuard) {
+        self.clock = cache.clock();
+        for binary in self.list.iter().filter_map(|it| cache.get(it.binary?, rcu)) {
+            cache.mark_used(binary);
+        }
+    }
 
-        *self.hints.get_mut(hint_for(address))? = index as u8;
-        Some(mapping)
+    /// The mapping that was found or added last, if it holds `address`.
+    #[inline(always)]
+    pub(super) fn hinted(&self, address: Address) -> Option<&Mapping> {
+        self.list
+            .get(self.hint)
+            .filter(|it| it.placement.contains(address.0))
+    }
+
+    /// Makes the mapping that holds `address` the hinted one. False if none is known.
+    #[inline(always)]
+    pub(super) fn turn_to(&mut self, address: Address) -> bool {
+        self.position(address)
+            .map(|index| self.hint = index)
+            .is_some()
+    }
+
+    /// The mapping that holds `address`, if one is known.
+    #[inline(always)]
+    pub(super) fn find(&mut self, address: Address) -> Option<&Mapping> {
+        if self.hinted(address).is_none() && !self.turn_to(address) {
+            return None;
+        }
+        self.list.get(self.hint)
     }
 
     /// As [`Space::find`], for those who may not write.
-    pub(crate) fn lookup(&self, address: Address) -> Option<&Mapping> {
-        Some(search(&self.list, address)?.1)
+    pub(crate) fn get(&self, address: Address) -> Option<&Mapping> {
+        self.list.get(self.position(address)?)
     }
 
-    /// Adds a mapping that was seen since [`Space::refresh`], in place of those it overlaps.
-    pub(crate) fn insert(&mut self, new: Mapping, gfp: impl FnOnce() -> Flags) -> Result<(), End> {
-        let list = &mut self.list;
-        let before = list.len();
+    #[inline(always)]
+    fn position(&self, Address(address): Address) -> Option<usize> {
+        if self.list.len() <= FEW {
+            return self
+                .list
+                .iter()
+                .position(|it| it.placement.contains(address));
+        }
+        let index = self
+            .list
+            .partition_point(|it| it.placement.start <= address)
+            .checked_sub(1)?;
 
-        list.retain(|old| !old.range.contains(new.start()) && !new.range.contains(old.start()));
-        if list.len() != before {
-            self.salt = sys::random();
+        self.list
+            .get(index)?
+            .placement
+            .contains(address)
+            .then_some(index)
+    }
+
+    /// Adds a mapping that was seen since [`Spaces::enter`], in place of those that it overlaps.
+    ///
+    /// If it needs more room, `gfp` says how that may be allocated, if at all.
+    #[inline]
+    pub(super) fn insert(
+        &mut self,
+        new: &Mapping,
+        gfp: impl FnOnce() -> Option<Flags>,
+    ) -> Result<(), End> {
+        let (list, place) = (&mut self.list, &new.placement);
+        let overlaps = |old: &Mapping| {
+            old.placement.contains(place.start) || place.contains(old.placement.start)
+        };
+
+        if let Some(index) = list.iter().position(overlaps) {
+            match list.get_mut(index) {
+                // The rules of a binary that was evicted and is back have not changed.
+                Some(old) if (old.placement, old.stamp) == (*place, new.stamp) => {
+                    (*old, self.hint) = (*new, index);
+                    return Ok(());
+                }
+                _ => list.retain(|old| !overlaps(old)),
+            }
+            self.salt = module::random();
         }
         if list.len() >= MOST {
             return Err(End::Budget);
         }
         if list.len() == list.capacity() {
-            list.reserve(8, gfp()).map_err(|_| End::NoMemory)?;
+            list.reserve(8, gfp().ok_or(End::NoMemory)?)
+                .map_err(|_| End::NoMemory)?;
         }
-        // INVARIANT: It overlaps nothing, and goes in at its place.
-        let index = list.partition_point(|old| old.start() < new.start());
-        list.insert_within_capacity(index, new)
-            .map_err(|_| End::NoMemory)
+
+        // INVARIANT: It overlaps nothing, and goes in at its place if the order matters.
+        if list.len() == FEW {
+            // By insertion, since the library's sort takes more stack than the kernel has to spare.
+            for end in 1..FEW {
+                let start =
+                    |list: &[Mapping], index: usize| list.get(index).map(|it| it.placement.start);
+
+                for index in (0..end).rev() {
+                    if start(list, index) > start(list, index.wrapping_add(1)) {
+                        list.swap(index, index.wrapping_add(1));
+                    }
+                }
+            }
+        }
+        self.hint = match list.len() {
+            len @ ..FEW => len,
+            _ => list.partition_point(|old| old.placement.start < place.start),
+        };
+        match self.hint == list.len() {
+            true => list.push_within_capacity(*new).map_err(|_| End::NoMemory),
+            false => list
+                .insert_within_capacity(self.hint, *new)
+                .map_err(|_| End::NoMemory),
+        }
     }
-}
-
-#[inline(always)]
-fn hint_for(address: Address) -> usize {
-    (address.0 >> 12) as usize % HINTS
-}
-
-#[inline(always)]
-fn search(list: &[Mapping], address: Address) -> Option<(usize, &Mapping)> {
-    let after = list.partition_point(|mapping| mapping.start() <= address);
-    let index = after.checked_sub(1)?;
-
-    Some((
-        index,
-        list.get(index).filter(|m| m.range.contains(address))?,
-    ))
 }

@@ -4,7 +4,7 @@
 
 use kernel::prelude::*;
 
-use crate::sys::{self, c};
+use crate::sys::{c, module};
 
 /// See `struct ustack_opts`.
 #[derive(Clone, Copy, Default)]
@@ -49,6 +49,6 @@ impl Options {
     /// How many frames to walk.
     #[inline(always)]
     pub(crate) fn depth(&self) -> usize {
-        (self.most().saturating_add(self.stack_skip as usize)).min(sys::max_depth())
+        (self.most().saturating_add(self.stack_skip as usize)).min(module::max_depth())
     }
 }

@@ -6,21 +6,24 @@ use core::ptr;
 
 use kernel::prelude::*;
 
-use crate::stats::Counter;
+use crate::stats::{self, Counter};
 use crate::sys::c::{self, unwind_stacktrace};
-use crate::target::area::Kind;
+use crate::sys::mm::Kind;
 use crate::unwind::options::Options;
 use crate::unwind::workspace::Lease;
 use crate::walk::machine::Address;
+use crate::walk::output::Outcome;
 use crate::walk::trace::{End, Method};
-use crate::walk::walker::Outcome;
 
 /// A finished walk. It needs nothing of the process any more.
 pub(crate) struct Stack {
-    workspace: Option<Lease>,
+    workspace: Lease,
     len: u32,
     /// How many frames come before the first guess.
     certain: u32,
+    /// See [`Outcome`].
+    run_start: u32,
+    run_method: Method,
     end: End,
 }
 
@@ -30,43 +33,71 @@ impl Stack {
     pub(crate) fn empty(end: End) -> Self {
         Counter::ends(end).add(1);
         Self {
-            workspace: None,
+            workspace: Lease(None),
             len: 0,
             certain: 0,
+            run_start: 0,
+            run_method: Method::Registers,
             end,
         }
     }
 
-    /// Takes over the frames in `workspace`, and counts them.
+    /// Takes over the frames in `workspace`, and counts them. So many `misses` were compiled.
     #[inline(always)]
-    pub(crate) fn new(workspace: Lease, outcome: Outcome) -> Self {
-        let mut rest = workspace.methods().get(1..outcome.len).unwrap_or_default();
-        let mut certain = outcome.len;
+    pub(super) fn new(workspace: Lease, outcome: Outcome, misses: usize) -> Self {
+        let Outcome {
+            len,
+            run_method,
+            end,
+            ..
+        } = outcome;
+        let run_start = outcome.run_start.min(len);
+        let mut certain = if run_method.is_guess() {
+            run_start
+        } else {
+            len
+        };
 
-        Counter::frames(Method::Registers).add(outcome.len.min(1));
-        while let Some(&method) = rest.first() {
-            let run = run_len(rest, method);
-            if method.is_guess() {
-                certain = certain.min(outcome.len.wrapping_sub(rest.len()));
-            }
-            Counter::frames(method).add(run);
-            rest = rest.get(run..).unwrap_or_default();
+        if let Some(workspace) = workspace.0.as_ref().filter(|_| run_start > 1) {
+            certain = count_runs(workspace.methods.get(..run_start).unwrap_or_default())
+                .unwrap_or(certain);
         }
-        Counter::ends(outcome.end).add(1);
+        stats::count_walk(
+            len.saturating_sub(misses),
+            (run_method, len.wrapping_sub(run_start)),
+            end,
+        );
 
         Self {
-            workspace: Some(workspace),
-            len: outcome.len as u32,
+            workspace,
+            len: len as u32,
             certain: certain as u32,
-            end: outcome.end,
+            run_start: run_start as u32,
+            run_method,
+            end,
         }
     }
 
     #[inline(always)]
     pub(crate) fn addresses(&self) -> &[u64] {
-        let all = self.workspace.as_ref().map(|it| it.addresses());
+        let all = self.workspace.0.as_ref().map(|it| &*it.addresses);
 
         (all.and_then(|all| all.get(..self.len as usize))).unwrap_or_default()
+    }
+
+    /// As dropping it, but with no call, for which it would have to be built in memory.
+    #[inline(always)]
+    pub(crate) fn release(self) {
+        self.workspace.release();
+    }
+
+    fn outcome(&self) -> Outcome {
+        Outcome {
+            len: self.len as usize,
+            run_start: self.run_start as usize,
+            run_method: self.run_method,
+            end: self.end,
+        }
     }
 
     /// The frames that `options` ask for.
@@ -95,17 +126,31 @@ impl Stack {
     }
 }
 
+/// Counts all of `methods` but the first frame's, and gives the index of the first guess.
+#[inline(never)]
+fn count_runs(methods: &[Method]) -> Option<usize> {
+    let (mut rest, mut first_guess) = (methods.get(1..)?, None);
+
+    while let Some(&method) = rest.first() {
+        let run = run_len(rest, method);
+
+        if method.is_guess() {
+            first_guess.get_or_insert(methods.len().wrapping_sub(rest.len()));
+        }
+        Counter::frames(method).add(run);
+        rest = rest.get(run..).unwrap_or_default();
+    }
+    first_guess
+}
+
 /// How many of `methods`, from the first on, are `method`.
 #[inline(always)]
 fn run_len(methods: &[Method], method: Method) -> usize {
     let same = u64::from_ne_bytes([method as u8; 8]);
-    let word = |eight: &[Method; 8]| u64::from_ne_bytes(eight.map(|method| method as u8));
+    let is_same = |eight: &[Method; 8]| u64::from_ne_bytes(eight.map(|it| it as u8)) == same;
     let mut rest = methods;
 
-    while let Some((_, next)) = rest
-        .split_first_chunk()
-        .filter(|(eight, _)| word(eight) == same)
-    {
+    while let Some((_, next)) = rest.split_first_chunk().filter(|(eight, _)| is_same(eight)) {
         rest = next;
     }
     while let Some((_, next)) = rest.split_first().filter(|(&one, _)| one == method) {
@@ -160,8 +205,8 @@ impl Trace<'_> {
     pub(crate) fn frame(&self, index: usize, size: FrameSize) -> Option<c::ustack_frame> {
         let address = *self.addresses.get(index)?;
         let index = index.checked_add(self.skip)?;
-        let workspace = self.stack.workspace.as_ref()?;
-        let method = *workspace.methods().get(index)?;
+        let workspace = self.stack.workspace.0.as_ref()?;
+        let method = self.stack.outcome().method(index, &workspace.methods)?;
 
         let mut frame = c::ustack_frame {
             address,
@@ -181,13 +226,13 @@ impl Trace<'_> {
         }
 
         // A call or a system call may be the last instruction of its mapping.
-        let (space, address) = (workspace.space()?, Address(address));
-        let exact = method.is_exact().then(|| space.lookup(address)).flatten();
-        let mapping = exact.or_else(|| space.lookup(address.offset(-1)));
-        if let Some(mapping) = mapping.filter(|mapping| mapping.kind == Kind::File) {
+        let (space, address) = (workspace.spaces.last()?, Address(address));
+        let exact = method.is_exact().then(|| space.get(address)).flatten();
+        let mapping = exact.or_else(|| space.get(address.offset(-1)));
+        if let Some(mapping) = mapping.filter(|mapping| mapping.placement.kind == Kind::File) {
             frame.flags |= c::USTACK_FRAME_IN_FILE;
-            frame.file_offset = mapping.offset_of(address);
-            frame.build_id_size = mapping.build_id.len.into();
+            frame.file_offset = mapping.placement.offset_of(address.0);
+            frame.build_id_size = mapping.build_id.len;
             frame.build_id = mapping.build_id.bytes;
         }
         Some(frame)

@@ -1,52 +1,209 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The tight loop, through frames whose rules are common and recent.
+//! The loop that nearly all frames go through: their rule is common and compiled, and their words
+//! lie close to those of the frame before. It follows three registers, and gives up on all else.
 
-use crate::walk::machine::{Address, WordSize};
-use crate::walk::recent::Recent;
-use crate::walk::rule::Action;
-use crate::walk::step::Cursor;
-use crate::walk::trace::Method;
+use core::ops::ControlFlow;
 
-/// Why the tight loop stopped at a frame.
-pub(super) enum Pause {
-    /// Its rule is not among the recent ones.
-    Rule,
-    /// It is the last, and has been written.
-    Outermost,
-    /// It is for the general code.
-    Other,
+use crate::walk::arch::{FP, IP, SP};
+use crate::walk::machine::{Address, Position, Registers};
+use crate::walk::output::Output;
+use crate::walk::packed::{Kind, PackedRule};
+use crate::walk::recent::{FastRule, Recent};
+
+/// What a rule's tag gains if it counts from the frame pointer, and not from the stack pointer.
+const FP_TAG: u16 = Kind::FromFp as u16 - Kind::FromSp as u16;
+
+/// What the loop works with. Where one of these has no answer, that costs time and nothing else.
+pub struct FastPath<'a, W, L> {
+    /// The rules that this CPU met lately.
+    pub recent: Recent<'a>,
+    /// Reads an eight-byte word of the stack.
+    pub word_at: W,
+    /// Finds a rule in the compiled tables.
+    pub look_up: L,
 }
 
-/// Makes no call, so that all it needs stays in registers.
-///
-/// Writes each frame's address and its caller's method. Returns how many frames it left.
-#[inline(never)]
-pub(super) fn fast_frames(
-    cursor: &mut Cursor,
-    recent: Recent<'_>,
-    word_at: impl Fn(Address) -> Option<u64>,
-    addresses: &mut [u64],
-    next_methods: &mut [Method],
-) -> (usize, Pause) {
-    let (mut at, mut done, mut pause) = (*cursor, 0usize, Pause::Other);
+/// The registers that common rules read and write.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    pub(super) ip: Address,
+    /// The word below the stack pointer, which is where a call leaves the return address.
+    below_sp: Address,
+    /// The frame pointer, unless `fp_at` says where it is saved.
+    pub(super) fp: Address,
+    /// Most functions save that register and few need it, so it is loaded only then. Zero if it is.
+    pub(super) fp_at: Address,
+}
 
-    for (address, method) in addresses.iter_mut().zip(next_methods) {
-        *address = at.ip.0;
-        let Some(rule) = recent.get(at.ip) else {
-            pause = Pause::Rule;
-            break;
-        };
-        *method = rule.method;
-        let Some(caller) = at.step(rule, WordSize::Eight, &word_at) else {
-            if rule.action == Action::Outermost {
-                pause = Pause::Outermost;
-            }
-            break;
-        };
-        (at, done) = (caller, done.wrapping_add(1));
+impl Cursor {
+    #[inline(always)]
+    pub(super) fn of(registers: &Registers) -> Option<Self> {
+        Some(Self {
+            ip: Address(registers.get(IP)?),
+            below_sp: Address(registers.get(SP)?).offset(-8),
+            fp: Address(registers.get(FP)?),
+            fp_at: Address(0),
+        })
     }
 
-    *cursor = at;
-    (done, pause)
+    #[inline(always)]
+    pub(super) fn sp(&self) -> Address {
+        self.below_sp.offset(8)
+    }
+
+    /// Executes a common rule. If it gives up, this still stands for the same frame.
+    #[inline(always)]
+    fn step(
+        &mut self,
+        rule: &FastRule,
+        from_fp: bool,
+        word_at: &impl Fn(Address) -> Option<u64>,
+    ) -> Option<()> {
+        let base = match from_fp {
+            true => self.below_fp(word_at)?,
+            false => self.below_sp,
+        };
+        let slot = base.offset(rule.cfa_offset.into());
+
+        (self.ip, self.below_sp) = (Address(word_at(slot)?), slot);
+        if rule.fp_distance != 0 {
+            self.fp_at = slot
+                .offset(8)
+                .offset(i64::from(rule.fp_distance).wrapping_neg());
+        }
+        Some(())
+    }
+
+    /// The word below where the frame pointer points, unless that is below the stack.
+    #[inline(always)]
+    fn below_fp(&mut self, word_at: &impl Fn(Address) -> Option<u64>) -> Option<Address> {
+        if self.fp_at.0 != 0 {
+            (self.fp, self.fp_at) = (Address(word_at(self.fp_at)?), Address(0));
+        }
+        (self.fp >= self.sp()).then_some(self.fp.offset(-8))
+    }
+}
+
+impl<W, L> FastPath<'_, W, L>
+where
+    W: Fn(Address) -> Option<u64>,
+    L: FnMut(Address, Position) -> PackedRule,
+{
+    /// Writes and leaves frames for as long as it can. Breaks once it has written the outermost.
+    #[inline(always)]
+    pub(super) fn run(
+        &mut self,
+        cursor: &mut Cursor,
+        position: Position,
+        out: &mut Output<'_>,
+    ) -> ControlFlow<()> {
+        // The first frame is apart, so that the position is a constant for the others.
+        let mut went_on = self.round(cursor, position, out)?;
+
+        while went_on {
+            went_on = self.round(cursor, Position::AfterCall, out)?;
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Leaves one frame, and then those like it. Tells whether it has left any.
+    #[inline(always)]
+    fn round(
+        &mut self,
+        cursor: &mut Cursor,
+        position: Position,
+        out: &mut Output<'_>,
+    ) -> ControlFlow<(), bool> {
+        let (Some(address), ip) = (out.addresses.get_mut(out.len), cursor.ip) else {
+            return ControlFlow::Continue(false);
+        };
+        *address = ip.0;
+
+        let Some((rule, was_recent)) = self.recent.get_or_fill(ip, position, &mut self.look_up)
+        else {
+            return ControlFlow::Continue(false);
+        };
+        let from_fp = rule.is(Kind::FromFp);
+
+        if rule.is(Kind::Outermost) {
+            out.len = out.len.wrapping_add(1);
+            return ControlFlow::Break(());
+        }
+        if !(from_fp || rule.is(Kind::FromSp))
+            || cursor.step(rule, from_fp, &self.word_at).is_none()
+        {
+            return ControlFlow::Continue(false);
+        }
+        out.len = out.len.wrapping_add(1);
+        out.set_method(rule.method());
+        let sp_tag = rule.tag.wrapping_sub(if from_fp { FP_TAG } else { 0 });
+
+        // Return addresses that are not recent come in runs.
+        if was_recent || position != Position::AfterCall {
+            let room = out.addresses.get_mut(out.len..).unwrap_or_default();
+            let (done, is_last) = recent_frames(cursor, &self.recent, &self.word_at, sp_tag, room);
+
+            out.len = out.len.wrapping_add(done).wrapping_add(is_last.into());
+            if is_last {
+                return ControlFlow::Break(());
+            }
+        }
+        ControlFlow::Continue(true)
+    }
+}
+
+/// Writes and leaves frames for as long as their rules are recent, and of the method of `sp_tag`,
+/// which is that of a rule that counts from the stack pointer.
+///
+/// Returns how many frames it left, and whether the next, which it has written, is the outermost.
+#[inline(never)]
+fn recent_frames(
+    cursor: &mut Cursor,
+    recent: &Recent<'_>,
+    word_at: &impl Fn(Address) -> Option<u64>,
+    sp_tag: u16,
+    addresses: &mut [u64],
+) -> (usize, bool) {
+    let mut done = 0;
+
+    loop {
+        let (rule, at) = sp_frames(cursor, recent, word_at, sp_tag, addresses, done);
+
+        done = at;
+        match rule {
+            Some(rule)
+                if rule.tag == sp_tag.wrapping_add(FP_TAG)
+                    && cursor.step(rule, true, word_at).is_some() =>
+            {
+                done = done.wrapping_add(1);
+            }
+            _ => return (done, rule.is_some_and(|rule| rule.is(Kind::Outermost))),
+        }
+    }
+}
+
+/// The innermost loop, which has few enough values to keep them all in registers.
+///
+/// Gives the rule that it has stopped at, if any, and the index of that frame, which is written.
+#[inline(always)]
+fn sp_frames<'a>(
+    cursor: &mut Cursor,
+    recent: &'a Recent<'_>,
+    word_at: &impl Fn(Address) -> Option<u64>,
+    tag: u16,
+    addresses: &mut [u64],
+    mut index: usize,
+) -> (Option<&'a FastRule>, usize) {
+    while let Some(address) = addresses.get_mut(index) {
+        *address = cursor.ip.0;
+        match recent.get(cursor.ip, Position::AfterCall) {
+            Some(rule) if rule.tag != tag => return (Some(rule), index),
+            Some(rule) if cursor.step(rule, false, word_at).is_some() => {
+                index = index.wrapping_add(1)
+            }
+            _ => break,
+        }
+    }
+    (None, index)
 }

@@ -44,10 +44,7 @@ impl Position {
     /// How many bytes before the frame's address its instruction lies.
     #[inline(always)]
     pub const fn lookback(self) -> u64 {
-        match self {
-            Self::Exact => 0,
-            Self::AfterCall | Self::AfterSyscall => 1,
-        }
+        !(self as u64) & 1
     }
 }
 
@@ -109,6 +106,15 @@ impl Registers {
             self.known |= u64::from(value.is_some()) << register.0;
         }
     }
+}
+
+/// The frame that a row leads to.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    /// Its registers.
+    pub registers: Registers,
+    /// Whether it was interrupted, so that its address is exact.
+    pub signal: bool,
 }
 
 /// The walked process's memory.

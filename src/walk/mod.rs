@@ -17,9 +17,13 @@
 
 pub mod arch;
 pub mod code;
-mod fast_path;
+pub mod fast_path;
+pub mod long;
 pub mod machine;
+pub mod output;
+pub mod packed;
 pub mod recent;
+pub mod rows;
 pub mod rule;
 pub mod source;
 mod step;

@@ -2,7 +2,8 @@
 
 //! How to get from a frame to its caller, whichever format said so.
 //!
-//! Readers of tables build a [`Row`]. [`Rule`] is the same in 24 bytes, and is all that is cached.
+//! This is the form that is executed. Tables hold rules in the smaller forms of `packed.rs` and
+//! `long.rs`.
 
 use crate::walk::arch::{Register, CALLEE_SAVED, FP, SIGNAL_SP_OFFSET, SP};
 use crate::walk::machine::WordSize;
@@ -70,6 +71,14 @@ pub struct Row {
 }
 
 impl Row {
+    /// The row of a frame that has no caller.
+    pub const OUTERMOST: Self = Self {
+        cfa: Cfa::at(SP, 0),
+        return_address: Saved::Unknown,
+        fp: Saved::Unknown,
+        callee_saved: [Saved::Unknown; CALLEE_SAVED.len()],
+    };
+
     /// The row of a function that has set up a frame pointer.
     pub const fn frame_pointer(word: WordSize) -> Self {
         let word = word as i32;
@@ -106,6 +115,8 @@ pub enum Action {
     FromFp,
     /// Any other row.
     General,
+    /// Any row that leads to a frame which was interrupted, and made no call.
+    Interrupted,
     /// There is no caller.
     Outermost,
     /// The kernel's signal frame lies at the stack pointer.
@@ -113,132 +124,52 @@ pub enum Action {
     /// Just past a `clone` system call: the parent is as at a function's entry, and the child,
     /// whose result register is zero, has no caller.
     AfterClone,
-    /// The row does not fit a rule. Its table must be evaluated against the registers.
+    /// The row is made of DWARF expressions, which must be run against the registers.
     Evaluate,
 }
 
-/// A [`Saved`] in two bytes: a tag in the low two bits, over an offset that is a multiple of four.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Packed(i16);
-
-impl Packed {
-    const TAG: i16 = 3;
-    const AT_CFA: i16 = 0;
-    const AT_FP: i16 = 1;
-    const AT_SP: i16 = 2;
-    const IN_REGISTER: i16 = 3;
-    const SAME: Self = Self(0);
-    const UNKNOWN: Self = Self(-1);
-
-    fn new(saved: Saved) -> Option<Self> {
-        let (tag, offset) = match saved {
-            Saved::Same => return Some(Self::SAME),
-            Saved::Unknown => return Some(Self::UNKNOWN),
-            Saved::AtCfa(0) => return None,
-            Saved::AtCfa(offset) => (Self::AT_CFA, offset),
-            Saved::AtRegister(FP, offset) => (Self::AT_FP, offset),
-            Saved::AtRegister(SP, offset) => (Self::AT_SP, offset),
-            Saved::AtRegister(..) => return None,
-            Saved::InRegister(register) => (Self::IN_REGISTER, i32::from(register.0) << 2),
-        };
-        let offset = i16::try_from(offset).ok()?;
-
-        (offset & Self::TAG == 0).then_some(Self(offset | tag))
-    }
-
-    fn get(self) -> Saved {
-        let offset = i32::from(self.0 & !Self::TAG);
-
-        match (self, self.0 & Self::TAG) {
-            (Self::SAME, _) => Saved::Same,
-            (Self::UNKNOWN, _) => Saved::Unknown,
-            (_, Self::AT_CFA) => Saved::AtCfa(offset),
-            (_, Self::AT_FP) => Saved::AtRegister(FP, offset),
-            (_, Self::AT_SP) => Saved::AtRegister(SP, offset),
-            _ => Saved::InRegister(Register((offset >> 2) as u8)),
-        }
-    }
-}
-
-/// A [`Rule`] in eight bytes, which are all of it if its row is a common one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub(super) struct FastRule {
-    pub(super) action: Action,
-    pub(super) method: Method,
-    /// The saved frame pointer's distance from the frame address, or zero.
-    pub(super) fp_offset: i16,
-    /// The frame address's distance from its base.
-    pub(super) cfa_offset: i32,
-}
-
-impl FastRule {
-    /// Leaves the frame to the general code.
-    pub(super) const NONE: Self = Self {
-        action: Action::General,
-        method: Method::Guess,
-        fp_offset: 0,
-        cfa_offset: 0,
-    };
-}
-
 /// How to leave one frame.
-///
-/// In this order, an error that shares a `Result` with it overlaps no wider field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
 pub struct Rule {
-    action: Action,
-    method: Method,
-    base: Register,
-    /// The index register in the low five bits and its scale's logarithm above, or `NO_INDEX`.
-    index: u8,
-    offset: i32,
-    /// [`Cfa::then_load`], or `NO_LOAD`.
-    then_load: i16,
-    return_address: Packed,
-    fp: Packed,
-    callee_saved: [Packed; CALLEE_SAVED.len()],
+    /// What the walk is to do.
+    pub action: Action,
+    /// Where the rule comes from.
+    pub method: Method,
+    /// The row, which means something for the first four actions only.
+    pub row: Row,
 }
 
 impl Rule {
-    const NO_INDEX: u8 = u8::MAX;
-    const NO_LOAD: i16 = i16::MIN;
+    /// The rule that executes `row`.
+    pub fn new(method: Method, row: &Row, word: WordSize) -> Self {
+        let Cfa { base, offset, .. } = row.cfa;
+        let common = row.cfa == Cfa::at(base, offset)
+            && offset > 0
+            && row.return_address == Row::function_entry(word).return_address
+            && matches!(row.fp, Saved::Same | Saved::AtCfa(..0));
+        let action = match base {
+            _ if row.return_address == Saved::Unknown => {
+                return Self::without_row(method, Action::Outermost);
+            }
+            SP if common => Action::FromSp,
+            FP if common => Action::FromFp,
+            _ => Action::General,
+        };
 
-    /// A rule that has no row: any action but the first three.
+        Self {
+            action,
+            method,
+            row: *row,
+        }
+    }
+
+    /// A rule that has no row: any action but the first four.
     pub const fn without_row(method: Method, action: Action) -> Self {
         Self {
             action,
             method,
-            base: SP,
-            index: Self::NO_INDEX,
-            offset: 0,
-            then_load: Self::NO_LOAD,
-            return_address: Packed::UNKNOWN,
-            fp: Packed::UNKNOWN,
-            callee_saved: [Packed::UNKNOWN; CALLEE_SAVED.len()],
+            row: Row::OUTERMOST,
         }
-    }
-
-    /// The guess that a 32-bit signal frame keeps its registers this far above the stack pointer.
-    pub const fn signal_32(distance: i32) -> Self {
-        Self {
-            offset: distance,
-            ..Self::without_row(Method::Guess, Action::Signal)
-        }
-    }
-
-    /// What [`Rule::signal_32`] was given.
-    pub fn signal_distance(&self) -> i32 {
-        self.offset
-    }
-
-    /// Packs a row. One that does not fit becomes [`Action::Evaluate`].
-    pub fn new(method: Method, row: &Row, word: WordSize) -> Self {
-        if row.return_address == Saved::Unknown {
-            return Self::without_row(method, Action::Outermost);
-        }
-        Self::pack(method, row, word).unwrap_or(Self::without_row(method, Action::Evaluate))
     }
 
     /// The guess that a frame pointer has been set up.
@@ -246,80 +177,11 @@ impl Rule {
         Self::new(Method::FramePointer, &Row::frame_pointer(word), word)
     }
 
-    fn pack(method: Method, row: &Row, word: WordSize) -> Option<Self> {
-        let Cfa { base, offset, .. } = row.cfa;
-        let common = row.cfa == Cfa::at(base, offset)
-            && offset > 0
-            && row.return_address == Row::function_entry(word).return_address
-            && matches!(row.fp, Saved::Same | Saved::AtCfa(_));
+    /// The guess that a 32-bit signal frame keeps its registers this far above the stack pointer.
+    pub const fn signal_32(distance: i32) -> Self {
+        let mut rule = Self::without_row(Method::Guess, Action::Signal);
 
-        let mut callee_saved = [Packed::UNKNOWN; CALLEE_SAVED.len()];
-        for (packed, saved) in callee_saved.iter_mut().zip(row.callee_saved) {
-            *packed = Packed::new(saved)?;
-        }
-
-        Some(Self {
-            action: match base {
-                SP if common => Action::FromSp,
-                FP if common => Action::FromFp,
-                _ => Action::General,
-            },
-            method,
-            base,
-            index: match row.cfa.index {
-                None => Self::NO_INDEX,
-                Some((Register(number @ 0..31), scale)) if scale.is_power_of_two() => {
-                    number | ((scale.trailing_zeros() as u8) << 5)
-                }
-                Some(_) => return None,
-            },
-            offset,
-            then_load: match row.cfa.then_load {
-                None => Self::NO_LOAD,
-                Some(add) => i16::try_from(add).ok().filter(|&a| a != Self::NO_LOAD)?,
-            },
-            return_address: Packed::new(row.return_address)?,
-            fp: Packed::new(row.fp)?,
-            callee_saved,
-        })
-    }
-
-    /// What the walk is to do.
-    #[inline(always)]
-    pub fn action(&self) -> Action {
-        self.action
-    }
-
-    /// Where the rule comes from.
-    #[inline(always)]
-    pub fn method(&self) -> Method {
-        self.method
-    }
-
-    /// What the tight loop needs of the rule.
-    #[inline(always)]
-    pub(super) fn fast(&self) -> FastRule {
-        FastRule {
-            action: self.action,
-            method: self.method,
-            fp_offset: self.fp.0,
-            cfa_offset: self.offset,
-        }
-    }
-
-    /// Unpacks the row. It means something for the first three actions only.
-    pub fn row(&self) -> Row {
-        Row {
-            cfa: Cfa {
-                base: self.base,
-                index: (self.index != Self::NO_INDEX)
-                    .then_some((Register(self.index & 31), 1 << (self.index >> 5))),
-                offset: self.offset,
-                then_load: (self.then_load != Self::NO_LOAD).then_some(self.then_load.into()),
-            },
-            return_address: self.return_address.get(),
-            fp: self.fp.get(),
-            callee_saved: self.callee_saved.map(Packed::get),
-        }
+        rule.row.cfa.offset = distance;
+        rule
     }
 }

@@ -2,6 +2,8 @@
 
 //! The bytes of a file, as the parsers read them.
 
+use core::num::NonZeroU64;
+
 use crate::walk::trace::End;
 
 /// A position in a file.
@@ -13,8 +15,29 @@ pub trait Source {
     /// The file's length.
     fn size(&self) -> u64;
 
+    /// A number that no other bytes ever have, if there is one. It lets parsers keep what they read.
+    fn serial(&self) -> Option<NonZeroU64> {
+        None
+    }
+
     /// Fills `buffer` from `offset`. Bytes past the end are [`End::Unreadable`].
     ///
     /// The source counts reads against the walk's work budget.
     fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End>;
+}
+
+/// Bytes in memory.
+pub struct Bytes<'a>(pub &'a [u8]);
+
+impl Source for Bytes<'_> {
+    fn size(&self) -> u64 {
+        self.0.len() as u64
+    }
+
+    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
+        let rest = self.0.get(offset.0 as usize..).ok_or(End::Unreadable)?;
+
+        buffer.copy_from_slice(rest.get(..buffer.len()).ok_or(End::Unreadable)?);
+        Ok(())
+    }
 }

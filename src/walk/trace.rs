@@ -21,6 +21,23 @@ pub enum Method {
 }
 
 impl Method {
+    /// The method with this number. Any other number is the least trusted one.
+    #[inline(always)]
+    pub fn from_number(number: u8) -> Self {
+        const ALL: [Method; 8] = [
+            Method::Registers,
+            Method::SFrame,
+            Method::EhFrame,
+            Method::Signal,
+            Method::FramePointer,
+            Method::Guess,
+            Method::Guess,
+            Method::Guess,
+        ];
+
+        ALL.get(usize::from(number)).copied().unwrap_or(Self::Guess)
+    }
+
     /// Whether the method can be wrong although the program is right.
     #[inline(always)]
     pub const fn is_guess(self) -> bool {

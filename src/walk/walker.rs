@@ -2,19 +2,20 @@
 
 //! The walk loop.
 //!
-//! Nearly every frame has a common rule that is cached, and its words close to those of the frame
-//! before it. A tight loop runs through those on three registers, and leaves each other frame
-//! to the general code. Should that need a register which was not followed, the walk starts again
-//! and follows them all.
+//! Most walks are over when the fast path returns. Each frame that it gives up on is left by the
+//! general code here, which then goes back to it. Should such a frame need a register that the fast
+//! path did not follow, the walk starts again without it.
 
-use crate::walk::arch::{CALLEE_SAVED, FP, IP, RESULT, SP};
+use core::ops::ControlFlow;
+
+use crate::walk::arch::{FP, IP, RESULT, SP};
 use crate::walk::code;
-use crate::walk::fast_path::{fast_frames, Pause};
-use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
-use crate::walk::recent::Recent;
+use crate::walk::fast_path::{Cursor, FastPath};
+use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
+use crate::walk::output::{Outcome, Output};
+use crate::walk::packed::PackedRule;
 use crate::walk::rule::{Action, Row, Rule};
-use crate::walk::step::{execute, value, Cursor};
-use crate::walk::tables::Caller;
+use crate::walk::step::{execute, unless_lost, value};
 use crate::walk::trace::{End, Method};
 
 /// How far from the initial stack pointer a program's entry code moves it: it pops the argument
@@ -23,23 +24,20 @@ const ENTRY_FRAME: core::ops::RangeInclusive<i64> = -48..=64;
 
 /// The process that is walked.
 pub trait Process: Memory {
-    /// What the tight loop works with: the recent rules, and a reader of the stack's eight-byte
-    /// words. A `None`, here or from that reader, costs time and nothing else.
-    fn warm(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)>;
-
-    /// The rule for the return address `ip`, if it is cached. It is kept among the recent ones.
-    fn known_rule(&mut self, ip: Address) -> Option<Rule>;
+    /// What the fast path works with, if it can be used from a frame at `position`.
+    #[expect(clippy::type_complexity, reason = "the closures have no names")]
+    fn fast_path(
+        &mut self,
+        position: Position,
+    ) -> Option<
+        FastPath<'_, impl Fn(Address) -> Option<u64>, impl FnMut(Address, Position) -> PackedRule>,
+    >;
 
     /// The rule for a frame: a table's, else a guess. `None` if no code is mapped there.
     fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End>;
 
-    /// Runs a frame's row against `registers`. `None` if no table has one.
-    fn evaluate(
-        &mut self,
-        ip: Address,
-        position: Position,
-        registers: &Registers,
-    ) -> Result<Option<Caller>, End>;
+    /// Leaves the frame at `ip`, for which the last rule was [`Action::Evaluate`].
+    fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End>;
 
     /// Undoes what the kernel's probes did to a frame.
     fn undo_probes(&mut self, _frame: &mut Frame) -> Result<(), End> {
@@ -61,49 +59,68 @@ pub struct Frame {
     pub position: Position,
 }
 
-/// What a walk found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Outcome {
-    /// How many frames were written.
-    pub len: usize,
-    /// Why there are no more.
-    pub end: End,
+/// A walk that the fast path could not end.
+pub struct Unfinished<'a> {
+    out: Output<'a>,
+    /// Where the fast path has stopped, if it has left any frame.
+    cursor: Option<Cursor>,
 }
 
-/// Walks from `first`, and writes each frame's address and method, as far as both have room.
+/// Walks from `first` as far as the fast path gets, which is nearly always to the end.
+///
+/// There is no fast path for 32-bit code.
 #[inline(always)]
-pub fn walk(
+pub fn begin<'a>(
+    fast_path: Option<
+        FastPath<'_, impl Fn(Address) -> Option<u64>, impl FnMut(Address, Position) -> PackedRule>,
+    >,
+    first: &Frame,
+    mut out: Output<'a>,
+) -> Result<Outcome, Unfinished<'a>> {
+    let (Some(mut fast_path), Some(mut cursor)) = (fast_path, Cursor::of(&first.registers)) else {
+        return Err(Unfinished { out, cursor: None });
+    };
+
+    match fast_path.run(&mut cursor, first.position, &mut out) {
+        ControlFlow::Break(()) => Ok(out.end(End::Outermost)),
+        ControlFlow::Continue(()) => Err(Unfinished {
+            cursor: Some(cursor).filter(|_| out.len != 0),
+            out,
+        }),
+    }
+}
+
+/// Goes on from where [`begin`] has stopped.
+#[inline(never)]
+pub fn finish(
     process: &mut impl Process,
     first: impl Fn() -> Frame,
     word: WordSize,
-    addresses: &mut [u64],
-    methods: &mut [Method],
+    Unfinished { out, cursor }: Unfinished<'_>,
 ) -> Outcome {
-    let mut thorough = false;
+    let mut walk = Walk {
+        frame: first(),
+        word,
+        out,
+        floor: Address(u64::MAX),
+        ceiling: None,
+        lost_registers: false,
+    };
 
-    loop {
-        let mut walk = Walk {
-            frame: first(),
-            method: Method::Registers,
-            word,
-            addresses,
-            methods,
-            len: 0,
-            floor: Address(u64::MAX),
-            ceiling: None,
-            thorough,
-        };
-        let end = match walk.run(process) {
-            Stop::End(end) => end,
-            Stop::Register if thorough || walk.len <= 1 => End::NoRule,
-            Stop::Register => {
-                thorough = true;
-                continue;
-            }
-        };
-
-        return Outcome { len: walk.len, end };
+    let mut stop = match cursor.map_or(Ok(()), |cursor| walk.resume(process, cursor)) {
+        Ok(()) => walk.run(process, word == WordSize::Eight),
+        Err(end) => end.into(),
+    };
+    if matches!(stop, Stop::Register) && walk.lost_registers {
+        (walk.frame, walk.floor, walk.ceiling) = (first(), Address(u64::MAX), None);
+        walk.out.clear();
+        stop = walk.run(process, false);
     }
+
+    walk.out.end(match stop {
+        Stop::End(end) => end,
+        Stop::Register => End::NoRule,
+    })
 }
 
 enum Stop {
@@ -121,84 +138,63 @@ impl From<End> for Stop {
 struct Walk<'a> {
     /// The frame to write next.
     frame: Frame,
-    /// How it was found.
-    method: Method,
     word: WordSize,
-    addresses: &'a mut [u64],
-    methods: &'a mut [Method],
-    len: usize,
+    out: Output<'a>,
     /// The lowest stack pointer since the last signal frame.
     floor: Address,
     /// After a move to a lower stack, the bottom of the one that was left.
     ceiling: Option<Address>,
-    /// Whether all registers are followed.
-    thorough: bool,
+    /// Whether the fast path has left a frame, and so has dropped registers that rules may need.
+    lost_registers: bool,
 }
 
 impl Walk<'_> {
-    #[inline(always)]
-    fn run(&mut self, process: &mut impl Process) -> Stop {
+    #[inline(never)]
+    fn run(&mut self, process: &mut impl Process, use_fast_path: bool) -> Stop {
         // Each round writes a frame, so the room for frames bounds the loop.
         loop {
+            if use_fast_path && self.ceiling.is_none() {
+                if let Err(end) = self.fast_path(process) {
+                    return end.into();
+                }
+            }
             if let Err(stop) = self.one_frame(process) {
                 return stop;
             }
-            if self.word == WordSize::Eight && self.frame.position == Position::AfterCall {
-                if let Err(stop) = self.fast_path(process) {
-                    return stop;
-                }
-            }
         }
     }
 
-    /// The frame's three registers, unless the walk must look at more.
-    #[inline(always)]
-    fn cursor(&self) -> Option<Cursor> {
-        Cursor::of(&self.frame.registers).filter(|_| !self.thorough && self.ceiling.is_none())
-    }
-
-    /// Writes and leaves frames for as long as all they need is at hand.
-    #[inline(always)]
-    fn fast_path(&mut self, process: &mut impl Process) -> Result<(), Stop> {
-        let Some(mut cursor) = self.cursor() else {
+    /// Leaves as many frames as the fast path can.
+    #[inline(never)]
+    fn fast_path(&mut self, process: &mut impl Process) -> Result<(), End> {
+        let (position, before) = (self.frame.position, self.out.len);
+        let Some(mut cursor) = Cursor::of(&self.frame.registers) else {
             return Ok(());
         };
-        let start = self.len;
+        let flow = (process.fast_path(position))
+            .map(|mut it| it.run(&mut cursor, position, &mut self.out));
 
-        // Each round gives the tight loop the rule that it stopped for.
-        while let (Some(addresses), Some((first, methods))) = (
-            self.addresses.get_mut(self.len..),
-            (self.methods.get_mut(self.len..)).and_then(<[_]>::split_first_mut),
-        ) {
-            *first = self.method;
-            let (done, pause) = match process.warm() {
-                Some((recent, word_at)) => {
-                    fast_frames(&mut cursor, recent, word_at, addresses, methods)
-                }
-                None => break,
-            };
-            self.len = self.len.wrapping_add(done);
-            self.method = *self.methods.get(self.len).unwrap_or(&self.method);
-
-            let rule = match pause {
-                Pause::Rule => process.known_rule(cursor.ip),
-                Pause::Other => None,
-                Pause::Outermost => {
-                    self.len = self.len.wrapping_add(1);
-                    return Err(End::Outermost.into());
-                }
-            };
-            let Some(rule) = rule else {
-                break;
-            };
-            if let Some((mut recent, _)) = process.warm() {
-                recent.insert(cursor.ip, rule.fast());
-            }
+        match flow.unwrap_or(ControlFlow::Continue(())) {
+            ControlFlow::Break(()) => Err(End::Outermost),
+            _ if self.out.len == before => Ok(()),
+            _ => self.resume(process, cursor),
         }
+    }
 
-        if self.len != start {
-            cursor.store(&mut self.frame.registers);
-        }
+    /// Takes over from the fast path, which has gone from `self.frame` to `cursor`.
+    fn resume(&mut self, process: &mut impl Process, cursor: Cursor) -> Result<(), End> {
+        let registers = &mut self.frame.registers;
+        let fp = match cursor.fp_at {
+            Address(0) => Some(cursor.fp.0),
+            place => unless_lost(process.read(place, self.word))?,
+        };
+
+        self.floor = self.floor.min(Address(value(registers, SP)?));
+        registers.forget_all();
+        registers.set(IP, Some(cursor.ip.0));
+        registers.set(SP, Some(cursor.sp().0));
+        registers.set(FP, fp);
+        (self.frame.position, self.lost_registers) = (Position::AfterCall, true);
         Ok(())
     }
 
@@ -210,73 +206,50 @@ impl Walk<'_> {
         let ip = Address(value(&self.frame.registers, IP)?);
         let sp = Address(value(&self.frame.registers, SP)?);
         let returns = self.frame.position == Position::AfterCall;
+        let out = &mut self.out;
         if returns && ip.0 == 0 {
             // Some runtimes start a thread with a null return address. Beyond a guess, the zero may
             // be any word of the stack.
-            return Err(match self.has_guessed() {
+            return Err(match out.has_guessed() {
                 true => End::NoRule.into(),
                 false => End::Outermost.into(),
             });
         }
 
-        let (Some(address), Some(method)) = (
-            self.addresses.get_mut(self.len),
-            self.methods.get_mut(self.len),
-        ) else {
-            return Err(End::Depth.into());
-        };
-        (*address, *method) = (ip.0, self.method);
+        *out.addresses.get_mut(out.len).ok_or(End::Depth)? = ip.0;
 
-        let rule = match process.rule(ip, self.frame.position) {
-            Ok(Some(rule)) => Ok(rule),
-            Ok(None) if returns && self.method.is_guess() => return Err(End::NoRule.into()),
-            Ok(None) if returns => return Err(End::BadTable.into()),
-            // A call through a bad pointer has just pushed its return address.
-            Ok(None) => Ok(Rule::new(
-                Method::Guess,
-                &Row::function_entry(self.word),
-                self.word,
-            )),
-            Err(end) => Err(end),
-        };
-        self.len = self.len.wrapping_add(1);
+        let mut found = process.rule(ip, self.frame.position);
+        if returns && found == Ok(None) {
+            return Err(if out.method().is_guess() {
+                End::NoRule
+            } else {
+                End::BadTable
+            }
+            .into());
+        }
+        out.len = out.len.wrapping_add(1);
         self.floor = self.floor.min(sp);
-        let rule = rule?;
 
-        if rule.action() == Action::Outermost
-            || (rule.method().is_guess() && self.is_entry_frame(process, sp))
-        {
+        // With no code at the address, a call through a bad pointer has just pushed its own.
+        let at_entry = || Rule::new(Method::Guess, &Row::function_entry(self.word), self.word);
+        let rule = found
+            .as_mut()
+            .map_err(|end| *end)?
+            .get_or_insert_with(at_entry);
+        let guessed = rule.method.is_guess();
+
+        if guessed && self.is_entry_frame(process, sp) {
             return Err(End::Outermost.into());
         }
-
-        let mut failure = None;
-        let word = self.word;
-        let read = |at| process.read(at, word).map_err(|e| failure = Some(e)).ok();
-        match self
-            .cursor()
-            .and_then(|at| at.step(&rule.fast(), word, read))
-        {
-            Some(caller) => {
-                caller.store(&mut self.frame.registers);
-                (self.method, self.frame.position) = (rule.method(), Position::AfterCall);
-                Ok(())
-            }
-            None => match failure {
-                Some(end) => Err(end),
-                // Lending a copy lets the rule stay in registers on the way here.
-                None => self.leave(process, &{ rule }, ip, sp),
-            }
-            .map_err(|end| match end {
-                End::NoRule if !rule.method().is_guess() => Stop::Register,
-                // `rbp` is data in most code.
-                End::Unreadable if rule.method().is_guess() => End::NoRule.into(),
-                end => end.into(),
-            }),
-        }
+        self.leave(process, rule, ip, sp).map_err(|end| match end {
+            End::NoRule if !guessed => Stop::Register,
+            // `rbp` is data in most code.
+            End::Unreadable if guessed => End::NoRule.into(),
+            end => end.into(),
+        })
     }
 
     /// Leaves a frame by any rule.
-    #[cold]
     #[inline(never)]
     fn leave(
         &mut self,
@@ -285,65 +258,45 @@ impl Walk<'_> {
         ip: Address,
         sp: Address,
     ) -> Result<(), End> {
-        let Frame {
-            ref registers,
-            position,
-        } = self.frame;
-        let mut signal = false;
+        let (registers, word) = (&mut self.frame.registers, self.word);
+        let mut signal = matches!(rule.action, Action::Signal | Action::Interrupted);
 
-        let mut caller = match rule.action() {
+        match rule.action {
             Action::Outermost => return Err(End::Outermost),
+            Action::Signal if word == WordSize::Eight => {
+                *registers = code::signal_registers(sp, process)?
+            }
             Action::Signal => {
-                signal = true;
-                match self.word {
-                    WordSize::Eight => code::signal_registers(sp, process)?,
-                    WordSize::Four => {
-                        let context = sp.offset(rule.signal_distance().into());
-                        code::signal_registers_32(context, process)?
-                    }
-                }
+                *registers =
+                    code::signal_registers_32(sp.offset(rule.row.cfa.offset.into()), process)?;
             }
             Action::AfterClone if value(registers, RESULT)? == 0 => return Err(End::Outermost),
-            Action::AfterClone => {
-                let row = Row::function_entry(self.word);
-                execute(&row, registers, self.word, process)?
-            }
+            Action::AfterClone => execute(&Row::function_entry(word), registers, word, process)?,
             Action::Evaluate => {
-                let caller = process.evaluate(ip, position, registers)?;
-                let caller = caller.ok_or(End::BadTable)?;
-                caller.registers.get(IP).ok_or(End::Outermost)?;
-                signal = caller.signal;
-                caller.registers
+                let caller = process.evaluate(ip, registers)?;
+                (*registers, signal) = (caller.registers, caller.signal);
             }
-            Action::FromSp | Action::FromFp | Action::General => {
-                if rule.method() == Method::FramePointer {
+            Action::FromSp | Action::FromFp | Action::General | Action::Interrupted => {
+                if rule.method == Method::FramePointer {
                     self.check_frame_pointer(sp)?;
                 }
-                execute(&rule.row(), registers, self.word, process)?
-            }
-        };
-
-        // SFrame does not say where the other registers were saved. The file's other table may.
-        if self.thorough && !signal && rule.method() == Method::SFrame {
-            if let Ok(Some(fuller)) = process.evaluate(ip, position, registers) {
-                for register in CALLEE_SAVED {
-                    caller.set(register, fuller.registers.get(register));
-                }
+                execute(&rule.row, &mut self.frame.registers, word, process)?;
             }
         }
 
         if signal {
             // The interrupted stack may lie anywhere.
             (self.floor, self.ceiling) = (Address(u64::MAX), None);
-            (self.method, self.frame.position) = (Method::Signal, Position::Exact);
+            self.out.set_method(Method::Signal);
+            self.frame.position = Position::Exact;
         } else {
-            if !self.makes_progress(sp, Address(value(&caller, SP)?)) {
-                let guessed = rule.method().is_guess();
+            if !self.makes_progress(sp, Address(value(&self.frame.registers, SP)?)) {
+                let guessed = rule.method.is_guess();
                 return Err(if guessed { End::NoRule } else { End::BadTable });
             }
-            (self.method, self.frame.position) = (rule.method(), Position::AfterCall);
+            self.out.set_method(rule.method);
+            self.frame.position = Position::AfterCall;
         }
-        self.frame.registers = caller;
         Ok(())
     }
 
@@ -352,17 +305,9 @@ impl Walk<'_> {
     /// that register.
     fn check_frame_pointer(&self, sp: Address) -> Result<(), End> {
         match Address(value(&self.frame.registers, FP)?) {
-            fp if fp >= sp || (fp.0 != 0 && self.method.is_guess()) => Ok(()),
+            fp if fp >= sp || (fp.0 != 0 && self.out.method().is_guess()) => Ok(()),
             _ => Err(End::NoRule),
         }
-    }
-
-    /// Whether the frame to write next, or one before it, was found by a guess.
-    #[cold]
-    fn has_guessed(&self) -> bool {
-        let earlier = self.methods.iter().take(self.len);
-
-        self.method.is_guess() || earlier.copied().any(Method::is_guess)
     }
 
     /// Whether a frame with no table is the one that the program started in.

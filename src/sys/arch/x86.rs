@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! x86-64: the saved user registers, loads from user memory, and the code that uprobes put into a process.
+//! x86-64: the saved user registers, and loads from user memory.
 
 use kernel::bindings;
 
@@ -73,41 +73,36 @@ impl UserRegisters {
     }
 
     /// The innermost frame.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn frame(&self) -> Frame {
         let r = &self.0;
 
-        match self.word_size() {
-            WordSize::Four => self.frame_32(),
-            WordSize::Eight => Frame {
-                registers: Registers::new(self.values()),
-                // The `syscall` instruction leaves its return address in `rcx`.
-                position: match r.orig_ax != NO_SYSCALL && r.cx == r.ip {
-                    true => Position::AfterSyscall,
-                    false => Position::Exact,
-                },
+        // The `syscall` instruction leaves its return address in `rcx`.
+        let (mask, after_syscall) = match self.word_size() {
+            WordSize::Four => (u64::from(u32::MAX), false),
+            WordSize::Eight => (u64::MAX, r.orig_ax != NO_SYSCALL && r.cx == r.ip),
+        };
+
+        Frame {
+            registers: Registers::new(self.values(mask)),
+            position: if after_syscall {
+                Position::AfterSyscall
+            } else {
+                Position::Exact
             },
         }
     }
 
-    #[inline(never)]
-    fn frame_32(&self) -> Frame {
-        Frame {
-            registers: Registers::new(self.values().map(|value| value & u64::from(u32::MAX))),
-            position: Position::Exact,
-        }
-    }
-
-    /// The registers, in DWARF's order.
+    /// The registers, in DWARF's order, cut to `mask`.
     #[inline(always)]
-    fn values(&self) -> [u64; REGISTER_COUNT] {
+    fn values(&self, mask: u64) -> [u64; REGISTER_COUNT] {
         let r = &self.0;
 
         [
             r.ax, r.dx, r.cx, r.bx, r.si, r.di, r.bp, r.sp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13,
             r.r14, r.r15, r.ip,
         ]
-        .map(|value| value as u64)
+        .map(|value| value as u64 & mask)
     }
 }
 
@@ -143,72 +138,4 @@ pub(crate) unsafe fn load(base: *const u8, offset: u64, last: u64) -> Option<u64
         );
     }
     (value != NOT_LOADED).then_some(value)
-}
-
-/// The size of the first slot in the uprobes page, which holds the uretprobe trampoline.
-pub(crate) const URETPROBE_LEN: u64 = 128;
-
-/// How many words the uretprobe trampoline has pushed at `offset`.
-///
-/// It pushes three registers, makes a system call, pops two and returns through the third's place.
-/// For 32-bit processes it is a breakpoint.
-pub(crate) fn uretprobe_pushes(offset: u64, word: WordSize) -> i64 {
-    match offset {
-        _ if word == WordSize::Four => 0,
-        0 => 0,
-        1 | 16.. => 1,
-        2 | 15 => 2,
-        _ => 3,
-    }
-}
-
-/// How many words the trampoline of optimised uprobes has pushed at `offset`.
-///
-/// It pushes three registers, makes a system call, pops them and returns.
-pub(crate) fn trampoline_pushes(offset: u64) -> i64 {
-    match offset {
-        0 | 17.. => 0,
-        1..=2 | 16 => 1,
-        3 | 14..=15 => 2,
-        _ => 3,
-    }
-}
-
-/// Where that trampoline's return instruction is.
-pub(crate) const TRAMPOLINE_RETURN: i64 = 17;
-
-/// What an optimised uprobe does before it enters the trampoline.
-pub(crate) struct Detour {
-    /// The length of its code, which ends with the call.
-    pub(crate) len: i64,
-    /// How far that code lowers the stack pointer, beside the call.
-    pub(crate) skipped: i64,
-}
-
-impl Detour {
-    /// The length of the call, and of the step over the red zone that may come before it.
-    pub(crate) const STEP: i64 = 5;
-    pub(crate) const OVER_RED_ZONE: Self = Self {
-        len: 2 * Self::STEP,
-        skipped: 128,
-    };
-
-    /// The detour that goes with a trampoline's return instruction. Older kernels only call.
-    pub(crate) fn ending_in(opcode: u8) -> Self {
-        match opcode {
-            0xc3 => Self {
-                len: Self::STEP,
-                skipped: 0,
-            },
-            _ => Self::OVER_RED_ZONE,
-        }
-    }
-
-    /// If `code` steps over the red zone and calls, the distance from its end to the target.
-    pub(crate) fn target(code: [u8; 10]) -> Option<i64> {
-        match code {
-            [0x48, 0x8d, 0x64, 0x24, 0x80, 0xe8, to @ ..] => Some(i32::from_le_bytes(to).into()),
-            _ => None,
-        }
-    }
 }

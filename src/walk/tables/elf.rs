@@ -6,8 +6,7 @@ use core::ops::Range;
 
 use crate::walk::arch::ELF_MACHINE;
 use crate::walk::source::{FileOffset, Source};
-use crate::walk::tables::reader::{Array, Reader, Region};
-use crate::walk::tables::unless_damaged;
+use crate::walk::tables::reader::{unless_damaged, Array, Reader, Region};
 use crate::walk::trace::End;
 
 const MAX_CODE_SEGMENTS: usize = 6;
@@ -84,15 +83,19 @@ fn tail(region: &Region, address: u64) -> Option<Region> {
     })
 }
 
+/// A file's GNU build ID, cut to 20 bytes.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct BuildId {
-    bytes: [u8; 20],
-    len: u8,
+pub struct BuildId {
+    /// The ID, and then zeros.
+    pub bytes: [u8; 20],
+    /// Its length, which is zero if the file has none.
+    pub len: u32,
 }
 
 impl BuildId {
-    pub(super) fn bytes(&self) -> &[u8] {
-        self.bytes.get(..self.len.into()).unwrap_or(&[])
+    /// The ID alone.
+    pub fn bytes(&self) -> &[u8] {
+        self.bytes.get(..self.len as usize).unwrap_or(&[])
     }
 
     /// Searches a segment of notes.
@@ -247,6 +250,9 @@ impl File {
 
             match segment.kind {
                 PT_LOAD if segment.flags & PF_X != 0 => {
+                    if region.address.checked_add(region.len).is_none() {
+                        continue;
+                    }
                     if let Some(place) = code.next() {
                         *place = region;
                     }

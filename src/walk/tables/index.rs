@@ -2,9 +2,10 @@
 
 //! A sorted index for tables that come without one, built in linear time.
 
+use core::ops::Range;
+
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::tables::reader::narrow;
-use crate::walk::tables::{Function, Tables};
 use crate::walk::trace::End;
 
 /// How many functions an index holds at most. A file with more is [`End::BadTable`].
@@ -15,13 +16,13 @@ pub const MAX_INDEXED_FUNCTIONS: usize = 1 << 19;
 const MAX_READS: usize = 4 * MAX_INDEXED_FUNCTIONS;
 
 /// A file that can be read only so often, and then gives [`End::Budget`].
-struct Metered<'a> {
+pub(super) struct Metered<'a> {
     source: &'a mut dyn Source,
     reads_left: usize,
 }
 
 impl<'a> Metered<'a> {
-    fn new(source: &'a mut dyn Source) -> Self {
+    pub(super) fn new(source: &'a mut dyn Source) -> Self {
         Self {
             source,
             reads_left: MAX_READS,
@@ -40,6 +41,16 @@ impl Source for Metered<'_> {
     }
 }
 
+/// A table's entry for one function.
+pub(super) struct Function {
+    /// The addresses that it covers, as the file was linked.
+    pub(super) code: Range<u64>,
+    /// Where the entry is in its section.
+    pub(super) entry: u32,
+    /// Where the entry's SFrame header is in that section.
+    pub(super) header: Option<u32>,
+}
+
 /// One function in an index.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct IndexEntry {
@@ -54,7 +65,7 @@ pub struct IndexEntry {
 impl IndexEntry {
     const EH_FRAME: u32 = u32::MAX;
 
-    fn new(function: &Function, base: u64) -> Option<Self> {
+    pub(super) fn new(function: &Function, base: u64) -> Option<Self> {
         let start = narrow(function.code.start.checked_sub(base)?).ok()?;
 
         (!function.code.is_empty()).then_some(Self {
@@ -72,15 +83,24 @@ pub(super) struct Index<'a> {
     base: u64,
 }
 
-impl Index<'_> {
-    /// The last function that starts at or before `address`.
-    pub(super) fn find(&self, address: u64) -> Option<IndexEntry> {
-        let distance = address.checked_sub(self.base)?;
-        let below = self
-            .entries
-            .partition_point(|entry| u64::from(entry.start) <= distance);
+impl<'a> Index<'a> {
+    /// SFrame's part and `.eh_frame`'s of a file's index. The file's first code is at `base`.
+    #[inline]
+    pub(super) fn split(entries: &'a [IndexEntry], base: u64) -> [Self; 2] {
+        let (sframe, eh_frame) =
+            (entries.split_at_checked(sframe_count(entries))).unwrap_or_default();
 
-        self.entries.get(below.checked_sub(1)?).copied()
+        [sframe, eh_frame].map(|entries| Self { entries, base })
+    }
+
+    /// The last function that starts at or before `address`, and the code from there to the next.
+    pub(super) fn find(&self, address: u64) -> (Option<IndexEntry>, Range<u64>) {
+        let start = |entry: &IndexEntry| self.base.saturating_add(entry.start.into());
+        let below = (self.entries).partition_point(|entry| start(entry) <= address);
+        let found = self.entries.get(below.wrapping_sub(1));
+        let code = found.map_or(0, start)..self.entries.get(below).map_or(u64::MAX, start);
+
+        (found.copied(), code)
     }
 }
 
@@ -89,73 +109,12 @@ fn sframe_count(entries: &[IndexEntry]) -> usize {
     entries.partition_point(|entry| entry.header != IndexEntry::EH_FRAME)
 }
 
-impl Tables {
-    /// Whether lookups need what [`Tables::build_index`] makes.
-    pub fn needs_index(&self) -> bool {
-        #[cfg(CONFIG_USTACK_EH_FRAME)]
-        if self.eh_frame.is_some_and(|section| section.needs_index()) {
-            return true;
-        }
-        self.sframe.is_some_and(|section| section.needs_index())
-    }
+/// Sorts the entries of each table. Fails only if `spare` is the shorter.
+pub(super) fn sort_tables(entries: &mut [IndexEntry], spare: &mut [IndexEntry]) -> Option<()> {
+    let (sframe, eh_frame) = entries.split_at_mut_checked(sframe_count(entries))?;
 
-    /// How many entries [`Tables::build_index`] needs: twice what it keeps, to sort them.
-    pub fn index_len(&self, source: &mut impl Source) -> Result<usize, End> {
-        let mut count = 0usize;
-
-        self.scan(&mut Metered::new(source), false, &mut |_| {
-            count = count.wrapping_add(1);
-            match count {
-                ..=MAX_INDEXED_FUNCTIONS => Ok(()),
-                _ => Err(End::BadTable),
-            }
-        })?;
-        Ok(count.wrapping_mul(2))
-    }
-
-    /// Builds the index in `entries`, and says how many of them, from the first, it consists of.
-    pub fn build_index(
-        &self,
-        source: &mut impl Source,
-        entries: &mut [IndexEntry],
-    ) -> Result<usize, End> {
-        let halves = entries.split_at_mut_checked(entries.len() / 2);
-        let (entries, spare) = halves.ok_or(End::BadTable)?;
-        let base = self.code.base();
-        let mut used = 0;
-
-        self.scan(&mut Metered::new(source), false, &mut |function| {
-            if let Some(entry) = IndexEntry::new(&function, base) {
-                *entries.get_mut(used).ok_or(End::BadTable)? = entry;
-                used = used.wrapping_add(1);
-            }
-            Ok(())
-        })?;
-
-        let entries = entries.get_mut(..used).ok_or(End::BadTable)?;
-        let tables = entries.split_at_mut_checked(sframe_count(entries));
-        let (sframe, eh_frame) = tables.ok_or(End::BadTable)?;
-
-        sort(sframe, spare).ok_or(End::BadTable)?;
-        sort(eh_frame, spare).ok_or(End::BadTable)?;
-        Ok(used)
-    }
-
-    pub(super) fn sframe_index<'a>(&self, entries: &'a [IndexEntry]) -> Index<'a> {
-        self.index(entries.get(..sframe_count(entries)))
-    }
-
-    #[cfg(CONFIG_USTACK_EH_FRAME)]
-    pub(super) fn eh_frame_index<'a>(&self, entries: &'a [IndexEntry]) -> Index<'a> {
-        self.index(entries.get(sframe_count(entries)..))
-    }
-
-    fn index<'a>(&self, entries: Option<&'a [IndexEntry]>) -> Index<'a> {
-        Index {
-            entries: entries.unwrap_or(&[]),
-            base: self.code.base(),
-        }
-    }
+    sort(sframe, spare)?;
+    sort(eh_frame, spare)
 }
 
 /// The bits of a key that one pass of the sort orders by. Its counters are on the stack.

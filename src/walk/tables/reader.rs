@@ -2,9 +2,10 @@
 
 //! Reads one part of a file through a small window.
 
+use core::ops::Range;
+
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::tables::search::Bracket;
-use crate::walk::tables::Place;
 use crate::walk::trace::End;
 
 /// How many bytes one read of the source fetches at most.
@@ -112,6 +113,18 @@ impl<'a> Reader<'a> {
         self.window.get(self.next..end as usize).unwrap_or(&[])
     }
 
+    /// Moves the window here, if that gains bytes short of the position `end`. Tells whether it did.
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    pub(super) fn extend(&mut self, end: u64) -> Result<bool, End> {
+        let need = self.held(end).len().wrapping_add(1);
+        let gains = need <= WINDOW && self.position().saturating_add(need as u64) <= end;
+
+        if gains {
+            self.fetch(need, WINDOW)?;
+        }
+        Ok(gains)
+    }
+
     /// Moves the window here, with at least `need` bytes in it and at most `want`.
     #[inline(never)]
     fn fetch(&mut self, need: usize, want: usize) -> Result<(), End> {
@@ -182,7 +195,8 @@ impl<'a> Reader<'a> {
         Ok(sign_extend(value, u32::from(size).wrapping_mul(8)))
     }
 
-    /// Counts the leading entries of a sorted array that start at or before a place's instruction.
+    /// Counts the leading entries of a sorted array that start at or before `address`, which lies in
+    /// `segment`. Also gives the code from the last of them to the next entry.
     ///
     /// `start` is given an entry's own address and its first eight bytes. The window is left on the
     /// entries around the answer.
@@ -190,14 +204,23 @@ impl<'a> Reader<'a> {
     pub(super) fn search(
         &mut self,
         array: Array,
-        place: &Place,
+        segment: &Range<u64>,
+        address: u64,
         start: impl Fn(u64, u64) -> u64,
-    ) -> Result<u32, End> {
-        let address = place.instruction();
+    ) -> Result<(u32, Range<u64>), End> {
         let held = (WINDOW as u32).checked_div(array.stride.into());
         // One more entry is fetched: the one before, which may be the answer.
         let held = held.unwrap_or(1).wrapping_sub(1);
-        let mut bracket = Bracket::new(array.count, &place.segment, address);
+        let mut bracket = Bracket::new(array.count, segment, address);
+        let mut code = segment.clone();
+        let mut is_below = |start: u64| {
+            *(if start <= address {
+                &mut code.start
+            } else {
+                &mut code.end
+            }) = start;
+            start <= address
+        };
 
         self.seek(array.start);
         self.ahead(u64::from(array.count).wrapping_mul(array.stride.into()))?;
@@ -209,7 +232,10 @@ impl<'a> Reader<'a> {
 
             self.source.read(offset, &mut bytes)?;
             let own = self.region.address.wrapping_add(position);
-            bracket.narrow(number, start(own, u64::from_le_bytes(bytes)), address);
+            let start = start(own, u64::from_le_bytes(bytes));
+
+            is_below(start);
+            bracket.narrow(number, start, address);
         }
 
         let (mut low, mut high) = (bracket.entries.start, bracket.entries.end);
@@ -222,12 +248,12 @@ impl<'a> Reader<'a> {
             let middle = low.wrapping_add(high.wrapping_sub(low) / 2);
 
             self.seek(array.entry(middle));
-            match start(self.address(), self.u64()?) <= address {
+            match is_below(start(self.address(), self.u64()?)) {
                 true => low = middle.wrapping_add(1),
                 false => high = middle,
             }
         }
-        Ok(low)
+        Ok((low, code))
     }
 }
 
@@ -272,4 +298,13 @@ pub(super) fn sign_extend(value: u64, bits: u32) -> i64 {
 #[inline]
 pub(super) fn narrow<T: TryFrom<U>, U>(value: U) -> Result<T, End> {
     T::try_from(value).map_err(|_| End::BadTable)
+}
+
+/// Takes damage to mean that there is nothing, and passes on the source's errors.
+pub(super) fn unless_damaged<T>(result: Result<T, End>) -> Result<Option<T>, End> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(End::BadTable) => Ok(None),
+        Err(end) => Err(end),
+    }
 }

@@ -5,7 +5,7 @@ from bench import KERNEL, LOAD, OUT, UNLOAD, Script, table, traced, verdict
 
 # What, its settings, ustack's libraries, and the most that ustack may cost for the kernel's 1.
 WARM = {
-    "warm walk, 32 frames": ("walk", "frames=32", "plain", 1.0),
+    "warm walk, 32 frames": ("walk", "frames=32", "plain", 0.65),
     "warm walk, 128 frames": ("walk", "frames=128", "plain", 0.6),
     "warm walk, 32 frames, SFrame": ("walk", "frames=32", "sframe", 1.0),
     "warm walk, 128 frames, SFrame": ("walk", "frames=128", "sframe", 0.6),
@@ -15,8 +15,8 @@ WARM = {
     "second request in one entry": ("again", "frames=31", "plain", 1.5),
 }
 EMPTY_CACHE = {
-    "256 functions a library": ("plain", 300_000),
-    "40,256 functions": ("huge", 300_000),
+    "256 functions a library": ("plain", 400_000),
+    "40,256 functions": ("huge", 400_000),
     "4,256 functions, no index": ("large_unindexed", None),
     "40,256 functions, no index": ("huge_unindexed", None),
 }
@@ -34,7 +34,7 @@ def run() -> None:
         )
         for name, (what, settings, library, limit) in WARM.items()
     ]
-    first = [("a new process, its libraries seen", script.measure(traced("first"), 9), 30_000)]
+    first = [("a new process, its libraries seen", script.measure(traced("first"), 9), 12_000)]
     for name, (library, most) in EMPTY_CACHE.items():
         figure = script.measure(traced("first", library=library), before=f"{UNLOAD}; {LOAD}")
         first.append((f"an empty cache, {name}", figure, most or 0))

@@ -11,6 +11,7 @@ from bench import table, verdict
 from stacks import workloads
 
 CRATE = Path(__file__).resolve().parents[1] / "native"
+TARGETS = {"in turn": 0.8, "repeated": 1.0}
 
 
 def commands() -> dict[str, list[str]]:
@@ -55,7 +56,7 @@ def run() -> None:
     table(
         ("", "ustack", "framehop", "libunwind", "to the faster", "target"),
         (
-            (f"{name}, {mode}", *map(round, times), f"{ratio:.2f}", verdict(ratio, 1))
+            (f"{name}, {mode}", *map(round, times), f"{ratio:.2f}", verdict(ratio, TARGETS[mode]))
             for mode in ("in turn", "repeated")
             for name, figures in programs.items()
             for times in [figures["times"][mode]]

@@ -50,7 +50,7 @@ const ROOTS_32: &[&[u8]] = &[
 ///
 /// Where the code cannot be read or does not tell, it is [`Rule::frame_pointer`].
 pub fn guess(
-    code: &mut impl Source,
+    code: &mut dyn Source,
     offset: FileOffset,
     position: Position,
     word: WordSize,
@@ -96,8 +96,7 @@ fn read_rule(
         .run(start)?
         .map(|row| Rule::new(Method::Guess, &row, word));
 
-    // A row that fits no rule has no table to be evaluated from.
-    Ok(rule.filter(|rule| matches!(rule.action(), Action::FromSp | Action::Outermost)))
+    Ok(rule.filter(|rule| matches!(rule.action, Action::FromSp | Action::Outermost)))
 }
 
 /// Whether the return address `origin` is one that a thread or a coroutine is started with.
@@ -105,6 +104,14 @@ fn is_thread_root(code: &mut CodeWindow<'_>, origin: u64, word: WordSize) -> Res
     let Some(before) = origin.checked_sub(1) else {
         return Ok(false);
     };
+    // Go's `morestack`, which loads the scheduler's stack and frame pointers and then calls.
+    if let Some(loads) = origin.checked_sub(13) {
+        if let [0x48, 0x8b, 0x63, _, 0x48, 0x8b, 0x6b, _, 0xe8, _, _, _, _, 0xe8, _, _, _, _, 0xc3, ..] =
+            code.at(loads)?
+        {
+            return Ok(true);
+        }
+    }
     let bytes = code.at(before)?;
 
     // Go's `runtime.goexit`, which every goroutine returns into: `nop; call; nop`.

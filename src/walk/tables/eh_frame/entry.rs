@@ -128,6 +128,7 @@ impl Head {
 }
 
 /// A common information entry: what many functions share.
+#[derive(Clone)]
 pub(super) struct Cie {
     pub(super) code_factor: u64,
     pub(super) data_factor: i64,

@@ -10,7 +10,7 @@ use crate::walk::tables::reader::Reader;
 use crate::walk::trace::End;
 
 /// How long an expression may be, in bytes.
-const MAX_LEN: u64 = 256;
+pub(super) const MAX_LEN: u64 = 256;
 /// How many operations one may run. It can loop.
 const MAX_STEPS: usize = 256;
 /// How many values it may hold at once.

@@ -2,29 +2,92 @@
 
 //! `.eh_frame`: finds a function's entry, through `.eh_frame_hdr` or an index.
 
+mod common;
 mod entry;
 mod expression;
+mod kept;
+mod opcodes;
 mod program;
 mod row;
 mod value;
 
+use core::num::NonZeroU64;
+use core::ops::Range;
+
+use crate::walk::long::LongRule;
+use crate::walk::machine::{Caller, Memory, Registers, WordSize};
+use crate::walk::packed::{Kind, PackedRule};
+use crate::walk::rows::Rows;
 use crate::walk::rule::Rule;
-use crate::walk::source::Source;
-use crate::walk::tables::index::Index;
-use crate::walk::tables::reader::{narrow, Array, Reader, Region};
-use crate::walk::tables::{elf, unless_damaged, Caller, Function, Place};
+use crate::walk::source::{FileOffset, Source};
+use crate::walk::tables::elf;
+use crate::walk::tables::format::Format;
+use crate::walk::tables::index::{Function, Index};
+use crate::walk::tables::reader::{narrow, unless_damaged, Array, Reader, Region};
 use crate::walk::trace::End;
 
 use entry::{Cie, Encoding, Fde, Head};
 use expression::Operands;
-use program::Machine;
-use row::Current;
+use program::{Machine, State};
+use row::{Current, LiveFrame};
 
-pub(super) use row::LiveFrame;
+/// What it takes to run the rows that are kept in long rules.
+pub(super) struct Evaluator {
+    state: State,
+    stack: Operands,
+}
+
+impl Evaluator {
+    pub(super) const fn new() -> Self {
+        Self {
+            state: State::EMPTY,
+            stack: Operands::new(),
+        }
+    }
+
+    /// The rule that the kept row comes to for the frame whose address is at `offset`.
+    pub(super) fn rule(&mut self, long: &LongRule, offset: FileOffset) -> Result<Rule, End> {
+        kept::with_row(long, &mut self.state, &mut self.stack, |row, to_address| {
+            Ok(row.rule(offset.0.wrapping_add(to_address))?.0)
+        })
+    }
+
+    /// Runs the kept row for the frame whose address, `ip`, is at `offset`.
+    pub(super) fn evaluate(
+        &mut self,
+        long: &LongRule,
+        (ip, offset): (u64, FileOffset),
+        registers: &Registers,
+        memory: &mut dyn Memory,
+    ) -> Result<Caller, End> {
+        kept::with_row(long, &mut self.state, &mut self.stack, |row, to_address| {
+            row.evaluate(&mut LiveFrame {
+                address: offset.0.wrapping_add(to_address),
+                ip,
+                registers,
+                memory,
+            })
+        })
+    }
+}
+
+/// A CIE that has been read.
+#[derive(Clone)]
+struct KnownCie {
+    /// The serial number of its file, and its position.
+    key: (Option<NonZeroU64>, u64),
+    cie: Cie,
+    /// The rule that its functions start with, if `common.rs` can compile them.
+    initial: Option<PackedRule>,
+}
 
 pub(super) struct Scratch {
     machine: Machine,
     stack: Operands,
+    /// A file has about three CIEs, and reading one costs as much as twenty rows.
+    cies: [Option<KnownCie>; 16],
+    /// Added to an offset in the code that is being compiled, it gives the address.
+    pub(super) to_address: u64,
 }
 
 impl Scratch {
@@ -32,7 +95,88 @@ impl Scratch {
         Self {
             machine: Machine::new(),
             stack: Operands::new(),
+            cies: [const { None }; 16],
+            to_address: 0,
         }
+    }
+
+    /// The CIE at `position`, in the file with this serial number.
+    #[inline(always)]
+    fn cie(
+        &mut self,
+        reader: &mut Reader<'_>,
+        key @ (serial, position): (Option<NonZeroU64>, u64),
+    ) -> Result<KnownCie, End> {
+        let hash = serial.map_or(0, u64::from).wrapping_add(position << 8);
+        let place = (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60) as usize;
+
+        match self.cies.get(place) {
+            Some(Some(known)) if serial.is_some() && known.key == key => Ok(known.clone()),
+            _ => {
+                let cie = Cie::read(reader, position)?;
+                let initial = self.initial_rule(reader, &cie)?;
+                let known = KnownCie { key, cie, initial };
+
+                if let Some(place) = self.cies.get_mut(place) {
+                    *place = Some(known.clone());
+                }
+                Ok(known)
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn initial_rule(
+        &mut self,
+        reader: &mut Reader<'_>,
+        cie: &Cie,
+    ) -> Result<Option<PackedRule>, End> {
+        self.machine.start(reader, cie)?;
+        if (cie.code_factor, cie.data_factor, cie.signal) != (1, -8, false)
+            || !self.machine.is_plain()
+        {
+            return Ok(None);
+        }
+        let rule = unless_damaged(self.current(reader, cie).rule(0))?;
+        let rule = rule.and_then(|(rule, _)| PackedRule::new(&rule, WordSize::Eight));
+
+        Ok(rule.filter(|rule| matches!(rule.kind(), Kind::FromSp | Kind::FromFp)))
+    }
+
+    fn current<'a, 'b>(&'a mut self, reader: &'a mut Reader<'b>, cie: &Cie) -> Current<'a, 'b> {
+        Current {
+            state: &self.machine.row,
+            signal: cie.signal,
+            reader,
+            stack: &mut self.stack,
+        }
+    }
+
+    /// Makes the wanted row the only one, whatever instructions lead to it.
+    #[cold]
+    #[inline(never)]
+    fn one_row(
+        &mut self,
+        reader: &mut Reader<'_>,
+        cie: &Cie,
+        fde: &Fde,
+        rows: &mut Rows,
+    ) -> Result<(), End> {
+        self.machine.start(reader, cie)?;
+        let ran = self.machine.advance(reader, cie, fde, rows.wanted());
+        rows.limit(&self.machine.code);
+        ran?;
+
+        let to_address = self.to_address;
+        let mut row = self.current(reader, cie);
+        let rule = match row.rule(rows.wanted())? {
+            (rule, true) => rows.long.pack(&rule, WordSize::Eight)?,
+            (_, false) => {
+                kept::keep(&mut row, to_address, &mut rows.long).map(|()| PackedRule::LONG)?
+            }
+        };
+        rows.set_all(rule);
+        Ok(())
     }
 }
 
@@ -78,17 +222,21 @@ impl Sorted {
         self.region.address.wrapping_add_signed(distance)
     }
 
-    /// The address of the entry of the last function that starts at or before `place`, leaving
-    /// out the `skip` nearest.
+    /// The address of the entry of the last function that starts at or before the wanted byte,
+    /// leaving out the `skip` nearest. Narrows `rows` to where that is the answer.
     #[inline(never)]
     fn find(
         &self,
         source: &mut dyn Source,
-        place: &Place,
+        segment: &Range<u64>,
         skip: usize,
+        rows: &mut Rows,
     ) -> Result<Option<u64>, End> {
         let mut reader = Reader::new(source, self.region);
-        let below = reader.search(self.pairs, place, |_, bytes| self.address(bytes))?;
+        let start = |_, bytes| self.address(bytes);
+        let (below, around) = reader.search(self.pairs, segment, rows.wanted(), start)?;
+
+        rows.limit(&around);
         let Some(pair) = self.pairs.candidates(below).nth(skip) else {
             return Ok(None);
         };
@@ -98,10 +246,10 @@ impl Sorted {
     }
 }
 
-/// What one entry says of an address.
-enum Outcome<T> {
-    /// The entry has a row for it, and this was made of the row.
-    Row(Result<T, End>),
+/// What one entry says of the wanted byte.
+enum Outcome {
+    /// The entry covers it, and this came of compiling its rows.
+    Compiled(Result<(), End>),
     Elsewhere,
     /// The entry covers nothing, and may hide one that starts at the same address. The entry after
     /// it is at this position.
@@ -135,12 +283,47 @@ impl Section {
         Ok(unless_damaged(by_header)?.or(by_section))
     }
 
-    pub(super) fn needs_index(&self) -> bool {
+    /// Compiles the entry at `position`, if it covers the wanted byte.
+    #[inline(never)]
+    fn compile_entry(
+        &self,
+        source: &mut dyn Source,
+        scratch: &mut Scratch,
+        position: u64,
+        rows: &mut Rows,
+    ) -> Result<Outcome, End> {
+        let serial = source.serial();
+        let reader = &mut Reader::new(source, self.region);
+        let head = Head::read(reader, position)?;
+        let known = scratch.cie(reader, (serial, head.cie.ok_or(End::BadTable)?))?;
+        let fde = Fde::read(reader, &head, &known.cie)?;
+
+        if fde.code.is_empty() {
+            return Ok(Outcome::Empty(head.body.end));
+        }
+        if !rows.limit_to_function(&fde.code) {
+            return Ok(Outcome::Elsewhere);
+        }
+        if let Some(initial) = known.initial {
+            if common::compile(reader, initial, &fde, rows)? {
+                return Ok(Outcome::Compiled(Ok(())));
+            }
+        }
+        Ok(Outcome::Compiled(
+            scratch.one_row(reader, &known.cie, &fde, rows),
+        ))
+    }
+}
+
+impl Format for Section {
+    type Scratch = Scratch;
+
+    fn needs_index(&self) -> bool {
         self.sorted.is_none()
     }
 
     #[inline(never)]
-    pub(super) fn scan(
+    fn scan(
         &self,
         source: &mut dyn Source,
         visit: &mut dyn FnMut(Function) -> Result<(), End>,
@@ -174,97 +357,43 @@ impl Section {
         Ok(())
     }
 
-    pub(super) fn rule(
+    fn compile(
         &self,
         source: &mut dyn Source,
         index: Index<'_>,
         scratch: &mut Scratch,
-        place: &Place,
-    ) -> Result<Option<Rule>, End> {
-        self.with_row(source, index, scratch, place, |row| row.rule(place))
-    }
-
-    pub(super) fn evaluate(
-        &self,
-        source: &mut dyn Source,
-        index: Index<'_>,
-        scratch: &mut Scratch,
-        frame: &mut LiveFrame<'_>,
-    ) -> Result<Option<Caller>, End> {
-        self.with_row(source, index, scratch, frame.place, |row| {
-            row.evaluate(frame)
-        })
-    }
-
-    /// Works out the row for `place`, and hands it to `use_row`.
-    fn with_row<T>(
-        &self,
-        source: &mut dyn Source,
-        index: Index<'_>,
-        scratch: &mut Scratch,
-        place: &Place,
-        mut use_row: impl FnMut(&mut Current<'_, '_>) -> Result<T, End>,
-    ) -> Result<Option<T>, End> {
-        let address = place.instruction();
-
+        segment: &Range<u64>,
+        rows: &mut Rows,
+    ) -> Result<bool, End> {
         // There are only so many candidates.
         for skip in 0.. {
             let position = match &self.sorted {
                 Some(sorted) => sorted
-                    .find(source, place, skip)?
+                    .find(source, segment, skip, rows)?
                     .map(|entry| entry.wrapping_sub(self.region.address)),
-                None if skip == 0 => index.find(address).map(|found| found.entry.into()),
+                None if skip == 0 => {
+                    let (function, around) = index.find(rows.wanted());
+                    rows.limit(&around);
+                    function.map(|function| function.entry.into())
+                }
                 None => None,
             };
             let Some(position) = position else {
                 break;
             };
 
-            let mut run = |at| self.run_entry(source, scratch, at, address, &mut use_row);
-            let following = match run(position)? {
-                Outcome::Row(result) => return result.map(Some),
+            let following = match self.compile_entry(source, scratch, position, rows)? {
+                Outcome::Compiled(result) => return result.map(|()| true),
                 Outcome::Elsewhere => break,
                 Outcome::Empty(following) => following,
             };
 
             // Of the functions at one address, lld lists the first alone.
-            if let Some(Outcome::Row(result)) = unless_damaged(run(following))? {
-                return result.map(Some);
+            let hidden = unless_damaged(self.compile_entry(source, scratch, following, rows))?;
+            if let Some(Outcome::Compiled(result)) = hidden {
+                return result.map(|()| true);
             }
         }
-        Ok(None)
-    }
-
-    #[inline(never)]
-    fn run_entry<T>(
-        &self,
-        source: &mut dyn Source,
-        Scratch { machine, stack }: &mut Scratch,
-        position: u64,
-        address: u64,
-        use_row: &mut impl FnMut(&mut Current<'_, '_>) -> Result<T, End>,
-    ) -> Result<Outcome<T>, End> {
-        let reader = &mut Reader::new(source, self.region);
-        let head = Head::read(reader, position)?;
-        let cie = Cie::read(reader, head.cie.ok_or(End::BadTable)?)?;
-
-        // Now, while the CIE is in the reader's window.
-        machine.start(reader, &cie)?;
-
-        let fde = Fde::read(reader, &head, &cie)?;
-        if fde.code.is_empty() {
-            return Ok(Outcome::Empty(head.body.end));
-        }
-        if !fde.code.contains(&address) {
-            return Ok(Outcome::Elsewhere);
-        }
-
-        machine.advance(reader, &cie, &fde, address)?;
-        Ok(Outcome::Row(use_row(&mut Current {
-            state: &machine.row,
-            signal: cie.signal,
-            reader,
-            stack,
-        })))
+        Ok(false)
     }
 }

@@ -1,47 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Runs call-frame instructions as far as one row.
+//! Runs any call-frame instructions, as far as one row. `common.rs` is faster for the usual ones.
 
 use core::ops::Range;
 
 use crate::walk::arch::{self, Register, REGISTER_COUNT};
 use crate::walk::tables::eh_frame::entry::{Cie, Fde};
+use crate::walk::tables::eh_frame::opcodes::*;
 use crate::walk::tables::reader::{narrow, Reader};
 use crate::walk::trace::End;
 
 /// How deeply `DW_CFA_remember_state` may nest. Compilers need one level.
-const MAX_REMEMBERED: usize = 8;
-
-// These three keep an operand in their low six bits.
-const ADVANCE_LOC: u8 = 0x40;
-const OFFSET: u8 = 0x80;
-const RESTORE: u8 = 0xc0;
-
-const NOP: u8 = 0x00;
-const SET_LOC: u8 = 0x01;
-const ADVANCE_LOC1: u8 = 0x02;
-const ADVANCE_LOC2: u8 = 0x03;
-const ADVANCE_LOC4: u8 = 0x04;
-const OFFSET_EXTENDED: u8 = 0x05;
-const RESTORE_EXTENDED: u8 = 0x06;
-const UNDEFINED: u8 = 0x07;
-const SAME_VALUE: u8 = 0x08;
-const REGISTER: u8 = 0x09;
-const REMEMBER_STATE: u8 = 0x0a;
-const RESTORE_STATE: u8 = 0x0b;
-const DEF_CFA: u8 = 0x0c;
-const DEF_CFA_REGISTER: u8 = 0x0d;
-const DEF_CFA_OFFSET: u8 = 0x0e;
-const DEF_CFA_EXPRESSION: u8 = 0x0f;
-const EXPRESSION: u8 = 0x10;
-const OFFSET_EXTENDED_SF: u8 = 0x11;
-const DEF_CFA_SF: u8 = 0x12;
-const DEF_CFA_OFFSET_SF: u8 = 0x13;
-const VAL_OFFSET: u8 = 0x14;
-const VAL_OFFSET_SF: u8 = 0x15;
-const VAL_EXPRESSION: u8 = 0x16;
-const GNU_ARGS_SIZE: u8 = 0x2e;
-const GNU_NEGATIVE_OFFSET_EXTENDED: u8 = 0x2f;
+pub(super) const MAX_REMEMBERED: usize = 8;
 
 /// An expression, as the position of its length in the section.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,7 +51,7 @@ pub(super) struct State {
 }
 
 impl State {
-    const EMPTY: Self = Self {
+    pub(super) const EMPTY: Self = Self {
         base: None,
         offset: 0,
         expression: None,
@@ -105,7 +75,7 @@ impl State {
     }
 
     /// Sets a column. Those of registers that a walk does not track are dropped.
-    fn set(&mut self, number: u64, column: Column) {
+    pub(super) fn set(&mut self, number: u64, column: Column) {
         if let Some(place) = self.columns.get_mut(number as usize) {
             *place = column;
             self.mentioned |= 1 << number;
@@ -139,6 +109,8 @@ impl State {
 /// The machine that call-frame instructions are written for.
 pub(super) struct Machine {
     pub(super) row: State,
+    /// The code that `row` covers, or that damage spoils, if the function goes on that far.
+    pub(super) code: Range<u64>,
     /// The row that the CIE leaves.
     initial: State,
     /// Each mentions only the columns that have been changed since, which in most epilogues is none.
@@ -150,6 +122,7 @@ impl Machine {
     pub(super) const fn new() -> Self {
         Self {
             row: State::EMPTY,
+            code: 0..0,
             initial: State::EMPTY,
             remembered: [State::EMPTY; MAX_REMEMBERED],
             depth: 0,
@@ -164,6 +137,20 @@ impl Machine {
         self.run(reader, cie, &cie.instructions, 0, u64::MAX)?;
         self.initial.update_from(&self.row);
         Ok(())
+    }
+
+    /// Whether the row uses no expression, and no earlier row is remembered.
+    pub(super) fn is_plain(&self) -> bool {
+        let has_expression = |number| {
+            matches!(
+                self.row.column(Register(number)),
+                Column::At(_) | Column::Is(_)
+            )
+        };
+
+        self.depth == 0
+            && self.row.expression.is_none()
+            && !(0..REGISTER_COUNT as u8).any(has_expression)
     }
 
     /// Goes on to the row that covers `address`.
@@ -187,6 +174,7 @@ impl Machine {
         address: u64,
     ) -> Result<(), End> {
         reader.seek(instructions.start);
+        self.code = location..u64::MAX;
 
         while reader.position() < instructions.end {
             let step = match reader.u8()? {
@@ -205,45 +193,16 @@ impl Machine {
             };
 
             location = location.saturating_add(step.saturating_mul(cie.code_factor));
-            let Some(mut room) = address.checked_sub(location) else {
+            if location > address {
+                self.code.end = location;
                 break;
-            };
-            if cie.code_factor == 1 {
-                let held = reader.held(instructions.end);
-                let run = held.len().wrapping_sub(self.pushes(held, &mut room).len());
-
-                reader.seek(reader.position().wrapping_add(run as u64));
-                location = address.wrapping_sub(room);
             }
+            self.code.start = self.code.start.max(location);
         }
 
         match reader.position() <= instructions.end {
             true => Ok(()),
             false => Err(End::BadTable),
-        }
-    }
-
-    /// Runs the rows of pushes and pops that `bytes` start with, which are most of a long entry, for
-    /// as long as they advance by no more than `room`. Returns the other bytes.
-    #[inline(always)]
-    fn pushes<'a>(&mut self, mut bytes: &'a [u8], room: &mut u64) -> &'a [u8] {
-        loop {
-            let (offset, advance, rest) = match *bytes {
-                [DEF_CFA_OFFSET, low @ ..0x80, advance, ref rest @ ..] => {
-                    (low.into(), advance, rest)
-                }
-                [DEF_CFA_OFFSET, low, high @ ..0x80, advance, ref rest @ ..] => (
-                    i32::from(low & 0x7f) | (i32::from(high) << 7),
-                    advance,
-                    rest,
-                ),
-                _ => return bytes,
-            };
-            match (advance, room.checked_sub((advance & 0x3f).into())) {
-                (ADVANCE_LOC..OFFSET, Some(left)) => (self.row.offset, *room) = (offset, left),
-                _ => return bytes,
-            }
-            bytes = rest;
         }
     }
 

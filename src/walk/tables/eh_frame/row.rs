@@ -2,25 +2,31 @@
 
 //! The two uses of a DWARF row: it is turned into a rule, or run against a frame.
 
+use core::cell::Cell;
+
 use crate::walk::arch::{Register, CALLEE_SAVED, FP, IP, SP};
-use crate::walk::machine::{Address, Memory, Registers, WordSize};
+use crate::walk::machine::{Address, Caller, Memory, Registers, WordSize};
 use crate::walk::rule::{Action, Cfa, Row, Rule, Saved, SIGNAL_CFA};
 use crate::walk::tables::eh_frame::expression::{Context, Operands};
 use crate::walk::tables::eh_frame::program::{Column, State};
 use crate::walk::tables::eh_frame::value::Value;
 use crate::walk::tables::reader::Reader;
-use crate::walk::tables::{Caller, Place};
 use crate::walk::trace::{End, Method};
 
-/// Any frame at a place: only the place is known.
-struct AnyFrame<'a>(&'a Place);
+/// Any frame at one address of the file: only that address is known.
+struct AnyFrame {
+    address: u64,
+    /// Whether an expression has asked for it.
+    asked: Cell<bool>,
+}
 
-impl Context for AnyFrame<'_> {
+impl Context for AnyFrame {
     fn register(&self, register: Register) -> Result<Value, End> {
-        Ok(match register {
-            IP => Value::Linked(self.0.address),
-            _ => Value::Formula(Cfa::at(register, 0)),
-        })
+        if register != IP {
+            return Ok(Value::Formula(Cfa::at(register, 0)));
+        }
+        self.asked.set(true);
+        Ok(Value::Linked(self.address))
     }
 
     fn linked(&self, address: u64) -> Value {
@@ -41,12 +47,13 @@ impl Context for AnyFrame<'_> {
 }
 
 /// One frame of a process.
-pub(in crate::walk::tables) struct LiveFrame<'a> {
-    pub(in crate::walk::tables) place: &'a Place,
-    /// Where the place is loaded.
-    pub(in crate::walk::tables) ip: u64,
-    pub(in crate::walk::tables) registers: &'a Registers,
-    pub(in crate::walk::tables) memory: &'a mut dyn Memory,
+pub(super) struct LiveFrame<'a> {
+    /// Its address as the file was linked.
+    pub(super) address: u64,
+    /// Where that is loaded.
+    pub(super) ip: u64,
+    pub(super) registers: &'a Registers,
+    pub(super) memory: &'a mut dyn Memory,
 }
 
 impl Context for LiveFrame<'_> {
@@ -60,7 +67,7 @@ impl Context for LiveFrame<'_> {
     }
 
     fn linked(&self, address: u64) -> Value {
-        Value::Number(address.wrapping_add(self.ip.wrapping_sub(self.place.address)))
+        Value::Number(address.wrapping_add(self.ip.wrapping_sub(self.address)))
     }
 
     fn load(&mut self, address: Value, size: u8) -> Result<Value, End> {
@@ -94,15 +101,24 @@ impl Current<'_, '_> {
         }
     }
 
+    /// The rule for a frame at `address`, and whether it holds for all of the row's code.
     #[inline(never)]
-    pub(super) fn rule(&mut self, place: &Place) -> Result<Rule, End> {
-        match self.fold(&mut AnyFrame(place)) {
-            Err(End::NoRule) => Ok(Rule::without_row(Method::EhFrame, Action::Evaluate)),
-            result => result,
+    pub(super) fn rule(&mut self, address: u64) -> Result<(Rule, bool), End> {
+        let asked = Cell::new(false);
+        let mut context = AnyFrame { address, asked };
+
+        match self.fold(&mut context) {
+            Ok(rule) => Ok((rule, !context.asked.get())),
+            Err(End::NoRule) => Ok((Rule::without_row(Method::EhFrame, Action::Evaluate), false)),
+            // The damage may lie on a path that only this address takes.
+            Err(End::BadTable) if context.asked.get() => {
+                Ok((Rule::without_row(Method::EhFrame, Action::Evaluate), false))
+            }
+            Err(end) => Err(end),
         }
     }
 
-    fn fold(&mut self, context: &mut AnyFrame<'_>) -> Result<Rule, End> {
+    fn fold(&mut self, context: &mut AnyFrame) -> Result<Rule, End> {
         match self.state.column(IP) {
             Column::Undefined => return Ok(Rule::without_row(Method::EhFrame, Action::Outermost)),
             Column::Same => return Err(End::BadTable),
@@ -131,7 +147,7 @@ impl Current<'_, '_> {
     }
 
     #[inline(always)]
-    fn saved(&mut self, register: Register, context: &mut AnyFrame<'_>) -> Result<Saved, End> {
+    fn saved(&mut self, register: Register, context: &mut AnyFrame) -> Result<Saved, End> {
         let cfa = Some(Value::FromCfa(0));
 
         match self.state.column(register) {
@@ -150,19 +166,16 @@ impl Current<'_, '_> {
         }
     }
 
-    /// Finds the caller's registers.
+    /// Finds the caller's registers, by a row that has a return address.
     ///
     /// Registers that the row does not mention keep their values, also those that the ABI lets a
     /// function change: a caller's table names one of them only where its callee does keep it.
     #[inline(never)]
     pub(super) fn evaluate(&mut self, frame: &mut LiveFrame<'_>) -> Result<Caller, End> {
-        let mut caller = Caller::NONE;
-
-        match self.state.column(IP) {
-            Column::Undefined => return Ok(caller),
-            Column::Same => return Err(End::BadTable),
-            _ => caller.signal = self.signal,
-        }
+        let mut caller = Caller {
+            registers: Registers::unknown(),
+            signal: self.signal,
+        };
         let cfa = self.cfa(frame)?;
 
         for register in (0..=IP.0).map(Register) {

@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! SFrame: finds and decodes one row of a function.
+//! SFrame: decodes the rows of a function.
 
-use core::ops::Range;
+use core::ops::{ControlFlow, Range};
 
-use crate::walk::arch::{self, Register, CALLEE_SAVED, FP, IP, SP};
-use crate::walk::code;
-use crate::walk::machine::{Address, Memory, Registers, WordSize};
+use crate::walk::arch::{self, Register, FP, SP};
+use crate::walk::machine::WordSize;
+use crate::walk::packed::PackedRule;
+use crate::walk::rows::Rows;
 use crate::walk::rule::{Action, Cfa, Row, Rule, Saved, SIGNAL_CFA};
-use crate::walk::tables::reader::{narrow, sign_extend, Reader};
-use crate::walk::tables::sframe::Header;
-use crate::walk::tables::Caller;
+use crate::walk::tables::reader::{narrow, sign_extend, unless_damaged, Reader};
+use crate::walk::tables::sframe::header::Header;
 use crate::walk::trace::{End, Method};
 
 /// How many rows a function may have. Version 3 cannot count more.
@@ -18,6 +18,9 @@ const MAX_ROWS: u32 = u16::MAX as u32;
 
 /// The size of a PLT entry, which not all tables give.
 const STUB_SIZE: u64 = 16;
+
+/// How many rows of equal stubs are compiled at once.
+const STUB_ROWS_AT_ONCE: u32 = 32;
 
 const INFO_REPEATS: u8 = 1 << 4;
 const INFO_SIGNAL: u8 = 1 << 7;
@@ -27,87 +30,6 @@ const TYPE_FLEXIBLE: u8 = 1;
 
 const CONTROL_REGISTER: u64 = 1;
 const CONTROL_LOAD: u64 = 2;
-
-const OUTERMOST: Row = Row {
-    cfa: Cfa::at(SP, 0),
-    return_address: Saved::Unknown,
-    fp: Saved::Unknown,
-    callee_saved: [Saved::Unknown; CALLEE_SAVED.len()],
-};
-
-/// Whether a row is of a kind that its producer gets wrong.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::walk::tables) enum Trust {
-    Sound,
-    /// It holds unless `.eh_frame` says otherwise.
-    Doubtful,
-    Wrong,
-}
-
-/// What SFrame says of an address.
-pub(in crate::walk::tables) struct Found {
-    row: Row,
-    signal: bool,
-    pub(in crate::walk::tables) trust: Trust,
-}
-
-impl Found {
-    fn is_trampoline(&self) -> bool {
-        self.signal && (self.row == OUTERMOST || self.row.cfa == SIGNAL_CFA)
-    }
-
-    pub(in crate::walk::tables) fn rule(&self) -> Rule {
-        match self.signal {
-            false => Rule::new(Method::SFrame, &self.row, WordSize::Eight),
-            true if self.is_trampoline() => Rule::without_row(Method::SFrame, Action::Signal),
-            true => Rule::without_row(Method::SFrame, Action::Evaluate),
-        }
-    }
-
-    #[inline(never)]
-    pub(in crate::walk::tables) fn evaluate(
-        &self,
-        registers: &Registers,
-        memory: &mut impl Memory,
-    ) -> Result<Caller, End> {
-        let value = |register| registers.get(register).ok_or(End::NoRule);
-
-        if self.is_trampoline() {
-            return Ok(Caller {
-                registers: code::signal_registers(Address(value(SP)?), memory)?,
-                signal: true,
-            });
-        }
-        if self.row == OUTERMOST {
-            return Ok(Caller::NONE);
-        }
-
-        let mut load =
-            |at: u64, offset: i32| memory.read(Address(at).offset(offset.into()), WordSize::Eight);
-        let Cfa { base, offset, .. } = self.row.cfa;
-        let cfa = match self.row.cfa.then_load {
-            None => value(base)?.wrapping_add_signed(offset.into()),
-            Some(_) => load(value(base)?, offset)?,
-        };
-        let mut caller = Caller {
-            signal: self.signal,
-            ..Caller::NONE
-        };
-
-        for (register, saved) in [(IP, self.row.return_address), (FP, self.row.fp)] {
-            let found = match saved {
-                Saved::Same => registers.get(register),
-                Saved::Unknown => None,
-                Saved::AtCfa(offset) => Some(load(cfa, offset)?),
-                Saved::AtRegister(base, offset) => Some(load(value(base)?, offset)?),
-                Saved::InRegister(other) => Some(value(other)?),
-            };
-            caller.registers.set(register, found);
-        }
-        caller.registers.set(SP, Some(cfa));
-        Ok(caller)
-    }
-}
 
 /// The byte that describes a row's data words.
 #[derive(Clone, Copy)]
@@ -172,71 +94,202 @@ impl Attributes {
     }
 }
 
-/// The row for `address`, in the function whose `code` the reader has just read.
-pub(super) fn find(
+/// Adds the rows of the function whose `code` the reader has just read.
+pub(super) fn compile(
     reader: &mut Reader<'_>,
     header: &Header,
     code: &Range<u64>,
-    address: u64,
-) -> Result<Option<Found>, End> {
-    let mut distance = address.wrapping_sub(code.start);
-    let function = Attributes::read(reader, header)?;
-    let start_size = width(function.info & 0xf)?;
-    let repeats = function.info & INFO_REPEATS != 0;
-    let signal = function.info & INFO_SIGNAL != 0;
-
-    if function.count > MAX_ROWS {
-        return Err(End::BadTable);
-    }
-    if function.count == 0 && header.version == 3 {
-        return Ok(Some(Found {
-            row: OUTERMOST,
-            signal,
-            trust: Trust::Sound,
-        }));
-    }
-    if repeats {
-        distance = distance
-            .checked_rem(function.repeat.into())
-            .unwrap_or(distance % STUB_SIZE);
-    }
-
-    let mut best = None;
-    for _ in 0..function.count {
-        let start = reader.unsigned(start_size)?;
-        if start > distance {
-            break;
-        }
-        let words = Words(reader.u8()?);
-
-        best = Some((start, words, reader.position()));
-        reader.skip(words.count().wrapping_mul(words.size()?).into())?;
-    }
-    if reader.position() > header.rows_end.into() {
-        return Err(End::BadTable);
-    }
-    let Some((start, words, position)) = best else {
-        return Ok(None);
+    rows: &mut Rows,
+) -> Result<(), End> {
+    let attributes = Attributes::read(reader, header)?;
+    let function = FunctionRows {
+        header,
+        first_row: reader.position(),
+        start_size: width(attributes.info & 0xf)?,
+        // ld has given the first stub of `.plt.sec` the rows of the PLT's head.
+        like_stub: header.is_early() && code.end.wrapping_sub(code.start) == STUB_SIZE,
+        attributes,
     };
 
-    reader.seek(position);
-    let row = decode(reader, header, function.kind, words)?;
-    // The assembler has ignored directives that take the return address off the stack.
-    let frameless = header.version < 3 && row.cfa.base == SP && row.cfa.offset <= 8;
-    // ld has given the first stub of `.plt.sec` the rows of the PLT's head.
-    let like_stub = header.is_early() && code.end.wrapping_sub(code.start) == STUB_SIZE;
-
-    let trust = if repeats && start == 0 && row.cfa != Row::function_entry(WordSize::Eight).cfa {
-        // Every stub is entered by a call, but ld describes `.plt.got` like the PLT's head.
-        Trust::Wrong
-    } else if repeats || frameless || like_stub {
-        // ld has also misplaced the push in the stubs that it makes for IBT.
-        Trust::Doubtful
+    if function.attributes.count > MAX_ROWS {
+        return Err(End::BadTable);
+    }
+    if function.attributes.count == 0 && header.version == 3 {
+        let rule = rows
+            .long
+            .pack(&function.rule(&Row::OUTERMOST), WordSize::Eight)?;
+        rows.set_all(rule);
+    } else if function.repeats() {
+        function.add_stubs(reader, code, rows)?;
     } else {
-        Trust::Sound
-    };
+        let _ = function.add(reader, code, rows)?;
+    }
+    Ok(())
+}
 
-    Ok(Some(Found { row, signal, trust }))
+/// The rows of one function, and what it takes to read them.
+struct FunctionRows<'a> {
+    header: &'a Header,
+    attributes: Attributes,
+    first_row: u64,
+    start_size: u8,
+    like_stub: bool,
+}
+
+impl FunctionRows<'_> {
+    /// Whether the function is a run of equal stubs, each of which has all the rows.
+    fn repeats(&self) -> bool {
+        self.attributes.info & INFO_REPEATS != 0
+    }
+
+    /// Adds the rows of the wanted stub and of some after it.
+    fn add_stubs(
+        &self,
+        reader: &mut Reader<'_>,
+        code: &Range<u64>,
+        rows: &mut Rows,
+    ) -> Result<(), End> {
+        let size = match self.attributes.repeat {
+            0 => STUB_SIZE,
+            size => size.into(),
+        };
+        let into_stub = rows.wanted().wrapping_sub(code.start).checked_rem(size);
+        let mut start = rows.wanted().wrapping_sub(into_stub.unwrap_or(0));
+        // A stub has two or three rows. One that claims very many is not read again and again.
+        let stubs = STUB_ROWS_AT_ONCE
+            .checked_div(self.attributes.count)
+            .unwrap_or(1);
+
+        for _ in 0..stubs.max(1) {
+            let stub = start..start.saturating_add(size).min(code.end);
+
+            if self.add(reader, &stub, rows)?.is_break() {
+                return Ok(());
+            }
+            start = stub.end;
+        }
+        let _ = rows.end_at(start);
+        Ok(())
+    }
+
+    /// Adds the rows once, for `code`.
+    fn add(
+        &self,
+        reader: &mut Reader<'_>,
+        code: &Range<u64>,
+        rows: &mut Rows,
+    ) -> Result<ControlFlow<()>, End> {
+        // The row that has begun at `at`, and where its data words are.
+        let (mut at, mut open) = (code.start, None);
+
+        reader.seek(self.first_row);
+        for _ in 0..self.attributes.count {
+            let Some(start) = unless_damaged(reader.unsigned(self.start_size))? else {
+                return Ok(rows.add(&(at..code.end), PackedRule::DAMAGED));
+            };
+            let next = code.start.saturating_add(start).clamp(at, code.end);
+            let position = reader.position();
+
+            if next > at {
+                let rule = self.pack(reader, open, &(at..next), rows)?;
+                if rows.add(&(at..next), rule).is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            if next == code.end {
+                return Ok(ControlFlow::Continue(()));
+            }
+            reader.seek(position);
+            (at, open) = (next, unless_damaged(self.skip_row(reader, start))?);
+            if open.is_none() {
+                return Ok(rows.add(&(at..code.end), PackedRule::DAMAGED));
+            }
+        }
+        let rule = self.pack(reader, open, &(at..code.end), rows)?;
+
+        Ok(rows.add(&(at..code.end), rule))
+    }
+
+    /// Reads on from a row's start to the next row.
+    fn skip_row(&self, reader: &mut Reader<'_>, start: u64) -> Result<RawRow, End> {
+        let words = Words(reader.u8()?);
+        let position = reader.position();
+
+        reader.skip(words.count().wrapping_mul(words.size()?).into())?;
+        match reader.position() <= self.header.rows_end.into() {
+            true => Ok(RawRow {
+                is_first: start == 0,
+                words,
+                position,
+            }),
+            false => Err(End::BadTable),
+        }
+    }
+
+    /// The rule of `raw`, which covers `code`.
+    fn pack(
+        &self,
+        reader: &mut Reader<'_>,
+        raw: Option<RawRow>,
+        code: &Range<u64>,
+        rows: &mut Rows,
+    ) -> Result<PackedRule, End> {
+        let Some(raw) = raw else {
+            return Ok(PackedRule::NONE);
+        };
+        reader.seek(raw.position);
+        let row = decode(reader, self.header, self.attributes.kind, raw.words);
+        let Some(row) = unless_damaged(row)? else {
+            return Ok(PackedRule::DAMAGED);
+        };
+        let rule = self.rule(&row);
+        let packed = match code.contains(&rows.wanted()) {
+            true => rows.long.pack(&rule, WordSize::Eight)?,
+            false => PackedRule::new(&rule, WordSize::Eight).unwrap_or(PackedRule::LONG),
+        };
+
+        Ok(packed.with_marks(self.marks(&row, raw.is_first)))
+    }
+
+    fn rule(&self, row: &Row) -> Rule {
+        let rule = Rule::new(Method::SFrame, row, WordSize::Eight);
+
+        if self.attributes.info & INFO_SIGNAL == 0 {
+            rule
+        } else if *row == Row::OUTERMOST || row.cfa == SIGNAL_CFA {
+            Rule::without_row(Method::SFrame, Action::Signal)
+        } else {
+            Rule {
+                action: Action::Interrupted,
+                ..rule
+            }
+        }
+    }
+
+    /// Whether `row` is of a kind that its producer gets wrong.
+    fn marks(&self, row: &Row, is_first: bool) -> u64 {
+        // The assembler has ignored directives that take the return address off the stack.
+        let frameless = self.header.version < 3 && row.cfa.base == SP && row.cfa.offset <= 8;
+
+        if self.repeats() && is_first && row.cfa != Row::function_entry(WordSize::Eight).cfa {
+            // Every stub is entered by a call, but ld describes `.plt.got` like the PLT's head.
+            PackedRule::WRONG
+        } else if self.repeats() || frameless || self.like_stub {
+            // ld has also misplaced the push in the stubs that it makes for IBT.
+            PackedRule::DOUBTFUL
+        } else {
+            0
+        }
+    }
+}
+
+/// A row whose data words have not been read.
+#[derive(Clone, Copy)]
+struct RawRow {
+    /// Whether it starts with its function or stub.
+    is_first: bool,
+    words: Words,
+    position: u64,
 }
 
 fn decode(reader: &mut Reader<'_>, header: &Header, kind: u8, words: Words) -> Result<Row, End> {
@@ -244,11 +297,11 @@ fn decode(reader: &mut Reader<'_>, header: &Header, kind: u8, words: Words) -> R
     let mut row = Row {
         return_address: Saved::AtCfa(header.return_address.into()),
         fp: Saved::Same,
-        ..OUTERMOST
+        ..Row::OUTERMOST
     };
 
     match (kind, words.count()) {
-        (TYPE_DEFAULT | TYPE_FLEXIBLE, 0) => return Ok(OUTERMOST),
+        (TYPE_DEFAULT | TYPE_FLEXIBLE, 0) => return Ok(Row::OUTERMOST),
         (TYPE_DEFAULT, count @ 1..=2) => {
             row.cfa = Cfa::at(words.base(), narrow(reader.signed(size)?)?);
             if count == 2 {

@@ -68,14 +68,14 @@ class Recording(unittest.TestCase):
 
 
 class Loading(unittest.TestCase):
-    def test_refuses_while_kprobes_are_off(self):
-        switch = Path("/sys/kernel/debug/kprobes/enabled")
+    def test_refuses_while_ftrace_is_off(self):
+        switch = Path("/proc/sys/kernel/ftrace_enabled")
         self.enterContext(support.loaded("ustack"))
         switch.write_text("0")
         self.addCleanup(switch.write_text, "1")
         self.assertTrue(subprocess.run(["modprobe", "-q", "ustack_perf"]).returncode)
         self.assertFalse(support.is_loaded("ustack_perf"))
-        self.assertIn("kprobes are switched off", support.run("dmesg").splitlines()[-1])
+        self.assertIn("kernel.ftrace_enabled is off", support.run("dmesg").splitlines()[-1])
 
     def test_unloading_in_mid_recording(self):
         case, data = Case("callback"), Path("/tmp/unloading.data")

@@ -1,87 +1,233 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Files in memory.
+//! Files in memory, and their tables.
 
-use crate::walk::machine::{Memory, Position, Registers};
-use crate::walk::rule::Rule;
-use crate::walk::source::{FileOffset, Source};
-use crate::walk::tables::{Caller, IndexEntry, Scratch, Tables};
+use std::cell::RefCell;
+use std::num::NonZeroU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::binary::cache::{Cache, Handle};
+use crate::binary::compile::Compilation;
+use crate::binary::identity::Identity;
+use crate::binary::load::{load, OpenFile};
+use crate::binary::object::Binary;
+use crate::binary::table::PAGE;
+use crate::sys::alloc::Arc;
+use crate::walk::machine::{Caller, Memory, Position, Registers, WordSize};
+use crate::walk::packed::PackedRule;
+use crate::walk::rule::{Action, Rule};
+use crate::walk::source::{Bytes, FileOffset, Source};
+use crate::walk::tables::{Evaluator, Scratch};
 use crate::walk::trace::End;
 
-/// A file's bytes.
-pub struct Bytes<'a>(pub &'a [u8]);
+/// A file as a walk has it open.
+pub struct File<S> {
+    /// Its bytes.
+    pub source: S,
+    /// What it was when it was opened.
+    pub identity: Identity,
+    /// Whether it has been written to since.
+    pub is_changed: bool,
+    /// How many reads it has had.
+    pub reads: usize,
+    failure: Option<(End, FileOffset)>,
+}
 
-impl Source for Bytes<'_> {
-    fn size(&self) -> u64 {
-        self.0.len() as u64
+impl<S: Source> File<S> {
+    /// A file that is no other.
+    pub fn new(source: S) -> Self {
+        static FILES: AtomicU64 = AtomicU64::new(1);
+        let digest = FILES.fetch_add(1, Relaxed);
+        let words = [1, source.size(), digest, 0, 0, 0, 0, 0, 0, 0];
+
+        Self::with_identity(source, Identity { words, digest })
     }
 
-    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
-        let rest = self.0.get(offset.0 as usize..).ok_or(End::Unreadable)?;
-
-        buffer.copy_from_slice(rest.get(..buffer.len()).ok_or(End::Unreadable)?);
-        Ok(())
+    /// Opens a file again.
+    pub fn with_identity(source: S, identity: Identity) -> Self {
+        Self {
+            source,
+            identity,
+            is_changed: false,
+            reads: 0,
+            failure: None,
+        }
     }
 }
 
-/// A file with its tables found, and indexed if they need it.
+impl<S: Source> Source for File<S> {
+    fn size(&self) -> u64 {
+        self.source.size()
+    }
+
+    fn serial(&self) -> Option<NonZeroU64> {
+        NonZeroU64::new(self.identity.digest)
+    }
+
+    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
+        self.reads += 1;
+        (self.source.read(offset, buffer)).inspect_err(|&end| self.failure = Some((end, offset)))
+    }
+}
+
+impl<S: Source> OpenFile for File<S> {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn is_unchanged(&self) -> bool {
+        !self.is_changed
+    }
+
+    fn failure(&self) -> Option<(End, FileOffset)> {
+        self.failure
+    }
+
+    fn reads_left(&self) -> usize {
+        usize::MAX - self.reads
+    }
+
+    fn may_sleep(&mut self) -> bool {
+        true
+    }
+
+    fn while_indexing<T>(
+        &mut self,
+        job: impl FnOnce(&mut Self) -> Result<T, End>,
+    ) -> Result<T, End> {
+        job(self)
+    }
+}
+
+/// What a CPU keeps for its walks.
+struct Workspace {
+    scratch: Scratch,
+    evaluator: Evaluator,
+}
+
+thread_local! {
+    static WORKSPACE: RefCell<Box<Workspace>> = RefCell::new(Box::new(Workspace {
+        scratch: Scratch::new(),
+        evaluator: Evaluator::new(),
+    }));
+}
+
+/// A file with its binary, in a cache of its own.
 pub struct Image {
     /// The file.
     pub bytes: Vec<u8>,
-    /// What its headers say.
-    pub tables: Tables,
-    /// Its index.
-    pub index: Vec<IndexEntry>,
+    /// What the module knows of it.
+    pub binary: Arc<Binary>,
+    /// The cache.
+    pub cache: Cache,
+    identity: Identity,
 }
 
 impl Image {
     /// Does what the module does when it first meets a file.
     pub fn new(bytes: Vec<u8>) -> Result<Self, End> {
-        let source = &mut Bytes(&bytes);
-        let tables = Tables::parse(source)?;
-        let mut index = Vec::new();
+        let cache = Cache::new().unwrap();
+        let mut file = File::new(Bytes(&bytes));
+        let (binary, identity) = (load(&cache, &mut file)?, file.identity);
 
-        if tables.needs_index() {
-            index.resize(tables.index_len(source)?, IndexEntry::default());
-            let used = tables.build_index(source, &mut index)?;
-            index.truncate(used);
-        }
+        binary.index()?;
         Ok(Self {
             bytes,
-            tables,
-            index,
+            binary,
+            cache,
+            identity,
         })
     }
 
-    /// See [`Tables::rule`].
-    pub fn rule(&self, offset: u64, position: Position) -> Result<Option<Rule>, End> {
-        self.tables.rule(
-            &mut Bytes(&self.bytes),
-            &self.index,
-            &mut Scratch::new(),
-            FileOffset(offset),
-            position,
-        )
+    /// The rule that has been compiled for a frame, if any.
+    #[inline(always)]
+    pub fn look_up(&self, offset: u64, position: Position, word: WordSize) -> PackedRule {
+        Handle::of(&self.binary).map_or(PackedRule::NONE, |handle| {
+            (self.cache).look_up(handle, FileOffset(offset), position, word, None)
+        })
     }
 
-    /// See [`Tables::evaluate`].
+    fn compile<T>(
+        &self,
+        scratch: &mut Scratch,
+        job: impl FnOnce(&mut Compilation<'_, File<Bytes<'_>>>) -> T,
+    ) -> T {
+        job(&mut Compilation {
+            cache: &self.cache,
+            binary: &self.binary,
+            file: &mut File::with_identity(Bytes(&self.bytes), self.identity),
+            scratch,
+        })
+    }
+
+    /// Compiles all of the file, and tells how many bytes its table takes.
+    pub fn compile_whole(&self) -> usize {
+        let code = self.binary.code();
+
+        WORKSPACE.with_borrow_mut(|workspace| {
+            self.compile(&mut workspace.scratch, |compilation| {
+                for page in (code.start & !(PAGE - 1)..code.end).step_by(PAGE as usize) {
+                    assert_eq!(compilation.page(page), Ok(true));
+                }
+                compilation.shrink_to_fit();
+            });
+        });
+        self.cache.size().1
+    }
+
+    /// The rule for a frame, a table's or a guess, as the module finds it.
+    pub fn any_rule(&self, offset: u64, position: Position, word: WordSize) -> Result<Rule, End> {
+        let offset = FileOffset(offset);
+
+        WORKSPACE.with_borrow_mut(|workspace| {
+            let Workspace { scratch, evaluator } = &mut **workspace;
+            let look_up = |evaluator: &mut Evaluator| {
+                let (handle, long) = (Handle::of(&self.binary)?, Some(&mut evaluator.long));
+                let rule = self.cache.look_up(handle, offset, position, word, long);
+
+                (rule != PackedRule::NONE).then(|| evaluator.rule(rule, offset))
+            };
+
+            look_up(evaluator).unwrap_or_else(|| {
+                let rule = self.compile(scratch, |it| {
+                    it.frame(offset, position, word, &mut evaluator.long)
+                })?;
+                let rule = evaluator.rule(rule, offset);
+
+                // What the table gives is what counts, since later walks get that.
+                look_up(evaluator).unwrap_or(rule)
+            })
+        })
+    }
+
+    /// The rule that the file's tables have for a frame of 64-bit code.
+    pub fn rule(&self, offset: u64, position: Position) -> Result<Option<Rule>, End> {
+        let rule = self.any_rule(offset, position, WordSize::Eight)?;
+
+        Ok(Some(rule).filter(|rule| !rule.method.is_guess()))
+    }
+
+    /// Leaves the frame at `ip`, for which this thread's last rule was [`Action::Evaluate`].
+    pub fn evaluate_last(
+        ip: u64,
+        registers: &Registers,
+        memory: &mut dyn Memory,
+    ) -> Result<Caller, End> {
+        WORKSPACE.with_borrow_mut(|workspace| workspace.evaluator.evaluate(ip, registers, memory))
+    }
+
+    /// Leaves a frame at `ip` whose rule is [`Action::Evaluate`]. `None` if it has another.
     pub fn evaluate(
         &self,
-        offset: u64,
-        position: Position,
-        bias: u64,
+        (offset, position): (u64, Position),
+        ip: u64,
         registers: &Registers,
-        memory: &mut impl Memory,
+        memory: &mut dyn Memory,
     ) -> Result<Option<Caller>, End> {
-        self.tables.evaluate(
-            &mut Bytes(&self.bytes),
-            &self.index,
-            &mut Scratch::new(),
-            FileOffset(offset),
-            position,
-            bias,
-            registers,
-            memory,
-        )
+        (self
+            .rule(offset, position)?
+            .filter(|rule| rule.action == Action::Evaluate))
+        .map(|_| Self::evaluate_last(ip, registers, memory))
+        .transpose()
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel module's walker, built for the host.
+//! The kernel module's walker, tables and cache, built for the host.
 
 #![warn(missing_docs, rust_2018_idioms, unreachable_pub)]
 #![warn(clippy::cast_lossless, clippy::ignored_unit_patterns)]
@@ -8,11 +8,15 @@
 #[path = "../../../../src/walk/mod.rs"]
 pub mod walk;
 
+#[path = "../../../../src/binary/mod.rs"]
+pub mod binary;
+
 mod image;
 pub mod model;
 pub mod process;
 pub mod properties;
-mod rules;
+pub mod sys;
 pub mod walks;
 
-pub use image::{Bytes, Image};
+pub use image::{File, Image};
+pub use walk::source::Bytes;

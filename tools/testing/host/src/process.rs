@@ -1,21 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A process made of files and a copy of a stack. It stands in for the module's `src/process`.
+//! A process made of files and a copy of a stack. It stands in for the module's `src/target`.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::rules::Rules;
-use crate::walk::code::guess;
-use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
+use crate::walk::fast_path::FastPath;
+use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
+use crate::walk::output::{Outcome, Output};
+use crate::walk::packed::PackedRule;
 use crate::walk::recent::{self, Recent};
 use crate::walk::rule::Rule;
-use crate::walk::source::FileOffset;
-use crate::walk::tables::Caller;
 use crate::walk::trace::End;
-use crate::walk::walker::Process;
-use crate::{Bytes, Image};
+use crate::walk::walker::{self, Frame, Process};
+use crate::Image;
+
+/// Walks from `first`, as the module does.
+#[inline(always)]
+pub fn walk(
+    process: &mut impl Process,
+    first: impl Fn() -> Frame,
+    word: WordSize,
+    out: Output<'_>,
+) -> Outcome {
+    let frame = first();
+    let fast_path = process
+        .fast_path(frame.position)
+        .filter(|_| word == WordSize::Eight);
+    let begun = walker::begin(fast_path, &frame, out);
+
+    begun.unwrap_or_else(|walk| walker::finish(process, first, word, walk))
+}
 
 /// An executable mapping.
 pub struct Mapping {
@@ -33,30 +48,7 @@ impl Mapping {
     }
 }
 
-/// What a lookup in the table of rules needs of a mapping.
-#[derive(Clone, Copy, Default)]
-struct Keys {
-    start: u64,
-    len: u64,
-    /// What turns an address into a key.
-    to_key: u64,
-}
-
-impl Keys {
-    #[inline(always)]
-    fn contain(&self, ip: Address, position: Position) -> bool {
-        let instruction = ip.0.wrapping_sub(position.lookback());
-
-        instruction.wrapping_sub(self.start) < self.len
-    }
-
-    #[inline(always)]
-    fn key(&self, ip: Address, position: Position) -> u64 {
-        ip.0.wrapping_add(self.to_key) | ((position as u64) << 62)
-    }
-}
-
-/// The tight loop's table, for one process.
+/// The fast path's cache, for one process.
 #[derive(Clone)]
 pub struct RecentRules(Box<Pages>);
 
@@ -82,69 +74,40 @@ impl RecentRules {
     }
 }
 
-/// A process's code, and the rules that walks have found in it.
+/// A process's code, and the rules that walks have met in it.
 pub struct Space {
     mappings: Vec<Mapping>,
-    keys: Vec<Keys>,
-    /// For a hash of an address, the mapping that last held one like it.
-    hints: [Cell<u8>; 256],
-    rules: Rules,
     recent: RecentRules,
 }
 
+/// The mapping that holds a frame's instruction.
+fn find(mappings: &[Mapping], ip: Address, position: Position) -> Option<&Mapping> {
+    let instruction = ip.0.wrapping_sub(position.lookback());
+
+    mappings
+        .iter()
+        .find(|mapping| mapping.addresses.contains(&instruction))
+}
+
 impl Space {
-    /// There are some `mappings`, and they do not overlap.
-    pub fn new(mut mappings: Vec<Mapping>) -> Self {
-        mappings.sort_by_key(|mapping| mapping.addresses.start);
-        let keys = mappings.iter().zip(1u64..).map(|(mapping, number)| Keys {
-            start: mapping.addresses.start,
-            len: mapping.addresses.end - mapping.addresses.start,
-            to_key: (number << 32).wrapping_sub(mapping.addresses.start),
-        });
+    /// The `mappings` do not overlap.
+    pub fn new(mappings: Vec<Mapping>) -> Self {
+        let recent = RecentRules::default();
 
-        Self {
-            keys: keys.collect(),
-            mappings,
-            hints: [const { Cell::new(0) }; 256],
-            rules: Rules::new(256),
-            recent: RecentRules::default(),
-        }
+        Self { mappings, recent }
     }
 
-    /// The number of the mapping that holds a frame's instruction.
-    #[inline(always)]
-    pub fn find(&self, ip: Address, position: Position) -> Option<usize> {
-        let instruction = ip.0.wrapping_sub(position.lookback());
-        let hint = &self.hints[usize::from((instruction >> 12) as u8)];
-        let holds = |number: &usize| self.keys[*number].contain(ip, position);
-
-        Some(hint.get().into()).filter(holds).or_else(|| {
-            let below = self.keys.partition_point(|keys| keys.start <= instruction);
-            let number = below.checked_sub(1).filter(holds)?;
-            hint.set(number as u8);
-            Some(number)
-        })
+    /// Whether a mapping holds a frame's instruction.
+    pub fn has_code_at(&self, ip: Address, position: Position) -> bool {
+        find(&self.mappings, ip, position).is_some()
     }
 
-    #[cold]
-    fn read_rule(
-        &mut self,
-        number: usize,
-        ip: Address,
-        position: Position,
-        word: WordSize,
-    ) -> Result<Rule, End> {
-        let mapping = &self.mappings[number];
-        let offset = mapping.offset_of(ip);
-        let tabled = match word {
-            WordSize::Eight => mapping.file.rule(offset, position)?,
-            WordSize::Four => None,
-        };
-        let code = &mut Bytes(&mapping.file.bytes);
-        let rule = tabled.unwrap_or_else(|| guess(code, FileOffset(offset), position, word));
-
-        self.rules.insert(self.keys[number].key(ip, position), rule);
-        Ok(rule)
+    /// How much its files' tables hold.
+    pub fn compiled_bytes(&self) -> usize {
+        self.mappings
+            .iter()
+            .map(|mapping| mapping.file.binary.used_bytes())
+            .sum()
     }
 }
 
@@ -195,46 +158,31 @@ impl Memory for Thread<'_> {
 
 impl Process for Thread<'_> {
     #[inline(always)]
-    fn warm(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
-        let stack = self.stack;
-
-        Some((self.space.recent.borrow(), move |at: Address| {
-            stack.get(at.0).map(u64::from_le_bytes)
-        }))
-    }
-
-    #[inline(always)]
-    fn known_rule(&mut self, ip: Address) -> Option<Rule> {
-        let keys = self.space.keys[self.space.find(ip, Position::AfterCall)?];
-
-        (self.space.rules.get(keys.key(ip, Position::AfterCall))).copied()
-    }
-
-    #[inline(always)]
-    fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
-        let space = &mut *self.space;
-        let Some(number) = space.find(ip, position) else {
-            return Ok(None);
-        };
-
-        match space.rules.get(space.keys[number].key(ip, position)) {
-            Some(rule) => Ok(Some(*rule)),
-            None => space.read_rule(number, ip, position, self.word).map(Some),
-        }
-    }
-
-    fn evaluate(
+    fn fast_path(
         &mut self,
-        ip: Address,
-        position: Position,
-        registers: &Registers,
-    ) -> Result<Option<Caller>, End> {
-        let Some(number) = self.space.find(ip, position) else {
-            return Ok(None);
-        };
-        let mapping = &self.space.mappings[number];
-        let (file, offset) = (mapping.file.clone(), mapping.offset_of(ip));
+        _: Position,
+    ) -> Option<
+        FastPath<'_, impl Fn(Address) -> Option<u64>, impl FnMut(Address, Position) -> PackedRule>,
+    > {
+        let (stack, mappings) = (self.stack, &self.space.mappings);
 
-        file.evaluate(offset, position, ip.0.wrapping_sub(offset), registers, self)
+        Some(FastPath {
+            recent: self.space.recent.borrow(),
+            word_at: move |at: Address| stack.get(at.0).map(u64::from_le_bytes),
+            look_up: move |ip, position| match find(mappings, ip, position) {
+                Some(it) => it.file.look_up(it.offset_of(ip), position, WordSize::Eight),
+                None => PackedRule::NONE,
+            },
+        })
+    }
+
+    fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
+        find(&self.space.mappings, ip, position)
+            .map(|it| it.file.any_rule(it.offset_of(ip), position, self.word))
+            .transpose()
+    }
+
+    fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
+        Image::evaluate_last(ip.0, registers, self)
     }
 }

@@ -2,14 +2,15 @@
 
 //! What must hold for any bytes at all. Property tests and fuzzers both check it.
 
-use crate::model::{apply, registers_at, Noise, LOAD};
-use crate::walk::arch::{CALLEE_SAVED, IP};
-use crate::walk::machine::Position;
+use crate::binary::table::{Table as Compiled, PAGE};
+use crate::model::{registers_at, Noise, LOAD};
+use crate::walk::long::LongRule;
+use crate::walk::machine::{Position, WordSize};
+use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rule::{Action, Rule};
-use crate::walk::source::{FileOffset, Source};
-use crate::walk::tables::{IndexEntry, Scratch, Tables};
-use crate::walk::trace::{End, Method};
-use crate::Bytes;
+use crate::walk::source::{Bytes, FileOffset, Source};
+use crate::walk::tables::{Compiler, Evaluator, IndexEntry, Scratch, Tables};
+use crate::walk::trace::End;
 
 /// A file that is never read past its end, nor more often than its size accounts for.
 struct Strict<'a> {
@@ -41,11 +42,8 @@ impl Source for Strict<'_> {
 /// How many of a file's functions are looked up.
 const FUNCTIONS: usize = 12;
 
-/// Parses and indexes a file, and looks up places in the functions that it lists.
-///
-/// In a file that `is_coherent`, rules and evaluations must agree. It has one table, and its
-/// addresses are its offsets.
-pub fn check_file(bytes: &[u8], is_coherent: bool) {
+/// Parses and indexes a file, compiles the functions that it lists, and looks up places in them.
+pub fn check_file(bytes: &[u8]) {
     let tables = Tables::parse(&mut Strict::new(bytes)).expect("any file parses");
     let len = tables
         .index_len(&mut Strict::new(bytes))
@@ -54,95 +52,108 @@ pub fn check_file(bytes: &[u8], is_coherent: bool) {
     let used = tables.build_index(&mut Strict::new(bytes), &mut index);
 
     index.truncate(used.expect("room for the index"));
-    assert!(tables.build_id().len() <= 20);
+    assert!(tables.build_id.bytes().len() <= 20);
     assert!(tables.needs_index() || index.is_empty());
 
     let mut ranges: Vec<_> = tables.code().collect();
     let listed = tables.for_each_function(&mut Strict::new(bytes), |_, code| ranges.push(code));
     assert_eq!(listed, Ok(()));
 
-    let mut lookups = Lookups {
+    let mut file = Checked {
         bytes,
-        is_coherent,
         tables,
         index: &index,
-        scratch: Scratch::new(),
+        scratch: Box::new(Scratch::new()),
+        evaluator: Evaluator::new(),
     };
     for code in ranges.iter().step_by(ranges.len() / FUNCTIONS + 1) {
         assert!(code.start <= code.end && code.end.0 <= bytes.len() as u64);
-        let middle = (code.start.0 + code.end.0) / 2;
 
-        lookups.rule(middle, Position::Exact);
-        lookups.rule(code.end.0 + 2, Position::AfterSyscall);
-        lookups.rule_agrees_with_evaluation(code.end.0);
+        file.frame((code.start.0 + code.end.0) / 2, Position::Exact);
+        file.frame(code.end.0 + 2, Position::AfterSyscall);
+        file.frame(code.end.0, Position::AfterCall);
     }
 }
 
-struct Lookups<'a> {
+struct Checked<'a> {
     bytes: &'a [u8],
-    is_coherent: bool,
     tables: Tables,
     index: &'a [IndexEntry],
-    scratch: Scratch,
+    scratch: Box<Scratch>,
+    evaluator: Evaluator,
 }
 
-impl Lookups<'_> {
-    fn rule(&mut self, offset: u64, position: Position) -> Option<Rule> {
-        let (source, offset) = (&mut Strict::new(self.bytes), FileOffset(offset));
+impl Checked<'_> {
+    /// What a packed rule stands for. Running it must end, whatever comes of it.
+    fn unpack(evaluator: &mut Evaluator, rule: PackedRule, offset: u64) -> Result<Rule, End> {
+        let rule = evaluator.rule(rule, FileOffset(offset));
 
-        match self
-            .tables
-            .rule(source, self.index, &mut self.scratch, offset, position)
-        {
-            Ok(rule) => rule,
-            Err(End::BadTable) => None,
-            Err(end) => panic!("{end:?} is not for a table to say"),
+        if rule.is_ok_and(|rule| rule.action == Action::Evaluate) {
+            let caller = evaluator.evaluate(LOAD + offset, &registers_at(offset), &mut Noise);
+            assert!(matches!(caller, Ok(_) | Err(End::BadTable | End::NoRule)));
         }
+        rule
     }
 
-    fn rule_agrees_with_evaluation(&mut self, offset: u64) {
-        let rule = self.rule(offset, Position::AfterCall);
-        let registers = registers_at(offset);
-        let caller = self.tables.evaluate(
-            &mut Strict::new(self.bytes),
-            self.index,
-            &mut self.scratch,
-            FileOffset(offset),
-            Position::AfterCall,
-            LOAD,
-            &registers,
-            &mut Noise,
-        );
-
-        self.scratch = Scratch::new();
-        assert_eq!(
-            self.rule(offset, Position::AfterCall),
-            rule,
-            "scratch carries nothing"
-        );
-
-        let has_row = |rule: &Rule| {
-            matches!(
-                rule.action(),
-                Action::FromSp | Action::FromFp | Action::General
-            )
+    /// Compiles a frame. A table must give back its rule, and that of every row that came with it.
+    fn frame(&mut self, offset: u64, position: Position) {
+        let word = WordSize::Eight;
+        let compiler = Compiler {
+            tables: &self.tables,
+            index: self.index,
+            source: &mut Strict::new(self.bytes),
         };
-        // A rule leaves out registers whose damaged columns make an evaluation fail.
-        let (true, Some(rule), Ok(Some(caller))) = (self.is_coherent, rule.filter(has_row), caller)
-        else {
-            return;
+        let compiled = compiler.frame(&mut self.scratch, FileOffset(offset), position, word);
+        let compiled = compiled.expect("damage is a row, and no error");
+        let at = offset.wrapping_sub(position.lookback());
+        let near = at.saturating_sub(PAGE)..at.saturating_add(PAGE);
+        let table = Compiled::new(&near, 1 << 14, true).unwrap();
+        let look_up = |offset, position, long: &mut LongRule| {
+            table.look_up(FileOffset(offset), position, word, Some(long))
         };
-        for (register, value) in apply(&rule.row(), &registers) {
-            if rule.method() == Method::EhFrame || !CALLEE_SAVED.contains(&register) {
-                assert_eq!(
-                    caller.registers.get(register),
-                    value,
-                    "{register:?} at {offset:#x}, by {:?}",
-                    rule.row()
-                );
+
+        assert_ne!(compiled.rule.kind(), Kind::None);
+        if let Some(rows) = compiled.rows {
+            let [start, end] =
+                [rows.code().start, rows.code().end].map(|it| it.wrapping_add(rows.to_offset));
+            let code = start.max(near.start)..end.min(near.end);
+
+            assert!(code.contains(&at) && end <= self.bytes.len() as u64);
+            assert!(rows.from(0).is_sorted_by(|a, b| a.start < b.start));
+            assert_eq!(table.add_rows(rows, &code), Ok(()));
+
+            let starts = rows
+                .from(0)
+                .iter()
+                .map(|row| row.start.wrapping_add(rows.to_offset));
+            let edges = starts
+                .chain([code.start, code.end])
+                .flat_map(|it| [it.wrapping_sub(1), it]);
+            for byte in edges.filter(|byte| near.contains(byte)) {
+                let found = look_up(byte + 1, Position::AfterCall, &mut self.evaluator.long);
+                let row = rows.from(byte.wrapping_sub(rows.to_offset))[0];
+
+                match row.rule.kind() {
+                    _ if !code.contains(&byte) => assert_eq!(found, PackedRule::NONE),
+                    Kind::Long => assert_eq!(self.evaluator.long.bytes(), rows.long.bytes()),
+                    _ => assert_eq!(found, row.rule),
+                }
             }
+        } else if near.contains(&at) {
+            let rule = (compiled.rule, compiled.long);
+            assert_eq!(
+                table.add_point(FileOffset(offset), position, word, rule),
+                Ok(())
+            );
+        } else {
+            return;
         }
-        assert!(caller.registers.get(IP).is_some());
+
+        self.evaluator.long.copy_from(compiled.long);
+        let rule = Self::unpack(&mut self.evaluator, compiled.rule, offset);
+        self.evaluator.long.clear();
+        let found = look_up(offset, position, &mut self.evaluator.long);
+        assert_eq!(Self::unpack(&mut self.evaluator, found, offset), rule);
     }
 }
 
@@ -158,7 +169,7 @@ pub enum Table {
 /// How much code [`wrap`] puts before the table.
 pub const WRAPPED_CODE: usize = 4096;
 
-/// Makes a coherent ELF file of a table.
+/// Makes an ELF file of a table. Its addresses are its offsets.
 pub fn wrap(kind: Table, table: &[u8]) -> Vec<u8> {
     let (start, len) = (WRAPPED_CODE as u64, table.len() as u64);
     let header = [

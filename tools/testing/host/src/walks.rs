@@ -4,15 +4,16 @@
 
 use std::rc::Rc;
 
-use crate::process::{Mapping, Space, Stack, Thread};
+use crate::process::{walk, Mapping, Space, Stack, Thread};
 use crate::properties::{wrap, Table};
 use crate::walk::arch::IP;
-use crate::walk::machine::{Address, Memory, Position, Registers, WordSize};
-use crate::walk::recent::Recent;
+use crate::walk::fast_path::FastPath;
+use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
+use crate::walk::output::Output;
+use crate::walk::packed::PackedRule;
 use crate::walk::rule::Rule;
-use crate::walk::tables::Caller;
 use crate::walk::trace::{End, Method};
-use crate::walk::walker::{walk, Frame, Process};
+use crate::walk::walker::{Frame, Process};
 use crate::Image;
 
 /// All that a walk yields.
@@ -31,17 +32,13 @@ pub fn trace(process: &mut impl Process, first: &Frame, word: WordSize, room: us
         process,
         || first.clone(),
         word,
-        &mut addresses,
-        &mut methods,
+        Output::new(&mut addresses, &mut methods),
     );
+    let frames =
+        (0..outcome.len).map(|index| (addresses[index], outcome.method(index, &methods).unwrap()));
 
-    assert!(outcome.len <= room);
     Trace {
-        frames: addresses
-            .into_iter()
-            .zip(methods)
-            .take(outcome.len)
-            .collect(),
+        frames: frames.collect(),
         end: outcome.end,
     }
 }
@@ -69,25 +66,21 @@ impl<P: Process> Memory for Cold<'_, P> {
 }
 
 impl<P: Process> Process for Cold<'_, P> {
-    fn warm(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
-        None::<(_, fn(_) -> _)>
-    }
-
-    fn known_rule(&mut self, _: Address) -> Option<Rule> {
-        None
+    fn fast_path(
+        &mut self,
+        _: Position,
+    ) -> Option<
+        FastPath<'_, impl Fn(Address) -> Option<u64>, impl FnMut(Address, Position) -> PackedRule>,
+    > {
+        None::<FastPath<'_, fn(_) -> _, fn(_, _) -> _>>
     }
 
     fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
         self.ask().rule(ip, position)
     }
 
-    fn evaluate(
-        &mut self,
-        ip: Address,
-        position: Position,
-        registers: &Registers,
-    ) -> Result<Option<Caller>, End> {
-        self.ask().evaluate(ip, position, registers)
+    fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
+        self.ask().evaluate(ip, registers)
     }
 
     fn initial_sp(&self) -> Option<Address> {
@@ -95,18 +88,29 @@ impl<P: Process> Process for Cold<'_, P> {
     }
 }
 
-/// Walks, and checks that neither the tight loop nor the room for frames changes the result.
+/// Walks without the fast path, and checks that the work is bounded.
+fn cold_trace<P: Process>(process: &mut P, first: &Frame, word: WordSize, room: usize) -> Trace {
+    let answers_left = room * Cold::<P>::ANSWERS_A_FRAME;
+
+    trace(
+        &mut Cold {
+            process,
+            answers_left,
+        },
+        first,
+        word,
+        room,
+    )
+}
+
+/// Walks, and checks that neither the fast path nor the room for frames changes the result.
 pub fn checked_trace<P: Process>(
     process: &mut P,
     first: &Frame,
     word: WordSize,
     room: usize,
 ) -> Trace {
-    let mut cold = Cold {
-        process,
-        answers_left: room * Cold::<P>::ANSWERS_A_FRAME,
-    };
-    let whole = trace(&mut cold, first, word, room);
+    let whole = cold_trace(process, first, word, room);
 
     assert_eq!(trace(process, first, word, room), whole, "warm and cold");
     assert!(whole.end != End::Depth || whole.frames.len() == room);
@@ -175,7 +179,7 @@ pub fn check_walk(input: &[u8]) -> Option<Trace> {
         .into_iter()
         .chain(own.map(Rc::new));
     let mappings = Vec::from_iter(files.zip(0..).map(|(file, number)| {
-        let code = file.tables.code().next();
+        let code = file.binary.tables.code().next();
         let code = code.map_or(0..file.bytes.len() as u64, |code| code.start.0..code.end.0);
         let start = CODE + number * CODE_SPACING;
 
@@ -202,10 +206,21 @@ pub fn check_walk(input: &[u8]) -> Option<Trace> {
         word,
     };
 
+    // Where a hostile table's entries overlap, compiling one can change another's rule.
+    for _ in 0..8 {
+        let before = thread.space.compiled_bytes();
+
+        cold_trace(&mut thread, &first, word, 48);
+        if thread.space.compiled_bytes() == before {
+            break;
+        }
+    }
     let trace = checked_trace(&mut thread, &first, word, 48);
     for &(address, _) in trace.frames.iter().filter(|frame| !frame.1.is_exact()) {
-        let mapping = thread.space.find(Address(address), Position::AfterCall);
-        assert!(mapping.is_some(), "{address:#x} is no return address");
+        let is_code = thread
+            .space
+            .has_code_at(Address(address), Position::AfterCall);
+        assert!(is_code, "{address:#x} is no return address");
     }
     Some(trace)
 }

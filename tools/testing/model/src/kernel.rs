@@ -5,7 +5,7 @@
 use std::cell::Cell;
 
 use crate::atomic;
-use crate::ledger::{Claim, Cookie, Debt, Ledger, Origin, Record, Tracers};
+use crate::ledger::{Claim, Cookie, Pending, Ledger, Origin, Record, Tracers};
 use crate::search::{choose, in_frame, note, require, scope, world};
 use crate::world::{Fault, Phase, Progress, Seat, World};
 
@@ -180,11 +180,11 @@ fn work() {
 }
 
 fn serve(record: &Record) {
-    let Some(debt) = record.take_debt() else {
+    let Some(pending) = record.take_pending() else {
         return;
     };
 
-    for tracer in (0..scope().tracers).filter(|tracer| debt.tracers & (1 << tracer) != 0) {
+    for tracer in (0..scope().tracers).filter(|tracer| pending.tracers & (1 << tracer) != 0) {
         let_others_in();
         let seated = tracer != 0
             || world(|world| {
@@ -193,17 +193,17 @@ fn serve(record: &Record) {
             });
         note(seated.into());
         if !seated {
-            record.write_off(1 << tracer);
-        } else if record.settle(debt.cookie, 1 << tracer) {
-            call(1 << tracer, &debt);
+            record.drop_pending(1 << tracer);
+        } else if record.mark_served(pending.cookie, 1 << tracer) {
+            call(1 << tracer, &pending);
         }
         world(|world| world.reader = None);
     }
 }
 
 /// A callback. One that requests is the same to the ledger as an interrupt here.
-fn call(bit: u8, debt: &Debt) {
-    let cookie = debt.cookie.0 as usize;
+fn call(bit: u8, pending: &Pending) {
+    let cookie = pending.cookie.0 as usize;
     let World {
         promises,
         cookie: current,
@@ -218,20 +218,20 @@ fn call(bit: u8, debt: &Debt) {
     );
     require(promise.delivered & bit == 0, "a second callback");
     require(
-        debt.origin.place == [promise.place.into(); 3],
+        pending.origin.place == [promise.place.into(); 3],
         "another entry's registers",
     );
     require(
-        debt.origin.interrupted || promise.task_asked,
+        pending.origin.interrupted || promise.task_asked,
         "an interrupt's registers taken for the task's",
     );
     if cookie != usize::from(current) {
         require(
-            debt.forced == promise.late_nmi,
+            pending.forced == promise.late_nmi,
             "an NMI went unnoted, or was made up",
         );
         require(
-            !debt.forced || promise.place == place,
+            !pending.forced || promise.place == place,
             "the program ran after an NMI",
         );
     }
@@ -251,10 +251,10 @@ fn prepare_to_exit() {
             ledger.is_queued() || !before.listed,
             "queued work was overlooked",
         );
-        let debt = ledger.newest().debt();
-        let debt = debt.filter(|debt| debt.cookie.0 == u64::from(before.cookie));
-        let found = debt.map_or(0, |debt| debt.tracers);
-        require(owed & !found == 0, "this entry's debt was overlooked");
+        let pending = ledger.newest().pending();
+        let pending = pending.filter(|pending| pending.cookie.0 == u64::from(before.cookie));
+        let found = pending.map_or(0, |pending| pending.tracers);
+        require(owed & !found == 0, "this entry's pending was overlooked");
     });
 }
 

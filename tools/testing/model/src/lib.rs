@@ -31,7 +31,7 @@ fn check(scope: Scope) {
     let report = explore(scope).unwrap_or_else(|breach| panic!("{breach}"));
 
     println!("{scope:?}: {report:?}");
-    assert!(report.two_entries_owed, "the hardest case never came up");
+    assert!(report.two_entries_pending, "the hardest case never came up");
 }
 
 fn check_finds(scope: Scope, words: &str) {

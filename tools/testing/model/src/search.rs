@@ -18,7 +18,7 @@ use crate::world::{Scope, World};
 #[derive(Debug, Default)]
 pub(crate) struct Report {
     pub(crate) states: usize,
-    pub(crate) two_entries_owed: bool,
+    pub(crate) two_entries_pending: bool,
 }
 
 #[derive(Default)]
@@ -116,7 +116,7 @@ pub(crate) fn explore(scope: Scope) -> Result<Report, String> {
     SEARCH.with_borrow_mut(|search| search.scope = Some(scope));
     while let Some(start) = waiting.pop() {
         let owed = start.promises.iter().filter(|promise| promise.owed() != 0);
-        report.two_entries_owed |= owed.count() == 2;
+        report.two_entries_pending |= owed.count() == 2;
 
         loop {
             SEARCH.with_borrow_mut(|search| {

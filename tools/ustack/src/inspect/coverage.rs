@@ -8,9 +8,9 @@ use std::ops::Range;
 use object::{Object, ObjectSection, SectionKind};
 
 use crate::names::elf::{Elf, Symbols};
-use crate::walk::machine::Position;
-use crate::walk::tables::{IndexEntry, Scratch, Tables};
-use crate::walk::source::{FileOffset, Source};
+use crate::walk::packed::Kind;
+use crate::walk::source::{Bytes, FileOffset, Source};
+use crate::walk::tables::{Compiler, IndexEntry, Scratch, Tables};
 use crate::walk::trace::{End, Method};
 
 /// How far into a function its frame is set up, at the latest.
@@ -46,27 +46,6 @@ pub struct Coverage {
     pub needs_index: bool,
     /// Some of the tables could not be read at all.
     pub is_damaged: bool,
-}
-
-struct Bytes<'a>(&'a [u8]);
-
-impl Bytes<'_> {
-    fn at(&self, range: &Range<u64>) -> Option<&[u8]> {
-        self.0.get(range.start as usize..range.end as usize)
-    }
-}
-
-impl Source for Bytes<'_> {
-    fn size(&self) -> u64 {
-        self.0.len() as u64
-    }
-
-    fn read(&mut self, FileOffset(start): FileOffset, buffer: &mut [u8]) -> Result<(), End> {
-        let range = start..start.saturating_add(buffer.len() as u64);
-
-        buffer.copy_from_slice(self.at(&range).ok_or(End::Unreadable)?);
-        Ok(())
-    }
 }
 
 fn index(tables: &Tables, source: &mut Bytes) -> Result<Vec<IndexEntry>, End> {
@@ -152,12 +131,24 @@ impl Coverage {
         for (listed, Range { start, end }) in functions {
             // Rows build on each other, so the last is read only if all can be.
             let last = FileOffset(end.0.saturating_sub(1));
-            let found = tables.rule(source, entries, scratch, last, Position::Exact);
-            let cover = match (listed, found.ok().flatten().map(|rule| rule.method())) {
-                (Method::SFrame, Some(Method::SFrame)) => Cover::SFrame,
-                (_, Some(_)) => Cover::EhFrame,
-                (_, None) => Cover::Damaged,
+            let mut compiler = Compiler {
+                tables: &tables,
+                index: entries,
+                source,
             };
+            let found = compiler
+                .rows(scratch, last)
+                .ok()
+                .flatten()
+                .map(|rows| rows.rule());
+            let cover =
+                match found.filter(|rule| !matches!(rule.kind(), Kind::None | Kind::Damaged)) {
+                    Some(rule) if (listed, rule.method()) == (Method::SFrame, Method::SFrame) => {
+                        Cover::SFrame
+                    }
+                    Some(_) => Cover::EhFrame,
+                    None => Cover::Damaged,
+                };
             edges.entry(start.0).or_default().tables[cover as usize] += 1;
             edges.entry(end.0).or_default().tables[cover as usize] -= 1;
         }
@@ -178,7 +169,10 @@ impl Coverage {
         for ((&start, edge), &end) in edges.iter().zip(edges.keys().skip(1)) {
             open.code += edge.code;
             (0..3).for_each(|table| open.tables[table] += edge.tables[table]);
-            let Some(code) = source.at(&(start..end)).filter(|_| open.code > 0) else {
+            let Some(code) = bytes
+                .get(start as usize..end as usize)
+                .filter(|_| open.code > 0)
+            else {
                 continue;
             };
             let (cover, size) = match open.tables.iter().position(|&count| count > 0) {

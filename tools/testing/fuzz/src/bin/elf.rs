@@ -6,4 +6,4 @@
 
 use ustack_host::properties::check_file;
 
-libfuzzer_sys::fuzz_target!(|file: &[u8]| check_file(file, false));
+libfuzzer_sys::fuzz_target!(|file: &[u8]| check_file(file));

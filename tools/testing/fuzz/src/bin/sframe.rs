@@ -6,4 +6,4 @@
 
 use ustack_host::properties::{check_file, wrap, Table};
 
-libfuzzer_sys::fuzz_target!(|table: &[u8]| check_file(&wrap(Table::SFrame, table), true));
+libfuzzer_sys::fuzz_target!(|table: &[u8]| check_file(&wrap(Table::SFrame, table)));

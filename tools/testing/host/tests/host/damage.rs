@@ -5,9 +5,10 @@
 use std::ops::Range;
 
 use ustack_host::properties::{check_file, wrap, Table};
-use ustack_host::walk::machine::Position;
+use ustack_host::walk::machine::{Position, WordSize};
+use ustack_host::walk::packed::Kind;
 use ustack_host::walk::source::{FileOffset, Source};
-use ustack_host::walk::tables::{IndexEntry, Scratch, Tables};
+use ustack_host::walk::tables::{Compiler, IndexEntry, Scratch, Tables};
 use ustack_host::walk::trace::End;
 use ustack_host::{Bytes, Image};
 
@@ -44,7 +45,7 @@ fn table_survives_damage(kind: Table, table: &[u8]) {
     assert!(covered.count() > 500);
 
     with_damage(table, std::slice::from_ref(&(0..table.len())), |table| {
-        check_file(&wrap(kind, table), true);
+        check_file(&wrap(kind, table));
     });
 }
 
@@ -76,7 +77,7 @@ fn damaged_headers_and_indexed_tables() {
         let tables = [".sframe", ".eh_frame"].map(|name| elf.section_bytes(name));
         let places = [&[0..64, 64..700, len - 1500..len][..], &tables].concat();
 
-        with_damage(&elf.image.bytes, &places, |file| check_file(file, false));
+        with_damage(&elf.image.bytes, &places, |file| check_file(file));
     }
 }
 
@@ -85,7 +86,7 @@ fn truncated_files() {
     for name in ["2.46.1", "lld", "static"] {
         let bytes = Elf::fixture(name).image.bytes;
         for len in (0..bytes.len()).step_by(7) {
-            check_file(&bytes[..len], false);
+            check_file(&bytes[..len]);
         }
     }
 }
@@ -120,9 +121,15 @@ fn every_failing_read_is_passed_on() {
             let used = tables.build_index(source, &mut index)?;
 
             places.iter().try_for_each(|&at| {
-                let scratch = &mut Scratch::new();
-                let rule = tables.rule(source, &index[..used], scratch, at, Position::Exact)?;
-                assert!(rule.is_some());
+                let (tables, index) = (&tables, &index[..used]);
+                let (scratch, word) = (&mut Scratch::new(), WordSize::Eight);
+                let compiler = Compiler {
+                    tables,
+                    index,
+                    source,
+                };
+                let rule = compiler.frame(scratch, at, Position::Exact, word)?.rule;
+                assert!(rule.kind() != Kind::Damaged && !rule.method().is_guess());
                 Ok(())
             })
         };
@@ -142,7 +149,7 @@ fn build_ids_are_found_and_cut() {
         let elf = Elf::fixture(name);
         let expected = object::Object::build_id(&elf.object()).unwrap().unwrap();
         assert_eq!(
-            elf.image.tables.build_id(),
+            elf.image.binary.tables.build_id.bytes(),
             &expected[..expected.len().min(20)]
         );
     }
@@ -152,9 +159,9 @@ fn build_ids_are_found_and_cut() {
     let none = Elf::new(build("no-id", &format!("{link}=none")));
     let narrow = Elf::new(build("narrow-id", &format!("{link}=0x010203 -m32")));
 
-    assert_eq!(long.image.tables.build_id(), [0xab; 20]);
-    assert_eq!(none.image.tables.build_id(), []);
-    assert_eq!(narrow.image.tables.build_id(), [1, 2, 3]);
+    assert_eq!(long.image.binary.tables.build_id.bytes(), [0xab; 20]);
+    assert_eq!(none.image.binary.tables.build_id.bytes(), []);
+    assert_eq!(narrow.image.binary.tables.build_id.bytes(), [1, 2, 3]);
     assert_eq!(narrow.rule(narrow.symbol("leaf"), Position::Exact), None);
 }
 
@@ -189,6 +196,6 @@ fn headers_are_limited() {
 
     assert!(has_rule(with_headers(segments, 256)));
     assert!(!has_rule(with_headers(segments, 300)));
-    assert!(with_headers(sections, 1024).tables.needs_index());
-    assert!(!with_headers(sections, 1100).tables.needs_index());
+    assert!(with_headers(sections, 1024).binary.tables.needs_index());
+    assert!(!with_headers(sections, 1100).binary.tables.needs_index());
 }

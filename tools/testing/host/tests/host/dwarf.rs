@@ -10,8 +10,7 @@ use ustack_host::model::{apply, noise, registers_at, values, Noise, LOAD};
 use ustack_host::walk::arch::{Register, CALLEE_SAVED, FP, IP, SP};
 use ustack_host::walk::machine::{Position, Registers};
 use ustack_host::walk::rule::{Action, Saved};
-use ustack_host::walk::tables::Caller;
-use ustack_host::walk::trace::Method;
+use ustack_host::Image;
 
 use crate::support::Elf;
 
@@ -143,7 +142,7 @@ fn is_past_frame(elf: &Elf, address: u64) -> bool {
 /// How many of the compared rules had each action and method.
 pub type Census = BTreeMap<String, usize>;
 
-/// Compares `rule` and `evaluate` of `ours` with every row of the `.eh_frame` of `truth`.
+/// Compares the compiled rules of `ours` with every row of the `.eh_frame` of `truth`.
 pub fn compare(ours: &Elf, truth: &Elf, name: &str) -> Census {
     let dwarf = Dwarf::new(truth);
     let mut census = Census::new();
@@ -155,39 +154,35 @@ pub fn compare(ours: &Elf, truth: &Elf, name: &str) -> Census {
             CfaRule::Expression(_) => start..end.min(start + 64),
             _ => start..start + 1,
         };
-        let places = exact.map(|address| (address, Position::Exact));
+        let last = Some(end - 1).filter(|last| !exact.contains(last));
+        let places = exact.chain(last).map(|address| (address, Position::Exact));
 
         for (address, position) in places.chain([(end, Position::AfterCall)]) {
             let at = format_args!("{name} at {address:#x}, {position:?}").to_string();
             let registers = registers_at(address);
             let expected = dwarf.caller(row, &registers);
-            let offset = ours.offset(start) + (address - start);
-            let bias = LOAD + address - offset;
-            let evaluated = ours
-                .image
-                .evaluate(offset, position, bias, &registers, &mut Noise);
-            let Caller {
-                registers: found,
-                signal: interrupted,
-            } = evaluated.expect(&at).expect(&at);
             let rule = ours.rule(address, position).expect(&at);
 
-            *census.entry(format!("{:?}", rule.action())).or_default() += 1;
-            *census.entry(format!("{:?}", rule.method())).or_default() += 1;
+            // The last byte is counted as a return address.
+            if position == Position::AfterCall || Some(address) != last {
+                *census.entry(format!("{:?}", rule.action)).or_default() += 1;
+                *census.entry(format!("{:?}", rule.method)).or_default() += 1;
+            }
             let Some(mut expected) = expected else {
-                assert_eq!(
-                    (rule.action(), found.get(IP)),
-                    (Action::Outermost, None),
-                    "{at}"
-                );
+                assert_eq!(rule.action, Action::Outermost, "{at}");
                 continue;
             };
-            assert_eq!(values(&found), values(&expected), "{at}");
-            assert_eq!(interrupted, signal, "{at}");
-            assert_eq!(rule.action() == Action::Signal, signal, "{at}");
+            assert_eq!(rule.action == Action::Signal, signal, "{at}");
 
-            match rule.action() {
-                Action::Signal | Action::Evaluate => continue,
+            match rule.action {
+                Action::Signal => continue,
+                Action::Evaluate => {
+                    let found =
+                        Image::evaluate_last(LOAD + address, &registers, &mut Noise).expect(&at);
+                    assert_eq!(values(&found.registers), values(&expected), "{at}");
+                    assert_eq!(found.signal, signal, "{at}");
+                    continue;
+                }
                 Action::FromSp | Action::FromFp | Action::General => {}
                 other => panic!("{at}: {other:?}"),
             }
@@ -195,17 +190,19 @@ pub fn compare(ours: &Elf, truth: &Elf, name: &str) -> Census {
                 let column = row.register(gimli::Register(register.0.into()));
                 matches!(column, RegisterRule::Expression(_))
             };
-            if position == Position::Exact && is_expression(&FP) && rule.row().fp == Saved::Same {
+            // The last byte of a row may lie inside an instruction, where no thread stops.
+            if is_expression(&FP) && position == Position::Exact && Some(address) == last {
+                continue;
+            }
+            if position == Position::Exact && is_expression(&FP) && rule.row.fp == Saved::Same {
                 assert!(is_past_frame(ours, address), "{at}");
                 *census.entry("Repaired".into()).or_default() += 1;
                 for register in CALLEE_SAVED.into_iter().chain([FP]).filter(is_expression) {
                     expected.set(register, registers.get(register));
                 }
             }
-            for (register, value) in apply(&rule.row(), &registers) {
-                if rule.method() == Method::EhFrame || !CALLEE_SAVED.contains(&register) {
-                    assert_eq!(value, expected.get(register), "{at}: {register:?}");
-                }
+            for (register, value) in apply(&rule.row, &registers) {
+                assert_eq!(value, expected.get(register), "{at}: {register:?}");
             }
         }
     });

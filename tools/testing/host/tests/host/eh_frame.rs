@@ -5,7 +5,8 @@
 use ustack_host::model::{registers_at, values, Noise};
 use ustack_host::walk::arch::SP;
 use ustack_host::walk::code::signal_registers;
-use ustack_host::walk::machine::{Address, Position};
+use ustack_host::walk::machine::{Address, Position, WordSize};
+use ustack_host::walk::packed::PackedRule;
 use ustack_host::walk::rule::{Action, Row, Rule};
 use ustack_host::walk::trace::Method;
 
@@ -83,12 +84,39 @@ fn python_agrees_with_gimli() {
     installed_agrees("/usr/bin/python3", 0);
 }
 
+/// The same rows, when all of a file has been compiled ahead of need.
+#[test]
+fn whole_tables_agree_with_gimli_and_are_small() {
+    for path in [
+        LIBC,
+        "/usr/bin/python3",
+        "/usr/lib/x86_64-linux-gnu/libcrypto.so.3",
+    ] {
+        let elf = Elf::new(read(path));
+        let (bytes, mut rows) = (elf.image.compile_whole(), 0);
+
+        Dwarf::new(&elf).each_row(|row, _| {
+            for address in [row.start_address(), row.end_address() - 1] {
+                let found = (elf.image).look_up(
+                    elf.offset(address) + 1,
+                    Position::AfterCall,
+                    WordSize::Eight,
+                );
+                assert_ne!(found, PackedRule::NONE, "{path} at {address:#x}");
+            }
+            rows += 1;
+        });
+        assert!(bytes <= 6 * rows, "{path}: {bytes} bytes for {rows} rows");
+        agrees(&elf, path, 24);
+    }
+}
+
 #[test]
 fn static_program_is_indexed_and_agrees_with_gimli() {
     let program = "echo 'int main(void) { return 0; }' | gcc -xc -static -o $OUT -";
     let elf = Elf::new(build("static", program));
 
-    assert!(elf.image.tables.needs_index());
+    assert!(elf.image.binary.tables.needs_index());
     agrees(&elf, "a static program", 24);
 }
 
@@ -98,7 +126,7 @@ fn header_without_a_table_is_indexed() {
     let header = loader.section_bytes(".eh_frame_hdr").start;
     let elf = loader.changed(|bytes| bytes[header + 2..header + 4].fill(0xff));
 
-    assert!(!loader.image.tables.needs_index() && elf.image.tables.needs_index());
+    assert!(!loader.image.binary.tables.needs_index() && elf.image.binary.tables.needs_index());
     agrees(&elf, "the loader without its sorted table", 4);
 }
 
@@ -124,7 +152,7 @@ fn find(elf: &Elf, section: &str, pattern: &[u8]) -> Vec<u64> {
 #[test]
 fn gaps_after_clone_and_clone3_are_covered() {
     let libc = Elf::new(read(LIBC));
-    let entry = Row::function_entry(ustack_host::walk::machine::WordSize::Eight);
+    let entry = Row::function_entry(WordSize::Eight);
 
     for number in [56u32, 435] {
         let pattern = [
@@ -139,7 +167,7 @@ fn gaps_after_clone_and_clone3_are_covered() {
         let call = mov + 5;
         let after_clone = Some(Rule::without_row(Method::EhFrame, Action::AfterClone));
 
-        assert_eq!(libc.rule(call, Position::Exact).unwrap().row(), entry);
+        assert_eq!(libc.rule(call, Position::Exact).unwrap().row, entry);
         assert_eq!(libc.rule(call + 2, Position::AfterSyscall), after_clone);
 
         let mut decoder = iced_x86::Decoder::with_ip(64, libc.at(call + 2), call + 2, 0);
@@ -148,7 +176,7 @@ fn gaps_after_clone_and_clone3_are_covered() {
             instruction.mnemonic() == iced_x86::Mnemonic::Ret
         });
         let child = libc.rule(ret.unwrap().next_ip(), Position::Exact);
-        assert_eq!(child.unwrap().action(), Action::Outermost);
+        assert_eq!(child.unwrap().action, Action::Outermost);
     }
 }
 
@@ -159,7 +187,7 @@ fn entry_code_without_a_table_is_outermost() {
     for elf in [Elf::new(read(LOADER)), program] {
         let entry = object::Object::entry(&elf.object());
         let mut decoder = iced_x86::Decoder::with_ip(64, elf.at(entry), entry, 0);
-        let action = |address, position| elf.rule(address, position).map(|rule| rule.action());
+        let action = |address, position| elf.rule(address, position).map(|rule| rule.action);
 
         let last = decoder.iter().find(|at| {
             assert_eq!(action(at.ip(), Position::Exact), Some(Action::Outermost));

@@ -149,9 +149,9 @@ impl Score {
             }
             let holds = |address, position| {
                 let rule = guess_at(&elf.image.bytes, elf.offset(address), position, word);
-                match rule.action() {
+                match rule.action {
                     Action::FromFp => framed(&at),
-                    Action::FromSp => Some(rule.row().cfa) == truth,
+                    Action::FromSp => Some(rule.row.cfa) == truth,
                     _ => false,
                 }
             };
@@ -252,12 +252,9 @@ fn depths(elf: &Elf, code: Range<u64>) -> Vec<Option<i32>> {
 
     run.map(|at| {
         let rule = guess_at(&elf.image.bytes, elf.offset(at.ip()), Position::Exact, word);
-        (rule.method() == Method::Guess).then(|| {
-            assert_eq!(
-                (rule.action(), rule.row().fp),
-                (Action::FromSp, Saved::Same)
-            );
-            rule.row().cfa.offset
+        (rule.method == Method::Guess).then(|| {
+            assert_eq!((rule.action, rule.row.fp), (Action::FromSp, Saved::Same));
+            rule.row.cfa.offset
         })
     })
     .collect()
@@ -349,7 +346,7 @@ fn guesses_in_the_32_bit_vdso() {
     ];
 
     for (offset, depth) in rows {
-        let row = guess_at(&code, offset, Position::Exact, WordSize::Four).row();
+        let row = guess_at(&code, offset, Position::Exact, WordSize::Four).row;
         assert_eq!(row.cfa, Cfa::at(SP, depth));
         assert_eq!(row.fp, if depth == 16 { saved } else { Saved::Same });
     }
@@ -363,7 +360,7 @@ fn signal_trampolines_are_recognised() {
     for code in [long, short] {
         let end = code.len() as u64 - 1;
         let is_signal =
-            |at, position| guess_at(code, at, position, WordSize::Eight).action() == Action::Signal;
+            |at, position| guess_at(code, at, position, WordSize::Eight).action == Action::Signal;
 
         assert!(is_signal(1, Position::AfterCall) && is_signal(1, Position::Exact));
         assert!(is_signal(end - 2, Position::Exact) && is_signal(end, Position::AfterSyscall));
@@ -391,7 +388,7 @@ fn signal_trampolines_of_32_bit_code_are_recognised() {
         let rule = guess_at(code, at, position, WordSize::Four);
         assert_eq!(rule, Rule::signal_32(distance), "{at}");
         assert_ne!(
-            guess_at(code, at, position, WordSize::Eight).action(),
+            guess_at(code, at, position, WordSize::Eight).action,
             Action::Signal
         );
     }
@@ -406,7 +403,7 @@ fn call_of_a_thunk_for_the_address_returns() {
         let rule =
             |callee: &[u8]| guess_at(&[&leaf, callee].concat(), at, position, WordSize::Four);
 
-        assert_eq!(rule(&[0x8b, 0x14, 0x24, 0xc3]).row().cfa, Cfa::at(SP, 4));
+        assert_eq!(rule(&[0x8b, 0x14, 0x24, 0xc3]).row.cfa, Cfa::at(SP, 4));
         assert_eq!(rule(&[0xf4; 4]), Rule::frame_pointer(WordSize::Four));
     }
 }
@@ -436,17 +433,17 @@ fn callers_without_a_frame_pointer() {
     let go_thread_end = b"\xbf\x6f\0\0\0\xb8\x3c\0\0\0\x0f\x05";
 
     // libcrypto's _init; Go's mstart and clone; a function that Go preempted at its entry.
-    assert_eq!(after(&call, &epilogue).row().cfa, Cfa::at(SP, 16));
-    assert_eq!(after(&call, &[0xc3]).row().cfa, Cfa::at(SP, 8));
-    assert_eq!(after(&call, go_thread_end).action(), Action::Outermost);
+    assert_eq!(after(&call, &epilogue).row.cfa, Cfa::at(SP, 16));
+    assert_eq!(after(&call, &[0xc3]).row.cfa, Cfa::at(SP, 8));
+    assert_eq!(after(&call, go_thread_end).action, Action::Outermost);
     let go_mcall_end = [0x90, 0x58, 0xe9, 0x6b, 0x44, 0, 0];
-    assert_eq!(after(&call, &go_mcall_end).action(), Action::Outermost);
+    assert_eq!(after(&call, &go_mcall_end).action, Action::Outermost);
     let before_its_call = [&call[..], go_thread_end].concat();
     let rule = guess_at(&before_its_call, 0, Position::Exact, WordSize::Eight);
-    assert_eq!(rule.action(), Action::Outermost);
-    assert_eq!(after(&[0xcc; 5], &prologue).row().cfa, Cfa::at(SP, 8));
+    assert_eq!(rule.action, Action::Outermost);
+    assert_eq!(after(&[0xcc; 5], &prologue).row.cfa, Cfa::at(SP, 8));
     // A call that does not return, and the next function.
-    assert_eq!(after(&call, &prologue).action(), Action::FromFp);
+    assert_eq!(after(&call, &prologue).action, Action::FromFp);
 }
 
 /// The actions of the guesses for the return addresses in `code`.
@@ -456,7 +453,7 @@ fn actions_after_calls(elf: &Elf, code: Range<u64>) -> Vec<Action> {
 
     (calls.filter(|it| it.mnemonic() == Mnemonic::Call))
         .map(|call| elf.offset(call.next_ip()))
-        .map(|at| guess_at(&elf.image.bytes, at, Position::AfterCall, word).action())
+        .map(|at| guess_at(&elf.image.bytes, at, Position::AfterCall, word).action)
         .collect()
 }
 
@@ -490,5 +487,5 @@ fn start_of_a_coroutine_is_known_by_its_code() {
         WordSize::Eight,
     );
 
-    assert_eq!(guessed.action(), Action::Outermost);
+    assert_eq!(guessed.action, Action::Outermost);
 }

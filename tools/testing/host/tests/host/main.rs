@@ -2,6 +2,7 @@
 
 //! The walker's tests. They run in the toolchain root, and read its programs and libraries.
 
+mod cache;
 mod damage;
 mod dwarf;
 mod eh_frame;

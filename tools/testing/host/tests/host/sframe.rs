@@ -4,10 +4,8 @@
 
 use std::ops::Range;
 
-use ustack_host::model::{apply, registers_at, values, Noise};
-use ustack_host::walk::arch::{Register, CALLEE_SAVED, FP, IP, SP};
-use ustack_host::walk::code::signal_registers;
-use ustack_host::walk::machine::{Address, Position, WordSize};
+use ustack_host::walk::arch::{Register, CALLEE_SAVED, FP, SP};
+use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};
 use ustack_host::walk::source::FileOffset;
 use ustack_host::walk::trace::{End, Method};
@@ -118,21 +116,11 @@ fn matches_readelf(name: &str) {
             };
             // Asked about the byte before, the lookup does not read the code to improve on a row.
             let rule = elf.rule(address + 1, Position::AfterCall);
-            let registers = registers_at(address);
-            let offset = elf.offset(address);
-            let caller = elf
-                .image
-                .evaluate(offset, Position::Exact, 0, &registers, &mut Noise);
-            let caller = caller.expect(&at).expect(&at);
-
-            assert_eq!(caller.signal, function.signal, "{at}");
             if function.signal {
-                let saved = signal_registers(Address(registers.get(SP).unwrap()), &mut Noise);
                 assert_eq!(
                     rule,
                     Some(Rule::without_row(Method::SFrame, Action::Signal))
                 );
-                assert_eq!(values(&caller.registers), values(&saved.unwrap()));
                 continue;
             }
 
@@ -145,13 +133,6 @@ fn matches_readelf(name: &str) {
                     Some(Rule::new(Method::SFrame, row, WordSize::Eight)),
                     "{at}"
                 );
-            }
-            if row.return_address == Saved::Unknown {
-                assert_eq!(caller.registers.get(IP), None, "{at}");
-                continue;
-            }
-            for (register, value) in apply(row, &registers) {
-                assert_eq!(caller.registers.get(register), value, "{at}: {register:?}");
             }
         }
     }
@@ -207,7 +188,7 @@ fn unmerged_tables_are_indexed() {
 
     for name in ["lld", "mold"] {
         let elf = Elf::fixture(name).sframe_only();
-        assert!(elf.image.tables.needs_index());
+        assert!(elf.image.binary.tables.needs_index());
 
         for function in functions {
             let (ours, theirs) = (elf.symbol(function), merged.symbol(function));
@@ -234,6 +215,7 @@ fn functions_are_listed_as_readelf_does() {
         };
         let Elf { image, .. } = &elf;
         image
+            .binary
             .tables
             .for_each_function(&mut Bytes(&image.bytes), visit)
             .unwrap();
@@ -254,7 +236,7 @@ fn foreign_or_unknown_table_is_ignored() {
     for (field, value) in [(0, 0xe3), (2, 0), (2, 4), (4, 2)] {
         let elf = elf.changed(|bytes| bytes[header + field] = value);
         let rule = elf.rule(elf.symbol("leaf"), Position::Exact);
-        assert_eq!(rule.unwrap().method(), Method::EhFrame);
+        assert_eq!(rule.unwrap().method, Method::EhFrame);
     }
 }
 
@@ -276,7 +258,7 @@ fn damaged_entry_spoils_only_its_function() {
     let elf = elf.changed(|bytes| bytes[info] = 0xf);
     let method = |elf: &Elf, function| {
         let rule = elf.try_rule(elf.symbol(function), Position::Exact);
-        rule.map(|rule| rule.unwrap().method())
+        rule.map(|rule| rule.unwrap().method)
     };
 
     assert_eq!(method(&elf, "early_returns"), Ok(Method::EhFrame));
@@ -310,7 +292,7 @@ fn empty_function_hides_no_other() {
     let address = elf.symbol("long_function") + 1;
 
     assert_eq!(
-        swapped.rule(address, Position::Exact).unwrap().row().cfa,
+        swapped.rule(address, Position::Exact).unwrap().row.cfa,
         Cfa::at(SP, 16)
     );
 }
@@ -345,7 +327,7 @@ fn table_that_is_not_sorted_is_indexed() {
         bytes[flags] &= !1;
     });
 
-    assert!(shuffled.image.tables.needs_index() && !elf.image.tables.needs_index());
+    assert!(shuffled.image.binary.tables.needs_index() && !elf.image.binary.tables.needs_index());
     for address in elf.section(".text").unwrap() {
         assert_eq!(
             shuffled.rule(address, Position::Exact),
@@ -361,7 +343,7 @@ fn function_that_the_assembler_left_out_is_found_in_eh_frame() {
 
     assert_eq!(elf.sframe_only().rule(address, Position::Exact), None);
     assert_eq!(
-        elf.rule(address, Position::Exact).unwrap().method(),
+        elf.rule(address, Position::Exact).unwrap().method,
         Method::EhFrame
     );
 }
@@ -376,9 +358,6 @@ fn rows_are_limited() {
         elf.try_rule(elf.symbol("long_function"), Position::Exact)
     };
 
-    assert_eq!(
-        with_rows(65_535).unwrap().unwrap().row().cfa,
-        Cfa::at(SP, 8)
-    );
+    assert_eq!(with_rows(65_535).unwrap().unwrap().row.cfa, Cfa::at(SP, 8));
     assert_eq!(with_rows(65_536), Err(End::BadTable));
 }

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use ustack_host::process::RecentRules;
 use ustack_host::walk::arch::{Register, CALLEE_SAVED, FP, IP, SP};
-use ustack_host::walk::machine::{Address, Memory, Position, Registers, WordSize};
-use ustack_host::walk::recent::Recent;
+use ustack_host::walk::fast_path::FastPath;
+use ustack_host::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
+use ustack_host::walk::packed::PackedRule;
 use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};
-use ustack_host::walk::tables::Caller;
 use ustack_host::walk::trace::{End, Method};
 use ustack_host::walk::walker::{Frame, Process};
 use ustack_host::walks::{checked_trace, Trace};
@@ -32,7 +32,7 @@ pub enum Shape {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Described {
     EhFrame,
-    /// By SFrame, and by `.eh_frame` to who asks.
+    /// By SFrame, with the registers that `.eh_frame` adds.
     SFrame,
     /// By a row that fits no rule.
     Expression,
@@ -158,17 +158,13 @@ impl Simulator {
             }
         };
 
-        let brief = Row {
-            callee_saved: [Saved::Unknown; CALLEE_SAVED.len()],
-            ..row
-        };
         let rule = match described {
             Described::EhFrame => Rule::new(Method::EhFrame, &row, self.word),
-            Described::SFrame => Rule::new(Method::SFrame, &brief, self.word),
+            Described::SFrame => Rule::new(Method::SFrame, &row, self.word),
             Described::Expression => Rule::without_row(Method::EhFrame, Action::Evaluate),
             Described::Nowhere => Rule::frame_pointer(self.word),
         };
-        self.shadow.push((return_address, rule.method()));
+        self.shadow.push((return_address, rule.method));
         self.pending.rule = Ok(rule);
         self.pending.truth = Some((row, Registers::unknown(), caller));
         self
@@ -223,16 +219,30 @@ impl Memory for Simulator {
 
 impl Process for Simulator {
     /// Now and then something is not at hand.
-    fn warm(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
-        let (memory, missing) = (&self.memory, self.random.u64(..32));
+    fn fast_path(
+        &mut self,
+        _: Position,
+    ) -> Option<
+        FastPath<'_, impl Fn(Address) -> Option<u64>, impl FnMut(Address, Position) -> PackedRule>,
+    > {
+        let (memory, sites, missing) = (&self.memory, &self.sites, self.random.u64(..32));
+        let mut random = self.random.fork();
 
-        (self.random.u8(..16) != 0).then_some((self.recent.borrow(), move |at: Address| {
-            (memory.get(&at.0).copied()).filter(|_| at.0 / 8 % 32 != missing)
-        }))
-    }
-
-    fn known_rule(&mut self, ip: Address) -> Option<Rule> {
-        (self.sites.get(&ip.0)?.rule.ok()).filter(|_| self.random.u8(..8) != 0)
+        (self.random.u8(..16) != 0).then_some(FastPath {
+            recent: self.recent.borrow(),
+            word_at: move |at: Address| {
+                memory
+                    .get(&at.0)
+                    .copied()
+                    .filter(|_| at.0 / 8 % 32 != missing)
+            },
+            look_up: move |ip: Address, _| match sites.get(&ip.0).map(|site| site.rule) {
+                Some(Ok(rule)) if random.u8(..8) != 0 => {
+                    PackedRule::new(&rule, WordSize::Eight).unwrap_or(PackedRule::LONG)
+                }
+                _ => PackedRule::NONE,
+            },
+        })
     }
 
     fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
@@ -244,12 +254,7 @@ impl Process for Simulator {
         site.rule.map(Some)
     }
 
-    fn evaluate(
-        &mut self,
-        ip: Address,
-        _: Position,
-        known: &Registers,
-    ) -> Result<Option<Caller>, End> {
+    fn evaluate(&mut self, ip: Address, known: &Registers) -> Result<Caller, End> {
         let (row, here, caller) = self.sites[&ip.0].truth.as_ref().unwrap();
         let mut registers = Registers::unknown();
 
@@ -268,10 +273,10 @@ impl Process for Simulator {
             let lost = saved == Saved::Same && value.is_none();
             registers.set(register, caller.get(register).filter(|_| !lost));
         }
-        Ok(Some(Caller {
+        Ok(Caller {
             registers,
             signal: false,
-        }))
+        })
     }
 
     fn initial_sp(&self) -> Option<Address> {

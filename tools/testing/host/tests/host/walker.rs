@@ -4,6 +4,7 @@
 
 use ustack_host::walk::arch::{Register, CALLEE_SAVED, FP, IP, RESULT, SP};
 use ustack_host::walk::machine::{Position, WordSize};
+use ustack_host::walk::packed::PackedRule;
 use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};
 use ustack_host::walk::trace::{End, Method};
 use ustack_host::walks::{check_walk, checked_trace, Trace};
@@ -386,4 +387,14 @@ fn after_clone_only_the_parent_has_a_caller() {
     child.set(RESULT, 0);
     child.shadow.clear();
     walks_whole(&mut child);
+}
+
+#[test]
+fn frame_pointer_rule_has_one_packed_form() {
+    let word = WordSize::Eight;
+
+    assert_eq!(
+        PackedRule::new(&Rule::frame_pointer(word), word),
+        Some(PackedRule::FRAME_POINTER)
+    );
 }

@@ -3,22 +3,21 @@
 //! The memory of the recent rules.
 //!
 //! It is most of a workspace, and pays off only over many walks. So a workspace that is made because
-//! the CPU's is in use starts without it, and its walks go through the shared table. There are only
+//! the CPU's is in use starts without it, and its walks go without the fast path. There are only
 //! so many tables, however many walks a process can make sleep.
 
-use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
-
-use kernel::alloc::Flags;
 use kernel::cpu::nr_cpu_ids;
 use kernel::prelude::*;
 
-use crate::sys::Array;
+use crate::sys::alloc::{self, Array};
+use crate::sys::atomic::{AtomicU32, Ordering::Relaxed};
 use crate::target::budget::Budget;
+use crate::target::known::{FileRule, FILE_RULES};
 use crate::walk::recent::{Pair, EMPTY, PAIRS};
 
 const TABLES_A_CPU: u32 = 2;
 /// An estimate of the walks after which having no table has cost as much as making one.
-const WALKS_TO_EARN: u8 = 16;
+const WALKS_BEFORE_TABLE: u8 = 16;
 
 static TABLES: AtomicU32 = AtomicU32::new(0);
 
@@ -29,6 +28,7 @@ static TABLES: AtomicU32 = AtomicU32::new(0);
 /// `pairs` is empty, or is a whole table that [`TABLES`] counts.
 pub(crate) struct RecentRules {
     pairs: Array<Pair>,
+    file_rules: Array<FileRule>,
     walks_without: u8,
 }
 
@@ -36,20 +36,24 @@ impl RecentRules {
     pub(crate) const fn none() -> Self {
         Self {
             pairs: Array::new(),
+            file_rules: Array::new(),
             walks_without: 0,
         }
     }
 
-    pub(crate) fn new(gfp: Flags) -> Result<Self> {
+    /// Sleeps.
+    pub(crate) fn new() -> Result<Self> {
+        let file_rules = Array::from_elem(FileRule::default(), FILE_RULES, alloc::gfp(true))?;
         let most = nr_cpu_ids().saturating_mul(TABLES_A_CPU);
         let one_more = |count: u32| count.checked_add(1).filter(|&count| count <= most);
 
         (TABLES.fetch_update(Relaxed, Relaxed, one_more)).map_err(|_| ENOMEM)?;
-        let pairs = Array::from_elem(EMPTY, PAIRS, gfp).inspect_err(|_| uncount())?;
+        let pairs = Array::from_elem(EMPTY, PAIRS, alloc::gfp(true)).inspect_err(|_| uncount())?;
 
         // INVARIANT: It has been counted.
         Ok(Self {
             pairs,
+            file_rules,
             walks_without: 0,
         })
     }
@@ -58,23 +62,24 @@ impl RecentRules {
         !self.pairs.is_empty()
     }
 
-    /// The table for a walk that is about to begin.
+    /// The rules by address, and those by file.
     #[inline(always)]
-    pub(crate) fn table(&mut self, budget: &mut Budget<'_>) -> Option<&mut [Pair; PAIRS]> {
-        match self.pairs.len() {
-            PAIRS => self.pairs.first_chunk_mut(),
-            _ => self.earn(budget),
-        }
+    pub(crate) fn tables(&mut self) -> Option<(&mut [Pair; PAIRS], &mut [FileRule; FILE_RULES])> {
+        Some((
+            self.pairs.first_chunk_mut()?,
+            self.file_rules.first_chunk_mut()?,
+        ))
     }
 
-    #[cold]
-    #[inline(never)]
-    fn earn(&mut self, budget: &mut Budget<'_>) -> Option<&mut [Pair; PAIRS]> {
-        self.walks_without = self.walks_without.saturating_add(1);
-        if self.walks_without >= WALKS_TO_EARN && budget.may_sleep() {
-            *self = Self::new(budget.gfp()).unwrap_or(Self::none());
+    /// Counts a walk that has had to do without the tables, and makes them once that is worth it.
+    pub(crate) fn note_walk(&mut self, budget: &mut Budget<'_>) {
+        if self.has_table() {
+            return;
         }
-        self.pairs.first_chunk_mut()
+        self.walks_without = self.walks_without.saturating_add(1);
+        if self.walks_without >= WALKS_BEFORE_TABLE && budget.may_sleep() {
+            *self = Self::new().unwrap_or(Self::none());
+        }
     }
 }
 

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! From an open file to its [`Binary`]: out of the cache, or by reading its headers.
+
+use crate::binary::cache::Cache;
+use crate::binary::failures::{Job, Obstacle};
+use crate::binary::identity::Identity;
+use crate::binary::object::{Binary, Entries, Index};
+use crate::sys::alloc::{self, Arc};
+use crate::sys::module;
+use crate::sys::sync::rcu_read_lock;
+use crate::walk::source::{FileOffset, Source};
+use crate::walk::tables::Tables;
+use crate::walk::trace::End;
+
+/// Work that fails after fewer reads than these is cheap enough to do again.
+const DEAR_READS: usize = 32;
+
+/// A file that a walk has open.
+pub trait OpenFile: Source {
+    /// What the file was when it was opened.
+    fn identity(&self) -> &Identity;
+
+    /// Whether it is still that.
+    fn is_unchanged(&self) -> bool;
+
+    /// Why a read of bytes that the file has failed, and the last byte that it wanted.
+    ///
+    /// What was made of the file since it was opened must then not be kept.
+    fn failure(&self) -> Option<(End, FileOffset)>;
+
+    /// How many more reads the walk may make.
+    fn reads_left(&self) -> usize;
+
+    /// Asks for leave to sleep from now until the end of the walk.
+    fn may_sleep(&mut self) -> bool;
+
+    /// Runs `job` with as many reads as indexing may take, or says why it must not start.
+    fn while_indexing<T>(
+        &mut self,
+        job: impl FnOnce(&mut Self) -> Result<T, End>,
+    ) -> Result<T, End>;
+}
+
+/// The binary of `file`. It is in the cache afterwards, if it may be and there is room.
+#[inline]
+pub fn load(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End> {
+    let known = cache.find(file.identity(), &rcu_read_lock()).cloned();
+
+    known.map_or_else(|| parse(cache, file), Ok)
+}
+
+#[cold]
+#[inline(never)]
+fn parse(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End> {
+    let tables = Tables::parse(file)?;
+    let index = match tables.needs_index() {
+        true => file.while_indexing(|file| index(cache, file, &tables))?,
+        false => Ok(Entries::default()),
+    };
+    let may_sleep = file.may_sleep();
+    let binary = Arc::new(
+        Binary::new(file.identity(), &tables, index),
+        alloc::gfp(may_sleep),
+    );
+    let binary = binary.map_err(|_| End::NoMemory)?;
+
+    match file.failure().is_none() && is_settled(file) {
+        true => Ok(cache.add(binary, may_sleep)),
+        false => Ok(binary),
+    }
+}
+
+/// Whether the file's identity names the bytes that were read, and no others.
+pub(super) fn is_settled(file: &impl OpenFile) -> bool {
+    file.identity().is_settled() && file.is_unchanged()
+}
+
+/// Fails if another try could do better. A fault of the file's own is kept as its index.
+fn index(cache: &Cache, file: &mut impl OpenFile, tables: &Tables) -> Result<Index, End> {
+    check_obstacle(cache, file, Job::Index)?;
+
+    let reads = file.reads_left();
+    let scan_failed = |file: &mut _, end| {
+        note_failure(cache, file, Job::Index, reads, end);
+        OpenFile::failure(file).map_or(Ok(Err(end)), |(end, _)| Err(end))
+    };
+    let len = match tables.index_len(file) {
+        Ok(len) => len,
+        Err(end) => return scan_failed(file, end),
+    };
+    let (mut room, mut index) = index_room(file, len).inspect_err(|_| {
+        (cache.failures).remember(
+            file.identity(),
+            is_settled(file),
+            Job::Index,
+            Obstacle::Room(len),
+        );
+    })?;
+    let used = match tables.build_index(file, &mut room.array) {
+        Ok(used) => used,
+        Err(end) => return scan_failed(file, end),
+    };
+
+    index.array.truncate(used);
+    for (to, from) in index.array.iter_mut().zip(room.array.iter()) {
+        *to = *from;
+    }
+    Ok(Ok(index))
+}
+
+/// Room to sort an index in `len` entries, and for the result, which takes half as many.
+fn index_room(file: &mut impl OpenFile, len: usize) -> Result<(Entries, Entries), End> {
+    let may_sleep = file.may_sleep();
+
+    if Binary::bytes_with(len / 2) > module::cache_limit() / 2 {
+        return Err(End::Budget);
+    }
+    Ok((
+        Entries::new(len, may_sleep)?,
+        Entries::new(len / 2, may_sleep)?,
+    ))
+}
+
+/// Fails if what stopped `job` before would stop it now.
+#[cold]
+#[inline(never)]
+pub(super) fn check_obstacle(cache: &Cache, file: &mut impl OpenFile, job: Job) -> Result<(), End> {
+    match cache.failures.find(file.identity(), job) {
+        Some(Obstacle::Contents(end)) => Err(end),
+        Some(Obstacle::Budget(reads)) if file.reads_left() <= reads => Err(End::Budget),
+        Some(Obstacle::Page(offset)) => file.read(offset, &mut [0]),
+        Some(Obstacle::Room(len)) => index_room(file, len).map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// Remembers that `job`, begun with so many `reads` left, has failed. Tells whether that was worth it.
+#[cold]
+#[inline(never)]
+pub(super) fn note_failure(
+    cache: &Cache,
+    file: &impl OpenFile,
+    job: Job,
+    reads: usize,
+    end: End,
+) -> bool {
+    let is_dear = reads.saturating_sub(file.reads_left()) >= DEAR_READS;
+    let obstacle = match file.failure() {
+        None => Obstacle::Contents(end),
+        // Walks arrive with slightly different budgets, which is no reason to try again.
+        Some((End::Budget, _)) => Obstacle::Budget(reads.saturating_add(reads / 8)),
+        Some((_, offset)) => Obstacle::Page(offset),
+    };
+
+    if is_dear {
+        cache
+            .failures
+            .remember(file.identity(), is_settled(file), job, obstacle);
+    }
+    is_dear
+}

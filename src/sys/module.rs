@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module itself: its parameters, its background work and its reference count.
+
+use core::ptr;
+
+use crate::sys::c;
+
+/// The module parameter `max_depth`.
+#[inline]
+pub(crate) fn max_depth() -> usize {
+    // SAFETY: The variable is static, and is only ever written whole.
+    unsafe { ptr::read_volatile(&raw const c::ustack_max_depth) as usize }
+}
+
+/// The module parameter `cache_limit_kb`, in bytes.
+pub(crate) fn cache_limit() -> usize {
+    // SAFETY: The variable is static, and is only ever written whole.
+    unsafe { (ptr::read_volatile(&raw const c::ustack_cache_limit_kb) as usize) << 10 }
+}
+
+/// Has the reserve of slots and the cache seen to soon. For any context.
+pub(crate) fn schedule_upkeep() {
+    // SAFETY: The function has no requirements.
+    unsafe { c::ustack_glue_schedule_upkeep() }
+}
+
+/// Random bits that no process can know. Does not sleep.
+pub(crate) fn random() -> u64 {
+    // SAFETY: The function has no requirements.
+    unsafe { kernel::bindings::get_random_u64() }
+}
+
+/// Keeps the module loaded.
+///
+/// Unloading waits for every task to sleep or reach user space once. So task work, which nothing
+/// else holds the module for, needs one of these only to sleep, and may run on after dropping it.
+pub(crate) struct ModuleRef(());
+
+impl ModuleRef {
+    /// Fails if the module is being unloaded.
+    pub(crate) fn get() -> Option<Self> {
+        // SAFETY: The module is there, since this is its code.
+        unsafe { c::ustack_glue_module_get() }.then(|| Self(()))
+    }
+}
+
+impl Drop for ModuleRef {
+    fn drop(&mut self) {
+        // SAFETY: `get` took the reference.
+        unsafe { c::ustack_glue_module_put() }
+    }
+}

@@ -1,0 +1,25 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Deadlines.
+
+use kernel::time::{Delta, Instant, Monotonic};
+
+/// A moment by which a walk must be over.
+#[derive(Clone, Copy)]
+pub(crate) struct Deadline {
+    start: Instant<Monotonic>,
+    allowed: Delta,
+}
+
+impl Deadline {
+    pub(crate) fn after_millis(millis: u32) -> Self {
+        Self {
+            start: Instant::now(),
+            allowed: Delta::from_millis(millis.into()),
+        }
+    }
+
+    pub(crate) fn has_passed(&self) -> bool {
+        self.start.elapsed() >= self.allowed
+    }
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Loads single words of a process, at about ten instructions each.
+
+use kernel::mm::MmWithUser;
+use kernel::page::PAGE_SIZE;
+use kernel::types::NotThreadSafe;
+
+use crate::sys::page::Page;
+use crate::sys::{arch, c};
+
+/// A stretch of plain anonymous memory.
+///
+/// # Invariants
+///
+/// It is empty, or its addresses are user addresses.
+#[derive(Clone, Copy)]
+pub(crate) struct Span {
+    start: u64,
+    len: u64,
+}
+
+impl Span {
+    pub(crate) const EMPTY: Self = Self { start: 0, len: 0 };
+
+    /// The span of `mm` around `address`. It is empty if there is none, or `mmap_lock` is busy.
+    pub(crate) fn around(mm: &MmWithUser, address: u64) -> Self {
+        // SAFETY: `mm` has a user, and the function does not sleep.
+        let found = unsafe { c::ustack_glue_plain_span(mm.as_raw(), address as usize) };
+
+        // INVARIANT: It is part of a mapping.
+        Self {
+            start: found.start as u64,
+            len: found.end.wrapping_sub(found.start) as u64,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn contains(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.len
+    }
+}
+
+/// The words that one load can read. They stand for the process's bytes from `start` on.
+#[derive(Clone, Copy)]
+struct Reach {
+    start: u64,
+    /// The offset of the last word.
+    last: u64,
+    base: *const u8,
+}
+
+impl Reach {
+    /// One word of the kernel's, which reads as a failure.
+    const NONE: Self = Self {
+        start: 0,
+        last: 0,
+        base: core::ptr::from_ref(&arch::NOT_LOADED).cast(),
+    };
+}
+
+/// A view of one part of a process: a span of the current task, or a page of any.
+///
+/// Page faults are off while it exists. The task may still sleep, and fault pages in by other means.
+///
+/// # Invariants
+///
+/// `reach` is [`Reach::NONE`], user addresses, or the page in `page`.
+pub(crate) struct Window {
+    reach: Reach,
+    page: Option<Page>,
+    _not_send: NotThreadSafe,
+}
+
+impl Window {
+    /// A window that shows nothing.
+    #[inline(always)]
+    pub(crate) fn new() -> Self {
+        // SAFETY: `drop` undoes it.
+        unsafe { c::ustack_glue_faults_off() };
+        Self {
+            reach: Reach::NONE,
+            page: None,
+            _not_send: NotThreadSafe,
+        }
+    }
+
+    /// Shows a span of the current task, if that has room for a word. Tells whether it has.
+    #[inline(always)]
+    pub(crate) fn show_span(&mut self, Span { start, len }: Span) -> bool {
+        let base = start as *const u8;
+
+        // INVARIANT: By that of the span.
+        self.reach = len
+            .checked_sub(8)
+            .map_or(Reach::NONE, |last| Reach { start, last, base });
+        len >= 8
+    }
+
+    /// Shows `page`, which the process has at `start`.
+    pub(crate) fn show_page(&mut self, start: u64, page: Page) {
+        // INVARIANT: The page is kept.
+        self.reach = Reach {
+            start,
+            last: const { PAGE_SIZE as u64 - 8 },
+            base: page.as_ptr(),
+        };
+        self.page = Some(page);
+    }
+
+    /// A reader of eight-byte words. It fails for those that are not shown, or not mapped in.
+    #[inline(always)]
+    pub(crate) fn reader(&self) -> impl Fn(u64) -> Option<u64> + '_ {
+        // A copy that stays in registers. The borrow of `self` keeps it valid.
+        let Reach { start, last, base } = self.reach;
+
+        // SAFETY: By the invariant, and page faults are off.
+        move |address| unsafe { arch::load(base, address.wrapping_sub(start), last) }
+    }
+}
+
+impl Drop for Window {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: `new` turned them off, in this task.
+        unsafe { c::ustack_glue_faults_on() };
+    }
+}

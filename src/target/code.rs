@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! From an address to its rule, where that means opening the mapping's file. This may sleep.
+
+use crate::binary::compile::Compilation;
+use crate::binary::load::load;
+use crate::sys::alloc::{self, LargeBox, Template};
+use crate::sys::mm::Kind;
+use crate::target::budget::Budget;
+use crate::target::file::OpenMapping;
+use crate::target::known::{instruction, FileRule, KnownCode, FILE_RULES};
+use crate::target::mapping::Mapping;
+use crate::target::pages::FilePages;
+use crate::walk::machine::{Address, Position, WordSize};
+use crate::walk::packed::PackedRule;
+use crate::walk::source::FileOffset;
+use crate::walk::tables::{Evaluator, Scratch};
+use crate::walk::trace::End;
+
+// SAFETY: It is plain data, with no pointer and nothing to drop.
+unsafe impl Template for Scratch {
+    const TEMPLATE: &'static Self = &Self::new();
+}
+
+/// What finding rules needs that is too large for a kernel stack.
+pub(crate) struct CodeRoom {
+    /// The mapping that was last read from. There is none between walks.
+    open: Option<OpenMapping>,
+    /// The pages that are held of its file.
+    pages: FilePages,
+    /// It is made for the first walk that compiles.
+    scratch: Option<LargeBox<Scratch>>,
+    pub(super) evaluator: Evaluator,
+}
+
+impl CodeRoom {
+    pub(crate) const fn new() -> Self {
+        Self {
+            open: None,
+            pages: FilePages::new(),
+            scratch: None,
+            evaluator: Evaluator::new(),
+        }
+    }
+
+    /// Allocates now all that walks would. Sleeps.
+    pub(crate) fn reserve(&mut self) -> kernel::error::Result {
+        self.scratch = Some(Scratch::boxed(true)?);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn close(&mut self) {
+        self.pages.clear();
+        self.open = None;
+    }
+}
+
+/// A process's code, for one walk.
+pub(crate) struct Code<'a> {
+    pub(crate) known: KnownCode<'a>,
+    pub(crate) room: &'a mut CodeRoom,
+    pub(crate) budget: Budget<'a>,
+    pub(crate) word: WordSize,
+    /// How many rules were not in the cache.
+    pub(crate) misses: usize,
+    /// What the fast path was not told: the frame that it last asked about has no rule, and why.
+    pub(crate) failure: Option<End>,
+}
+
+impl Code<'_> {
+    /// The rule for a frame of 64-bit code, for the fast path.
+    #[inline(never)]
+    pub(super) fn look_up(
+        &mut self,
+        file_rules: &mut [FileRule; FILE_RULES],
+        ip: Address,
+        position: Position,
+    ) -> PackedRule {
+        let rule = self.known.look_up(file_rules, ip, position);
+        let mapping = self.known.space.find(instruction(ip, position));
+
+        if rule != PackedRule::NONE || mapping.is_some_and(|it| it.placement.kind != Kind::File) {
+            return rule;
+        }
+        let found = match mapping {
+            Some(_) => self.compile(ip, position),
+            None => match self
+                .mapping(instruction(ip, position))
+                .map(|it| it.map(|it| it.placement.kind))
+            {
+                Ok(Some(Kind::File)) => self.file_rule(ip, position),
+                other => other.map(|_| None),
+            },
+        };
+
+        self.failure = found.err();
+        found
+            .ok()
+            .flatten()
+            .map_or(PackedRule::NONE, |(rule, _)| rule)
+    }
+
+    /// The executable mapping that holds `address`.
+    #[inline(always)]
+    pub(super) fn mapping(&mut self, address: Address) -> Result<Option<&Mapping>, End> {
+        if self.known.space.find(address).is_none() {
+            self.open(address)?;
+        }
+        Ok(self.known.space.find(address))
+    }
+
+    /// The rule for a frame in a known mapping of a file, and where in that its address is.
+    ///
+    /// One that is long is left with the evaluator.
+    #[inline(never)]
+    pub(super) fn file_rule(
+        &mut self,
+        ip: Address,
+        position: Position,
+    ) -> Result<Option<(PackedRule, FileOffset)>, End> {
+        if let Some(Mapping {
+            placement,
+            binary: Some(handle),
+            ..
+        }) = self.known.space.find(instruction(ip, position))
+        {
+            let (offset, long) = (
+                FileOffset(placement.offset_of(ip.0)),
+                &mut self.room.evaluator.long,
+            );
+            let rule = self
+                .known
+                .cache
+                .look_up(*handle, offset, position, self.word, Some(long));
+
+            if rule != PackedRule::NONE {
+                return Ok(Some((rule, offset)));
+            }
+        }
+        self.compile(ip, position)
+    }
+
+    /// As [`Code::file_rule`], from the file. The mapping may be gone by now.
+    #[inline(never)]
+    fn compile(
+        &mut self,
+        ip: Address,
+        position: Position,
+    ) -> Result<Option<(PackedRule, FileOffset)>, End> {
+        let address = instruction(ip, position);
+        let is_open =
+            |open: &OpenMapping| open.placement.contains(address.0) && open.binary.is_some();
+
+        self.misses = self.misses.wrapping_add(1);
+        if !self.room.open.as_ref().is_some_and(is_open) {
+            self.open(address)?;
+        }
+        let room = &mut *self.room;
+        let Some(
+            open @ OpenMapping {
+                binary: Some(binary),
+                ..
+            },
+        ) = &room.open
+        else {
+            return Ok(None);
+        };
+        let scratch = match &mut room.scratch {
+            Some(scratch) => scratch,
+            none => {
+                none.insert(Scratch::boxed(self.budget.may_sleep()).map_err(|_| End::NoMemory)?)
+            }
+        };
+        let offset = FileOffset(open.placement.offset_of(ip.0));
+        let mut compilation = Compilation {
+            cache: self.known.cache,
+            binary,
+            file: &mut open.reader(&mut room.pages, &mut self.budget),
+            scratch,
+        };
+
+        Ok(Some((
+            compilation.frame(offset, position, self.word, &mut room.evaluator.long)?,
+            offset,
+        )))
+    }
+
+    /// Opens the executable mapping that holds `address`, if there is one, and remembers it.
+    #[inline(never)]
+    fn open(&mut self, address: Address) -> Result<(), End> {
+        let room = &mut *self.room;
+
+        if room.open.is_some() {
+            room.close();
+        }
+        room.open = OpenMapping::at(self.known.mm, address, &mut self.budget)?;
+        let Some(open) = &mut room.open else {
+            return Ok(());
+        };
+
+        let mut loaded = Ok(());
+        if open.placement.kind == Kind::File {
+            let binary = load(
+                self.known.cache,
+                &mut open.reader(&mut room.pages, &mut self.budget),
+            );
+            loaded = binary.map(|binary| open.binary = Some(binary));
+        }
+        let mapping = match &open.binary {
+            Some(binary) => Mapping::of_file(open.placement, open.identity.stamp(), binary),
+            None => Mapping::bare(open.placement),
+        };
+
+        self.known
+            .space
+            .insert(&mapping, || Some(alloc::gfp(self.budget.may_sleep())))?;
+        loaded
+    }
+}
+
+impl Drop for Code<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.room.open.is_some() {
+            self.room.close();
+        }
+    }
+}

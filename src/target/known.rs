@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! From an address to its rule, if that takes no file and no wait. This is the fast side.
+
+use core::num::NonZeroU64;
+
+use kernel::mm::MmWithUser;
+
+use crate::binary::cache::{Cache, Handle};
+use crate::binary::identity::Identity;
+use crate::sys::mm::{Kind, Placement};
+use crate::sys::sync::rcu_read_lock;
+use crate::target::mapping::Mapping;
+use crate::target::space::Space;
+use crate::walk::machine::{Address, Position, WordSize};
+use crate::walk::packed::PackedRule;
+use crate::walk::source::FileOffset;
+
+const BITS: u32 = 11;
+
+/// How many rules of return addresses one CPU keeps by their place in a file.
+pub(crate) const FILE_RULES: usize = 1 << BITS;
+
+/// The rule of one return address, by its place in a file.
+///
+/// A new process has none of the walker's recent rules, which go by address. But it makes the same
+/// calls in the same files as the process before, and this finds them faster than a table does.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct FileRule {
+    /// The serial number of the binary, and the offset in it.
+    key: (Option<NonZeroU64>, u64),
+    rule: PackedRule,
+}
+
+/// The address of a frame's instruction.
+#[inline(always)]
+pub(super) fn instruction(ip: Address, position: Position) -> Address {
+    Address(ip.0.wrapping_sub(position.lookback()))
+}
+
+/// What is known of a process's code.
+pub(crate) struct KnownCode<'a> {
+    pub(crate) mm: &'a MmWithUser,
+    pub(crate) cache: &'a Cache,
+    pub(crate) space: &'a mut Space,
+}
+
+impl KnownCode<'_> {
+    /// The rule for a frame of 64-bit code, or [`PackedRule::NONE`].
+    #[inline(never)]
+    pub(crate) fn look_up(
+        &mut self,
+        file_rules: &mut [FileRule; FILE_RULES],
+        ip: Address,
+        position: Position,
+    ) -> PackedRule {
+        let Some(mapping) = self.space.hinted(instruction(ip, position)) else {
+            return self.in_other_mapping(file_rules, ip, position);
+        };
+        let Some(handle) = mapping.binary else {
+            // Generated code may be rewritten at any time, so only this guess may be kept of it.
+            return match (mapping.placement.kind, position) {
+                (Kind::Generated, Position::AfterCall) => PackedRule::FRAME_POINTER,
+                _ => PackedRule::NONE,
+            };
+        };
+        let offset = mapping.placement.offset_of(ip.0);
+        let key = (Some(handle.serial()), offset);
+        let hash = (offset ^ (handle.serial().get() << 16)).wrapping_mul(0x61c8_8647) as u32;
+        let known = file_rules.get_mut((hash >> (u32::BITS - BITS)) as usize);
+
+        match known.filter(|_| position == Position::AfterCall) {
+            Some(known) if known.key == key => known.rule,
+            known => self.in_table(handle, offset, position, known),
+        }
+    }
+
+    #[inline(never)]
+    fn in_table(
+        &self,
+        handle: Handle,
+        offset: u64,
+        position: Position,
+        keep: Option<&mut FileRule>,
+    ) -> PackedRule {
+        let rule =
+            (self.cache).look_up(handle, FileOffset(offset), position, WordSize::Eight, None);
+
+        if let Some(keep) = keep.filter(|_| rule != PackedRule::NONE) {
+            let key = (Some(handle.serial()), offset);
+            *keep = FileRule { key, rule };
+        }
+        rule
+    }
+
+    /// Turns to the mapping that holds `ip`, and looks again.
+    #[inline(never)]
+    fn in_other_mapping(
+        &mut self,
+        file_rules: &mut [FileRule; FILE_RULES],
+        ip: Address,
+        position: Position,
+    ) -> PackedRule {
+        let address = instruction(ip, position);
+
+        match self.space.turn_to(address) || self.add_mapping(address) {
+            true => self.look_up(file_rules, ip, position),
+            false => PackedRule::NONE,
+        }
+    }
+
+    /// Remembers the mapping that holds `address`, if its binary is in the cache.
+    #[inline(never)]
+    fn add_mapping(&mut self, address: Address) -> bool {
+        let added = Placement::peek(self.mm, address.0, |placement, words| {
+            let (identity, rcu) = (
+                Identity {
+                    words,
+                    digest: placement.digest,
+                },
+                rcu_read_lock(),
+            );
+            let mapping = match placement.kind {
+                Kind::File => Mapping::of_file(
+                    *placement,
+                    identity.stamp(),
+                    self.cache.find(&identity, &rcu)?,
+                ),
+                _ => Mapping::bare(*placement),
+            };
+
+            self.space.insert(&mapping, || None).ok()
+        });
+
+        added.flatten().is_some()
+    }
+}

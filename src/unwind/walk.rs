@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The function that every walk goes through.
+
+use kernel::mm::MmWithUser;
+
+use crate::binary::cache::Cache;
+use crate::stats::Counter;
+use crate::sys::arch::UserRegisters;
+use crate::sys::sync::Global;
+use crate::sys::task::Thread;
+use crate::target::budget::{Budget, WaitPolicy};
+use crate::target::code::{Code, CodeRoom};
+use crate::target::known::KnownCode;
+use crate::target::pages::UserPages;
+use crate::target::process::LiveProcess;
+use crate::target::recent::RecentRules;
+use crate::target::stack::StackMemory;
+use crate::unwind::trace::Stack;
+use crate::unwind::workspace::{Lease, Workspace};
+use crate::walk::fast_path::FastPath;
+use crate::walk::machine::{Address, WordSize};
+use crate::walk::output::{Outcome, Output};
+use crate::walk::recent::Recent;
+use crate::walk::trace::End;
+use crate::walk::walker::{self, Unfinished};
+
+/// The cache that all walks share.
+pub(crate) static CACHE: Global<Cache> = Global::new();
+
+/// One walk that is asked for.
+#[derive(Clone, Copy)]
+pub(super) struct Walk<'a> {
+    pub(super) thread: Thread<'a>,
+    /// The thread's address space.
+    pub(super) mm: &'a MmWithUser,
+    /// Where to start.
+    pub(super) registers: &'a UserRegisters,
+    /// The most frames to find.
+    pub(super) depth: usize,
+    pub(super) policy: WaitPolicy<'a>,
+}
+
+impl<'a> Walk<'a> {
+    /// Walks, and counts what it has found.
+    #[inline(always)]
+    pub(super) fn run(self) -> Stack {
+        let mut lease = Lease::take(self.depth, self.policy);
+
+        let Some(workspace) = lease.0.as_deref_mut() else {
+            return Stack::empty(End::NoMemory);
+        };
+
+        match self.run_in(workspace) {
+            Some((outcome, misses)) => Stack::new(lease, outcome, misses),
+            None => Stack::empty(End::NoMemory),
+        }
+    }
+
+    /// Gives the outcome, and how many rules were not in the cache.
+    ///
+    /// It starts with just what the fast path needs, since most walks need no more.
+    #[inline(always)]
+    fn run_in(self, workspace: &'a mut Workspace) -> Option<(Outcome, usize)> {
+        let Self { mm, registers, .. } = self;
+        let (cache, is_current) = (CACHE.get(), self.thread.is_current());
+        let (space, state) = workspace.spaces.enter(mm, cache)?;
+        let out = Output::new(
+            workspace.addresses.get_mut(..self.depth)?,
+            &mut workspace.methods,
+        );
+        let memory = StackMemory::new(
+            UserPages { mm, is_current },
+            &state,
+            &mut workspace.spans,
+            registers.sp(),
+        );
+
+        // A frame that a probe has stopped may look like any other.
+        let is_plain = registers.word_size() == WordSize::Eight && state.probed == 0;
+        let (salt, mut known) = (space.salt(), KnownCode { mm, cache, space });
+        let code = &mut known;
+        let fast_path =
+            (workspace.recent.tables().filter(|_| is_plain)).map(|(pairs, file_rules)| FastPath {
+                recent: Recent { pairs, salt },
+                word_at: memory.nearby(),
+                look_up: move |ip, position| code.look_up(file_rules, ip, position),
+            });
+
+        Some(match walker::begin(fast_path, &registers.frame(), out) {
+            Ok(outcome) => (outcome, 0),
+            Err(walk) => self.finish(
+                walk,
+                (Address(state.start_stack as u64), state.probed != 0),
+                memory,
+                known,
+                &mut workspace.recent,
+                &mut workspace.code,
+            ),
+        })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn finish(
+        self,
+        walk: Unfinished<'_>,
+        (start_stack, probed): (Address, bool),
+        memory: StackMemory<'a>,
+        known: KnownCode<'a>,
+        recent: &'a mut RecentRules,
+        room: &'a mut CodeRoom,
+    ) -> (Outcome, usize) {
+        let (word, mut budget) = (
+            self.registers.word_size(),
+            Budget::new(self.policy, self.depth),
+        );
+
+        recent.note_walk(&mut budget);
+        let mut process = LiveProcess {
+            thread: self.thread,
+            recent,
+            memory,
+            code: Code {
+                known,
+                room,
+                budget,
+                word,
+                misses: 0,
+                failure: None,
+            },
+            start_stack,
+            probed,
+        };
+        let outcome = walker::finish(&mut process, || self.registers.frame(), word, walk);
+
+        Counter::CACHE_MISSES.add(process.code.misses);
+        (outcome, process.code.misses)
+    }
+}

@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What every format yields: the rules of a stretch of code, each from where its row starts.
+
+use core::ops::{ControlFlow, Range};
+
+use crate::walk::long::LongRule;
+use crate::walk::packed::{Kind, PackedRule};
+
+/// One row. It ends where the next one starts.
+#[derive(Clone, Copy)]
+pub struct PackedRow {
+    /// Its first byte of code.
+    pub start: u64,
+    /// Its rule.
+    pub rule: PackedRule,
+}
+
+/// The rows around one byte of code, the *wanted* one.
+///
+/// Formats count in the addresses that the file was linked at. Only the row of the wanted byte can
+/// have a long rule, so the rows end before any other such row.
+///
+/// There is room for only so many. A function with more takes several goes.
+pub struct Rows<T: ?Sized = [PackedRow]> {
+    wanted: u64,
+    /// The code that the rows are good for. The first rows may start before it.
+    code: Range<u64>,
+    len: usize,
+    /// Added to an address of the code, it gives the offset in the file.
+    pub to_offset: u64,
+    /// What the wanted row's rule stands for, if that is [`PackedRule::LONG`].
+    pub long: LongRule,
+    rows: T,
+}
+
+impl<const N: usize> Rows<[PackedRow; N]> {
+    pub(super) const fn new() -> Self {
+        const UNUSED: PackedRow = PackedRow {
+            start: 0,
+            rule: PackedRule::NONE,
+        };
+
+        Self {
+            wanted: 0,
+            code: 0..0,
+            len: 0,
+            rows: [UNUSED; N],
+            to_offset: 0,
+            long: LongRule::new(),
+        }
+    }
+}
+
+impl Rows {
+    /// Starts again, with no rows. `code` contains `wanted`.
+    pub(super) fn begin(&mut self, wanted: u64, code: Range<u64>) {
+        (self.wanted, self.code, self.len) = (wanted, code, 0);
+        self.long.clear();
+    }
+
+    /// The byte of code that the rows were compiled for.
+    #[inline(always)]
+    pub fn wanted(&self) -> u64 {
+        self.wanted
+    }
+
+    /// The code that the rows cover. It contains the wanted byte.
+    #[inline(always)]
+    pub fn code(&self) -> Range<u64> {
+        self.code.clone()
+    }
+
+    /// Narrows the code, but never so far that the wanted byte is left out.
+    #[inline]
+    pub(super) fn limit(&mut self, code: &Range<u64>) {
+        self.code.start = self.code.start.max(code.start.min(self.wanted));
+        self.code.end = (self.code.end).min(code.end.max(self.wanted.saturating_add(1)));
+    }
+
+    /// Narrows the code to a function's, or else to the wanted byte's side of it. True for the first.
+    #[inline]
+    pub(super) fn limit_to_function(&mut self, code: &Range<u64>) -> bool {
+        match self.wanted {
+            wanted if code.contains(&wanted) => self.limit(code),
+            wanted if wanted < code.start => self.limit(&(0..code.start)),
+            _ => self.limit(&(code.end..u64::MAX)),
+        }
+        code.contains(&self.wanted)
+    }
+
+    /// Ends the rows at `end`, if that is past the wanted byte.
+    #[inline]
+    pub(super) fn end_at(&mut self, end: u64) -> ControlFlow<()> {
+        if end <= self.wanted {
+            return ControlFlow::Continue(());
+        }
+        self.code.end = self.code.end.min(end);
+        ControlFlow::Break(())
+    }
+
+    /// Drops the rows so far, all of which end before the wanted byte.
+    pub(super) fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    /// Adds a row, which starts after the last. Breaks if there is no room, and the wanted row is in.
+    #[inline(always)]
+    pub(super) fn push(&mut self, start: u64, rule: PackedRule) -> ControlFlow<()> {
+        let (len, row) = (self.len, PackedRow { start, rule });
+
+        match self.rows.get_mut(len) {
+            Some(place) => (*place, self.len) = (row, len.wrapping_add(1)),
+            None => {
+                self.end_at(start)?;
+                self.set_first(row);
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    /// Adds the row for `code`, which follows that of the last. Breaks once no more can be added.
+    pub(super) fn add(&mut self, code: &Range<u64>, rule: PackedRule) -> ControlFlow<()> {
+        if rule.kind() == Kind::Long && !code.contains(&self.wanted) {
+            self.end_at(code.start)?;
+            self.clear();
+        } else {
+            self.push(code.start, rule)?;
+        }
+        match code.end < self.code.end {
+            true => ControlFlow::Continue(()),
+            false => ControlFlow::Break(()),
+        }
+    }
+
+    /// Makes `rule` that of the only row.
+    pub(super) fn set_all(&mut self, rule: PackedRule) {
+        let start = self.code.start;
+
+        self.set_first(PackedRow { start, rule });
+    }
+
+    #[cold]
+    fn set_first(&mut self, row: PackedRow) {
+        if let Some(first) = self.rows.first_mut() {
+            (*first, self.len) = (row, 1);
+        }
+    }
+
+    /// The room that no row has taken yet. [`Rows::took`] says how much of it was filled.
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    #[inline(always)]
+    pub(super) fn room(&mut self) -> &mut [PackedRow] {
+        self.rows.get_mut(self.len..).unwrap_or_default()
+    }
+
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    #[inline(always)]
+    pub(super) fn took(&mut self, rows: usize) {
+        self.len = self.len.wrapping_add(rows);
+    }
+
+    /// Comes after the last row, of which there is one that starts at or before the wanted byte.
+    pub(super) fn finish(&mut self) {
+        let start = self.rows.first().map_or(0, |first| first.start);
+
+        self.limit(&(start..u64::MAX));
+    }
+
+    /// The rows from that of the byte `at` on.
+    #[inline]
+    pub fn from(&self, at: u64) -> &[PackedRow] {
+        let rows = self.rows.get(..self.len).unwrap_or_default();
+        let before = match rows {
+            [_, second, ..] if second.start <= at => rows.partition_point(|row| row.start <= at),
+            _ => 0,
+        };
+
+        rows.get(before.saturating_sub(1)..).unwrap_or_default()
+    }
+
+    /// Whether the rule of the wanted byte is a long one.
+    #[inline]
+    pub(super) fn has_long(&self) -> bool {
+        !self.long.bytes().is_empty() && self.rule().kind() == Kind::Long
+    }
+
+    /// Sets a mark on the rule of the wanted byte.
+    pub(super) fn mark_wanted(&mut self, mark: u64) {
+        let place = self.len.wrapping_sub(self.from(self.wanted).len());
+
+        if let Some(row) = self.rows.get_mut(place) {
+            row.rule = row.rule.with_marks(mark);
+        }
+    }
+
+    /// The rule of the wanted byte.
+    pub fn rule(&self) -> PackedRule {
+        (self.from(self.wanted).first()).map_or(PackedRule::NONE, |row| row.rule)
+    }
+}

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! From what a table keeps to a rule, or to the caller's registers. Reads no file.
+
+use crate::walk::long::LongRule;
+use crate::walk::machine::{Caller, Memory, Registers};
+use crate::walk::packed::{Kind, PackedRule};
+use crate::walk::rule::{Action, Rule};
+use crate::walk::source::FileOffset;
+#[cfg(CONFIG_USTACK_EH_FRAME)]
+use crate::walk::tables::eh_frame;
+use crate::walk::trace::End;
+
+/// Room for the long rule of the frame that is being left, and for running it.
+pub struct Evaluator {
+    /// Whoever looks up a rule that is long copies it here.
+    pub long: LongRule,
+    /// Where in its file the address of that rule's frame is.
+    offset: FileOffset,
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    eh_frame: eh_frame::Evaluator,
+}
+
+impl Evaluator {
+    /// Makes room for one frame at a time.
+    pub const fn new() -> Self {
+        Self {
+            long: LongRule::new(),
+            offset: FileOffset(0),
+            #[cfg(CONFIG_USTACK_EH_FRAME)]
+            eh_frame: eh_frame::Evaluator::new(),
+        }
+    }
+
+    /// What `packed` stands for, in the frame whose address is at `offset`.
+    pub fn rule(&mut self, packed: PackedRule, offset: FileOffset) -> Result<Rule, End> {
+        if packed.kind() != Kind::Long {
+            return packed.unpack().ok_or(End::BadTable);
+        }
+        self.offset = offset;
+
+        match self.long.get() {
+            // The row of a PLT comes to one rule or another, by the address.
+            #[cfg(CONFIG_USTACK_EH_FRAME)]
+            rule if rule.action == Action::Evaluate => self.eh_frame.rule(&self.long, offset),
+            rule if rule.action == Action::Evaluate => Err(End::BadTable),
+            rule => Ok(rule),
+        }
+    }
+
+    /// Leaves the frame at `ip`, for which [`Evaluator::rule`] has just given [`Action::Evaluate`].
+    ///
+    /// A register that is needed and unknown is [`End::NoRule`].
+    #[cfg_attr(not(CONFIG_USTACK_EH_FRAME), expect(unused_variables))]
+    pub fn evaluate(
+        &mut self,
+        ip: u64,
+        registers: &Registers,
+        memory: &mut dyn Memory,
+    ) -> Result<Caller, End> {
+        #[cfg(CONFIG_USTACK_EH_FRAME)]
+        return (self.eh_frame).evaluate(&self.long, (ip, self.offset), registers, memory);
+        #[cfg(not(CONFIG_USTACK_EH_FRAME))]
+        Err(End::BadTable)
+    }
+}
+
+impl Default for Evaluator {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,288 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module's cache and tables: what is shared, what is kept, and within what limit.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use gimli::CfaRule;
+use ustack_host::binary::cache::{Cache, Handle};
+use ustack_host::binary::compile::Compilation;
+use ustack_host::binary::identity::Identity;
+use ustack_host::binary::load::load;
+use ustack_host::sys::alloc::FAIL_AT;
+use ustack_host::sys::module::CACHE_LIMIT;
+use ustack_host::walk::long::LongRule;
+use ustack_host::walk::machine::{Position, WordSize};
+use ustack_host::walk::packed::PackedRule;
+use ustack_host::walk::source::FileOffset;
+use ustack_host::walk::tables::Scratch;
+use ustack_host::walk::trace::End;
+use ustack_host::{Bytes, File};
+
+use crate::dwarf::Dwarf;
+use crate::eh_frame::LIBC;
+use crate::support::{build, read, Elf};
+
+/// A file, and the frame size that gimli gives some of its places.
+struct Known {
+    bytes: Vec<u8>,
+    sizes: Vec<(u64, i64)>,
+}
+
+impl Known {
+    fn new(elf: &Elf) -> Self {
+        let mut sizes = Vec::new();
+
+        Dwarf::new(elf).each_row(|row, _| {
+            if let CfaRule::RegisterAndOffset {
+                register: gimli::Register(7),
+                offset: size @ 8..,
+            } = *row.cfa()
+            {
+                if row.register(gimli::Register(16)) == gimli::RegisterRule::Offset(-8) {
+                    sizes.push((elf.offset(row.start_address()), size));
+                }
+            }
+        });
+        fastrand::Rng::with_seed(1).shuffle(&mut sizes);
+        let bytes = elf.image.bytes.clone();
+        Self { bytes, sizes }
+    }
+
+    fn libc() -> Self {
+        Self::new(&Elf::new(read(LIBC)))
+    }
+
+    fn open(&self) -> File<Bytes<'_>> {
+        File::new(Bytes(&self.bytes))
+    }
+
+    fn reopen(&self, identity: Identity) -> File<Bytes<'_>> {
+        File::with_identity(Bytes(&self.bytes), identity)
+    }
+}
+
+/// Finds a place's rule as a walk does, checks it, and tells whether the cache had it.
+fn check(
+    cache: &Cache,
+    file: &mut File<Bytes<'_>>,
+    (offset, size): (u64, i64),
+) -> Result<bool, End> {
+    let (offset, position, word) = (FileOffset(offset), Position::Exact, WordSize::Eight);
+    let binary = load(cache, file)?;
+    let known = Handle::of(&binary).map(|it| cache.look_up(it, offset, position, word, None));
+    let known = known.filter(|&rule| rule != PackedRule::NONE);
+    let rule = match known {
+        Some(rule) => rule,
+        None => {
+            let (binary, scratch) = (&*binary, &mut Scratch::new());
+            let mut compilation = Compilation {
+                cache,
+                binary,
+                file,
+                scratch,
+            };
+            compilation.frame(offset, position, word, &mut LongRule::new())?
+        }
+    };
+
+    if let Some(rule) = rule.unpack() {
+        assert_eq!(i64::from(rule.row.cfa.offset), size, "{offset:x?}");
+    }
+    Ok(known.is_some())
+}
+
+/// How many of `places` the cache did not have.
+fn misses(cache: &Cache, file: &mut File<Bytes<'_>>, places: &[(u64, i64)]) -> usize {
+    let missed = places.iter().filter(|&&place| {
+        let was_known = check(cache, file, place).unwrap();
+
+        assert!(cache.size().1 <= CACHE_LIMIT.get());
+        !was_known
+    });
+
+    missed.count()
+}
+
+#[test]
+fn function_is_compiled_once_for_all_its_rows_and_all_who_open_the_file() {
+    let (libc, cache) = (Known::libc(), Cache::new().unwrap());
+    let file = &mut libc.open();
+
+    assert!(misses(&cache, file, &libc.sizes) < libc.sizes.len() / 5);
+
+    let again = &mut libc.reopen(file.identity);
+    assert_eq!(misses(&cache, again, &libc.sizes), 0);
+    assert_eq!((again.reads, cache.size().0), (0, 1));
+}
+
+#[test]
+fn files_that_differ_in_any_word_share_nothing() {
+    let (libc, cache) = (Known::libc(), Cache::new().unwrap());
+    let first = libc.open().identity;
+
+    assert_eq!(
+        check(&cache, &mut libc.reopen(first), libc.sizes[0]),
+        Ok(false)
+    );
+    // So few that none is evicted, though all hash alike.
+    for word in [0, 2, 5, 9] {
+        let mut other = first;
+        other.words[word] += 2;
+        assert_eq!(
+            check(&cache, &mut libc.reopen(other), libc.sizes[0]),
+            Ok(false)
+        );
+    }
+    assert_eq!(
+        check(&cache, &mut libc.reopen(first), libc.sizes[0]),
+        Ok(true)
+    );
+}
+
+#[test]
+fn nothing_is_kept_of_a_file_that_may_change_or_has() {
+    let (libc, cache) = (Known::libc(), Cache::new().unwrap());
+    let (unsettled, changing) = (&mut libc.open(), &mut libc.open());
+
+    unsettled.identity.words[0] = 0;
+    assert_eq!(misses(&cache, unsettled, &[libc.sizes[0]; 3]), 3);
+    assert_eq!(cache.size(), (0, 0));
+
+    load(&cache, changing).unwrap();
+    changing.is_changed = true;
+    assert_eq!(misses(&cache, changing, &[libc.sizes[0]; 3]), 3);
+}
+
+#[test]
+fn table_that_outgrows_the_cache_starts_again_and_stays_right() {
+    let (libc, cache) = (Known::libc(), Cache::new().unwrap());
+    let file = &mut libc.open();
+
+    CACHE_LIMIT.set(32 << 10);
+    misses(&cache, file, &libc.sizes);
+    assert!(cache.size().1 > 24 << 10);
+    assert_eq!(misses(&cache, file, &[libc.sizes[0]; 9]), 1);
+}
+
+#[test]
+fn eviction_spares_the_file_that_is_in_use() {
+    let (libc, cache) = (Known::libc(), Cache::new().unwrap());
+    let (busy, first_idle) = (&mut libc.open(), &mut libc.open());
+    let places = &libc.sizes[..8];
+
+    CACHE_LIMIT.set(256 << 10);
+    misses(&cache, busy, places);
+    misses(&cache, first_idle, places);
+    for _ in 0..500 {
+        misses(&cache, &mut libc.open(), places);
+        assert_eq!(misses(&cache, busy, places), 0);
+    }
+    assert!(cache.size().1 > 240 << 10);
+    assert_ne!(misses(&cache, first_idle, places), 0);
+}
+
+#[test]
+fn handle_of_an_evicted_binary_finds_nothing() {
+    let (libc, cache) = (Known::libc(), Cache::new().unwrap());
+    let (file, place) = (&mut libc.open(), libc.sizes[0]);
+    let handle = Handle::of(&load(&cache, file).unwrap()).unwrap();
+    let look_up = || {
+        cache.look_up(
+            handle,
+            FileOffset(place.0),
+            Position::Exact,
+            WordSize::Eight,
+            None,
+        )
+    };
+
+    misses(&cache, file, &[place]);
+    assert_ne!(look_up(), PackedRule::NONE);
+    assert!(cache.reclaim(cache.reclaimable()) > 0);
+    assert_eq!(cache.size(), (0, 0));
+    // The same file is back in the same slot.
+    misses(&cache, file, &[place]);
+    assert_eq!(look_up(), PackedRule::NONE);
+}
+
+#[test]
+fn lowered_limit_is_met() {
+    let (libc, cache) = (Known::libc(), Cache::new().unwrap());
+
+    for _ in 0..200 {
+        misses(&cache, &mut libc.open(), &libc.sizes[..8]);
+    }
+    CACHE_LIMIT.set(cache.size().1 / 4);
+    cache.trim();
+    assert!((CACHE_LIMIT.get() / 2..=CACHE_LIMIT.get()).contains(&cache.size().1));
+}
+
+#[test]
+fn each_allocation_may_fail() {
+    let libc = Known::libc();
+    let mut refused = 0;
+
+    for failing in 1..=12 {
+        let (cache, file) = (Cache::new().unwrap(), &mut libc.open());
+
+        FAIL_AT.set(failing);
+        for &place in &libc.sizes[..400] {
+            refused += usize::from(
+                check(&cache, file, place)
+                    .inspect_err(|&end| assert_eq!(end, End::NoMemory))
+                    .is_err(),
+            );
+        }
+        assert_eq!(FAIL_AT.get(), 0, "allocation {failing} never came");
+        misses(&cache, file, &libc.sizes[..400]);
+        assert_eq!(misses(&cache, file, &libc.sizes[..400]), 0);
+    }
+    // Only the binary itself is needed for an answer.
+    assert_eq!(refused, 1);
+}
+
+#[test]
+fn file_too_large_to_index_is_scanned_once() {
+    let program = "echo 'int main(void) { return 0; }' | gcc -xc -static -o $OUT -";
+    let (program, cache) = (
+        Known::new(&Elf::new(build("unindexed", program))),
+        Cache::new().unwrap(),
+    );
+    let first = &mut program.open();
+    let second = &mut program.reopen(first.identity);
+
+    CACHE_LIMIT.set(8 << 10);
+    for file in [&mut *first, &mut *second] {
+        assert_eq!(check(&cache, file, program.sizes[0]), Err(End::Budget));
+    }
+    assert!(second.reads < first.reads / 5);
+
+    CACHE_LIMIT.set(1 << 20);
+    assert_eq!(check(&cache, second, program.sizes[0]), Ok(false));
+}
+
+#[test]
+fn lookups_are_right_while_others_add_grow_and_evict() {
+    let (libc, cache) = (Known::libc(), Cache::new().unwrap());
+    let (identity, done) = (libc.open().identity, AtomicBool::new(false));
+
+    std::thread::scope(|scope| {
+        let walkers = [0, 1, 2]
+            .map(|_| scope.spawn(|| misses(&cache, &mut libc.reopen(identity), &libc.sizes)));
+
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                if cache.size().1 > 100 << 10 {
+                    cache.reclaim(1);
+                }
+                std::thread::yield_now();
+            }
+        });
+        let missed = walkers.map(|walker| walker.join());
+        done.store(true, Relaxed);
+        assert!(missed
+            .into_iter()
+            .all(|missed| missed.unwrap() < libc.sizes.len()));
+    });
+}
