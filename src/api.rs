@@ -13,6 +13,7 @@ use kernel::task::Task;
 use crate::deferred::registry::{self, Number};
 use crate::deferred::{faultable, request};
 use crate::sys::c::{self, unwind_stacktrace};
+use crate::sys::cpu::ThisCpu;
 use crate::sys::task::Current;
 use crate::unwind::options::Options;
 use crate::unwind::trace::{FrameSize, Stack, Trace};
@@ -121,7 +122,7 @@ unsafe extern "C" fn ustack_rust_request(
 ) -> c_int {
     // SAFETY: By the caller's guarantees.
     unsafe {
-        match request::repeated(&Current::from_raw(task), Number::of(work)) {
+        match request::repeated(&Current::from_raw(task), &ThisCpu::new(), Number::of(work)) {
             Some(same) => {
                 *cookie = same;
                 1
@@ -137,8 +138,9 @@ unsafe extern "C" fn ustack_rust_request(
 #[inline(never)]
 unsafe fn new_request(work: NonNull<unwind_work>, out: &mut u64, task: *mut task_struct) -> c_int {
     // SAFETY: By the caller's guarantees.
-    let answer = unsafe { request::request(&Current::from_raw(task), Number::of(work)) };
-    let (cookie, result) = match answer {
+    let (task, cpu, number) =
+        unsafe { (Current::from_raw(task), ThisCpu::new(), Number::of(work)) };
+    let (cookie, result) = match request::request(&task, &cpu, number) {
         Ok(ticket) => (ticket.cookie, ticket.repeat.into()),
         Err(refusal) => (0, refusal.report().to_errno()),
     };

@@ -8,6 +8,7 @@
 use crate::deferred::ledger::{Cookie, Pending};
 use crate::sys::atomic::Ordering::Relaxed;
 use crate::sys::c;
+use crate::sys::cpu::ThisCpu;
 use crate::sys::task::{Current, Mark};
 use crate::target::budget::WaitPolicy;
 use crate::unwind::current;
@@ -24,12 +25,8 @@ pub(super) fn cookie(task: &Current) -> Option<Cookie> {
 ///
 /// It is the CPU's number plus one, under that CPU's count. The kernel's counts are odd and these
 /// are even, so the two never collide.
-///
-/// # Safety
-///
-/// Preemption is off.
 #[inline(always)]
-pub(super) unsafe fn mint(task: &Current) -> Cookie {
+pub(super) fn mint(task: &Current, cpu: &ThisCpu) -> Cookie {
     let seen = task.unwind_id().load(Relaxed);
     if seen as u32 != 0 {
         return Cookie(seen);
@@ -38,12 +35,9 @@ pub(super) unsafe fn mint(task: &Current) -> Cookie {
     // An NMI can find that the kernel has written its count and not yet the CPU, which is this one.
     let mut count = (seen >> 32) as u32;
     while count == 0 {
-        // SAFETY: By the caller's guarantee.
-        count = unsafe { c::ustack_glue_next_cookie_count() };
+        count = cpu.next_cookie_count();
     }
-    // SAFETY: By the caller's guarantee.
-    let cpu = unsafe { c::ustack_glue_cpu() }.wrapping_add(1);
-    let new = (u64::from(count) << 32) | u64::from(cpu);
+    let new = (u64::from(count) << 32) | u64::from(cpu.number().wrapping_add(1));
 
     task.unwind_mask().fetch_or(c::UNWIND_USED.into(), Relaxed);
     // On failure, a nested request was first.

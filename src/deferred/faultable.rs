@@ -13,7 +13,8 @@ use crate::deferred::reserve::Room;
 use crate::deferred::slot::{Kept, Slot};
 use crate::deferred::{delivery, entry, slots};
 use crate::sys::alloc::Array;
-use crate::sys::task::{self, Current};
+use crate::sys::cpu::ThisCpu;
+use crate::sys::task::Current;
 use crate::unwind::current;
 use crate::unwind::options::Options;
 
@@ -41,8 +42,7 @@ pub(crate) fn walk(task: &Current) -> Result<NonNull<[u64]>> {
         return Err(EINVAL);
     }
     let slot = slot(task)?;
-    // SAFETY: Preemption is off in the closure.
-    let cookie = task::without_preemption(|| unsafe { entry::mint(task) });
+    let cookie = ThisCpu::with(|cpu| entry::mint(task, cpu));
 
     let mut kept = match slot.kept.take().filter(|kept| kept.cookie == cookie) {
         Some(kept) => kept,

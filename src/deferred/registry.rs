@@ -15,6 +15,7 @@ use crate::deferred::slots;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64};
 use crate::sys::compat::{new_srcu, Srcu};
+use crate::sys::sync;
 use crate::unwind::options::Options;
 
 const MOST: usize = Tracers::BITS as usize;
@@ -193,8 +194,8 @@ pub(crate) unsafe fn cancel(work: NonNull<unwind_work>) {
     };
 
     field.store(-1, Relaxed);
-    // SAFETY: The context can sleep. Requests run with preemption off, so this outlasts them.
-    unsafe { bindings::synchronize_rcu() };
+    // Requests run with preemption off, so this outlasts them.
+    sync::synchronize_rcu();
     if let Some(srcu) = number.entry().srcu() {
         srcu.synchronize();
     }

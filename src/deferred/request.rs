@@ -10,7 +10,7 @@ use crate::deferred::registry::Number;
 use crate::deferred::slot::Slot;
 use crate::deferred::{delivery, entry, reserve, slots};
 use crate::stats::Counter;
-use crate::sys::c;
+use crate::sys::cpu::{Context, ThisCpu};
 use crate::sys::task::Current;
 
 /// Why a request was refused.
@@ -49,15 +49,10 @@ pub(crate) struct Ticket {
 }
 
 /// Answers a request that repeats an earlier one, which takes far less than any other.
-///
-/// # Safety
-///
-/// Preemption is off.
 #[inline(always)]
-pub(crate) unsafe fn repeated(task: &Current, number: Option<Number>) -> Option<u64> {
+pub(crate) fn repeated(task: &Current, cpu: &ThisCpu, number: Option<Number>) -> Option<u64> {
     let cookie = entry::cookie(task).filter(|_| !task.is_exiting())?;
-    // SAFETY: With preemption off this is an RCU section.
-    let slot = unsafe { slots::find(task) }?;
+    let slot = slots::find(task, cpu)?;
 
     slot.ledger.has_asked(cookie, number?.bit()).then(|| {
         Counter::REPEATS.add(1);
@@ -65,13 +60,14 @@ pub(crate) unsafe fn repeated(task: &Current, number: Option<Number>) -> Option<
     })
 }
 
-/// Has the tracer called back for this entry.
-///
-/// # Safety
-///
-/// Preemption has been off since `number` was read.
+/// Has the tracer called back for this entry. `number` is read while `cpu` exists, so that a
+/// cancel waits for the request.
 #[inline(always)]
-pub(crate) unsafe fn request(task: &Current, number: Option<Number>) -> Result<Ticket, Refusal> {
+pub(crate) fn request(
+    task: &Current,
+    cpu: &ThisCpu,
+    number: Option<Number>,
+) -> Result<Ticket, Refusal> {
     if task.is_exiting() {
         return Err(Refusal::Exiting);
     }
@@ -80,13 +76,16 @@ pub(crate) unsafe fn request(task: &Current, number: Option<Number>) -> Result<T
     }
     let tracer = number.ok_or(Refusal::Cancelled)?.bit();
 
-    // SAFETY: Preemption is off, which also makes this an RCU section. The task is not exiting.
-    let (slot, cookie) = unsafe {
-        let slot =
-            slots::find(task).or_else(|| Some(slots::add(task, reserve::take()?, delivery::run)));
-        (slot.ok_or(Refusal::NoSlot)?, entry::mint(task))
+    let slot = match slots::find(task, cpu) {
+        Some(slot) => slot,
+        None => {
+            let room = reserve::take(cpu).ok_or(Refusal::NoSlot)?;
+            // SAFETY: With preemption off this is an RCU section. The task is not exiting.
+            unsafe { slots::add(task, room, delivery::run) }
+        }
     };
-    let repeat = claim(task, slot, cookie, tracer)?;
+    let cookie = entry::mint(task, cpu);
+    let repeat = claim(task, cpu, slot, cookie, tracer)?;
 
     match repeat {
         true => Counter::REPEATS.add(1),
@@ -99,13 +98,18 @@ pub(crate) unsafe fn request(task: &Current, number: Option<Number>) -> Result<T
 }
 
 #[inline(always)]
-fn claim(task: &Current, slot: &Slot, cookie: Cookie, tracer: Tracers) -> Result<bool, Refusal> {
-    // SAFETY: The function has no requirements.
-    let context = unsafe { c::ustack_glue_context() };
-    let nmi = context == c::USTACK_CONTEXT_NMI;
+fn claim(
+    task: &Current,
+    cpu: &ThisCpu,
+    slot: &Slot,
+    cookie: Cookie,
+    tracer: Tracers,
+) -> Result<bool, Refusal> {
+    let context = cpu.context();
+    let nmi = context == Context::Nmi;
     let origin = Origin {
         place: task.registers().place(),
-        interrupted: context != c::USTACK_CONTEXT_TASK,
+        interrupted: context != Context::Task,
     };
 
     // The return from an NMI runs no task work, so an NMI must also raise an interrupt.
@@ -119,8 +123,7 @@ fn claim(task: &Current, slot: &Slot, cookie: Cookie, tracer: Tracers) -> Result
                 false => bindings::task_work_notify_mode_TWA_RESUME,
             })
         },
-        // SAFETY: An NMI is not preempted.
-        Claim::Queued if nmi => unsafe { c::ustack_glue_interrupt_self() },
+        Claim::Queued if nmi => cpu.interrupt(),
         Claim::Queued => {}
     }
     Ok(false)

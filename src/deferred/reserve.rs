@@ -14,7 +14,8 @@ use kernel::prelude::*;
 use crate::deferred::slot::Slot;
 use crate::sys::atomic::AtomicPtr;
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use crate::sys::{c, module};
+use crate::sys::cpu::ThisCpu;
+use crate::sys::module;
 
 /// What the allocator rounds a slot up to.
 pub(super) const SLOT_BYTES: usize = size_of::<Slot>().next_multiple_of(64);
@@ -46,17 +47,10 @@ impl Room {
 }
 
 /// Finds room for a slot without waiting.
-///
-/// # Safety
-///
-/// Preemption is off.
 #[cold]
 #[inline(never)]
-pub(super) unsafe fn take() -> Option<Room> {
-    // SAFETY: By the caller's guarantee.
-    let fresh = unsafe { c::ustack_glue_alloc_nolock(size_of::<Slot>()) };
-
-    NonNull::new(fresh.cast()).map(Room).or_else(|| {
+pub(super) fn take(cpu: &ThisCpu) -> Option<Room> {
+    cpu.alloc_nolock().map(Room).or_else(|| {
         module::schedule_upkeep();
         (RESERVE.iter())
             .filter(|cell| !cell.load(Relaxed).is_null())

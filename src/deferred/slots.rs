@@ -21,6 +21,8 @@ use crate::deferred::slot::{Link, Slot, Work};
 use crate::sys::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicBool, AtomicUsize};
 use crate::sys::c;
+use crate::sys::cpu::ThisCpu;
+use crate::sys::sync;
 use crate::sys::task::Current;
 
 const BUCKET_BITS: u32 = 15;
@@ -61,12 +63,17 @@ unsafe fn chain<'a>(first: *mut Slot) -> impl Iterator<Item = &'a Slot> {
 }
 
 /// The current task's slot, if it has one. It lasts until the task calls [`remove`].
-///
+#[inline(always)]
+pub(super) fn find<'a>(task: &'a Current, _cpu: &ThisCpu) -> Option<&'a Slot> {
+    // SAFETY: With preemption off this is an RCU section.
+    unsafe { find_in_chain(task) }
+}
+
 /// # Safety
 ///
 /// The caller is in an RCU section.
 #[inline(always)]
-pub(super) unsafe fn find(task: &Current) -> Option<&Slot> {
+unsafe fn find_in_chain(task: &Current) -> Option<&Slot> {
     let task = task.as_ptr();
 
     // SAFETY: By the caller's guarantee.
@@ -88,7 +95,7 @@ fn search(task: &Current) -> Option<&Slot> {
     let _rcu = rcu::read_lock();
 
     // SAFETY: The guard is held.
-    unsafe { find(task) }
+    unsafe { find_in_chain(task) }
 }
 
 /// Gives the current task a slot in `room`, with `work` as its task work, unless a nested request
@@ -220,8 +227,8 @@ impl Drop for Slots {
         let free = unsafe { core::mem::transmute::<Free, Work>(bindings::kfree) };
 
         CLOSING.store(true, Relaxed);
-        // SAFETY: The context can sleep. Afterwards work does nothing but remove its slot.
-        unsafe { c::ustack_glue_wait_for_tasks() };
+        // Afterwards work does nothing but remove its slot.
+        sync::synchronize_tasks();
 
         for head in BUCKETS.iter().filter(|head| !head.load(Relaxed).is_null()) {
             let _lock = REMOVAL.lock();
@@ -242,7 +249,7 @@ impl Drop for Slots {
             }
         }
 
-        // SAFETY: The context can sleep. A task that read the old function leaves it meanwhile.
-        unsafe { c::ustack_glue_wait_for_tasks() };
+        // A task that read the old function leaves it meanwhile.
+        sync::synchronize_tasks();
     }
 }

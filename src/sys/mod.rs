@@ -8,6 +8,7 @@ pub(crate) mod arch;
 pub(crate) mod atomic;
 pub(crate) mod c;
 pub(crate) mod compat;
+pub(crate) mod cpu;
 pub(crate) mod file;
 pub(crate) mod mm;
 pub(crate) mod module;

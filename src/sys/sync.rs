@@ -17,6 +17,18 @@ use crate::sys::c;
 
 pub(crate) use kernel::sync::rcu::{read_lock as rcu_read_lock, Guard as RcuGuard};
 
+/// Sleeps until every RCU section that has begun has ended.
+pub(crate) fn synchronize_rcu() {
+    // SAFETY: The function has no requirements.
+    unsafe { bindings::synchronize_rcu() }
+}
+
+/// Sleeps until every other task has been in user space, or has given up its CPU by choice.
+pub(crate) fn synchronize_tasks() {
+    // SAFETY: The function has no requirements.
+    unsafe { c::ustack_glue_wait_for_tasks() }
+}
+
 #[repr(C)]
 struct Node<T> {
     head: callback_head,

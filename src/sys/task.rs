@@ -22,17 +22,6 @@ pub(crate) fn killed() -> bool {
     unsafe { c::ustack_glue_killed() }
 }
 
-/// Runs `job`, which must not sleep, with preemption off.
-pub(crate) fn without_preemption<T>(job: impl FnOnce() -> T) -> T {
-    // SAFETY: The two calls pair up.
-    unsafe {
-        c::ustack_glue_preempt_disable();
-        let result = job();
-        c::ustack_glue_preempt_enable();
-        result
-    }
-}
-
 /// Sleeps for a tick or so. False if the task was killed.
 pub(crate) fn nap() -> bool {
     // SAFETY: The function has no requirements.

@@ -24,7 +24,7 @@ PATCHED_EXPORTS = ("task_work_add",)
 REQUIRED = ("X86_64", "MODULES", "UNWIND_USER", "TRACEPOINTS", "TASKS_RCU")
 REFUSED = ("CFI", "PREEMPT_RT")
 OPTIONAL = {
-    "KPROBES": "ustack_perf.ko",
+    "DYNAMIC_FTRACE_WITH_ARGS": "ustack_perf.ko",
     "PERF_EVENTS": "ustack_perf.ko",
     "BPF_EVENTS": "ustack_bpf.ko",
     "DEBUG_INFO_BTF_MODULES": "ustack_bpf.ko",

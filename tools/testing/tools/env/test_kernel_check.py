@@ -71,11 +71,11 @@ class KernelCheck(unittest.TestCase):
         (self.kdir / "rust/libkernel.rmeta").unlink()
         self.refused("lacks rust/libkernel.rmeta")
 
-    def test_no_kprobes_or_btf_only_drops_modules(self):
-        self.edit(".config", "CONFIG_KPROBES=y", "")
+    def test_no_ftrace_or_btf_only_drops_modules(self):
+        self.edit(".config", "CONFIG_DYNAMIC_FTRACE_WITH_ARGS=y", "")
         self.edit(".config", "CONFIG_DEBUG_INFO_BTF_MODULES=y", "")
         command = [CHECKOUT / "tools/lib/ustack_kdir.py", self.kdir]
         done = subprocess.run(command, capture_output=True, text=True, check=True)
         self.assertEqual(done.stdout, f"{self.kdir}\n")
-        self.assertRegex(done.stderr, "KPROBES, so ustack_perf.ko is left out")
+        self.assertRegex(done.stderr, "FTRACE_WITH_ARGS, so ustack_perf.ko is left out")
         self.assertRegex(done.stderr, "BTF_MODULES, so ustack_bpf.ko is left out")

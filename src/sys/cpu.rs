@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The CPU that the caller runs on, and what may be done only with preemption off.
+
+use core::ptr::NonNull;
+
+use kernel::prelude::*;
+use kernel::types::NotThreadSafe;
+
+use crate::sys::c;
+
+/// What the caller runs in.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Context {
+    Task,
+    Interrupt,
+    Nmi,
+}
+
+/// The current CPU.
+///
+/// # Invariants
+///
+/// Preemption is off while it exists, which also makes that time an RCU section.
+pub(crate) struct ThisCpu(NotThreadSafe);
+
+impl ThisCpu {
+    /// # Safety
+    ///
+    /// Preemption is off until the result is dropped.
+    #[inline(always)]
+    pub(crate) unsafe fn new() -> Self {
+        Self(NotThreadSafe)
+    }
+
+    /// Runs `job`, which must not sleep, with preemption off.
+    pub(crate) fn with<T>(job: impl FnOnce(&Self) -> T) -> T {
+        // SAFETY: The two calls pair up, and `job` cannot keep what it borrows.
+        unsafe {
+            c::ustack_glue_preempt_disable();
+            let result = job(&Self::new());
+            c::ustack_glue_preempt_enable();
+            result
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn number(&self) -> u32 {
+        // SAFETY: By the invariant.
+        unsafe { c::ustack_glue_cpu() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn context(&self) -> Context {
+        // SAFETY: The function has no requirements.
+        match unsafe { c::ustack_glue_context() } {
+            c::USTACK_CONTEXT_TASK => Context::Task,
+            c::USTACK_CONTEXT_NMI => Context::Nmi,
+            _ => Context::Interrupt,
+        }
+    }
+
+    /// Advances this CPU's count of cookies. It is even, and wraps.
+    #[inline(always)]
+    pub(crate) fn next_cookie_count(&self) -> u32 {
+        // SAFETY: By the invariant.
+        unsafe { c::ustack_glue_next_cookie_count() }
+    }
+
+    /// Raises an interrupt on this CPU, which makes the current task run its task work.
+    #[inline(always)]
+    pub(crate) fn interrupt(&self) {
+        // SAFETY: By the invariant.
+        unsafe { c::ustack_glue_interrupt_self() }
+    }
+
+    /// Allocates a `kmalloc` object for a `T` in any context. It can fail with memory to spare.
+    pub(crate) fn alloc_nolock<T>(&self) -> Option<NonNull<T>> {
+        // SAFETY: By the invariant.
+        NonNull::new(unsafe { c::ustack_glue_alloc_nolock(size_of::<T>()) }.cast())
+    }
+}
