@@ -13,6 +13,8 @@ use core::num::NonZeroU64;
 use crate::binary::failures::Failures;
 use crate::binary::identity::Identity;
 use crate::binary::object::Binary;
+use crate::binary::quota::Quota;
+use crate::binary::table::Table;
 use crate::sys::alloc::{self, AllocError, Arc, Array, PAGE_SIZE};
 use crate::sys::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::sys::module;
@@ -63,13 +65,14 @@ struct State {
 /// The cache.
 pub struct Cache {
     slots: Array<RcuCell<Arc<Binary>>>,
-    /// Odd and random, so that no file can choose its slots.
+    /// Odd and random. It spreads files over the slots.
     multiplier: u64,
     /// Counts evictions. Lookups write nothing, so whoever keeps handles says when it moves that
     /// they are still in use.
     clock: AtomicU64,
     state: Lock<State>,
     pub(super) failures: Failures,
+    pub(super) quota: Arc<Quota>,
 }
 
 impl Cache {
@@ -91,6 +94,7 @@ impl Cache {
                 hand: 0,
             })?,
             failures: Failures::new()?,
+            quota: Arc::new(Quota::new(), alloc::gfp(true))?,
         })
     }
 
@@ -105,7 +109,7 @@ impl Cache {
         (self.at(handle.slot as usize, rcu)).filter(|binary| binary.serial == handle.serial)
     }
 
-    /// As [`Table::look_up`](crate::binary::table::Table::look_up), in the table of `handle`.
+    /// As [`Table::look_up`], in the table of `handle`.
     ///
     /// It takes no lock and no reference, allocates nothing and writes nothing that is shared.
     #[inline(always)]
@@ -202,9 +206,9 @@ impl Cache {
         }
     }
 
-    /// Counts `bytes` for the table of `binary`, and evicts others if need be. False if they do not
-    /// fit, or if it is not in the cache.
-    pub(super) fn resize(&self, binary: &Binary, bytes: usize) -> bool {
+    /// Gives `binary` a new table of `bytes`, and evicts others if need be. False if it does not fit,
+    /// or if the binary is not in the cache.
+    pub(super) fn set_table(&self, binary: &Binary, table: RcuBox<Table>, bytes: usize) -> bool {
         let state = &mut *self.state.lock();
         let (slot, old) = (binary.slot.load(Relaxed), binary.table_bytes.load(Relaxed));
         let fits = slot != Binary::NOT_CACHED
@@ -213,6 +217,7 @@ impl Cache {
         if fits {
             state.bytes = state.bytes.saturating_sub(old).saturating_add(bytes);
             binary.table_bytes.store(bytes, Relaxed);
+            binary.table.replace(Some(table));
         }
         fits
     }
@@ -262,6 +267,8 @@ impl Cache {
             .saturating_add(binary.table_bytes.load(Relaxed));
 
         binary.slot.store(Binary::NOT_CACHED, Relaxed);
+        // A walk that sleeps may hold the binary for any time.
+        binary.table.replace(None);
         self.set(state, slot, None);
         self.clock.store(self.clock().wrapping_add(1), Relaxed);
         state.files = state.files.saturating_sub(1);

@@ -8,6 +8,7 @@ use crate::binary::cache::Cache;
 use crate::binary::failures::Job;
 use crate::binary::load::{check_obstacle, is_settled, note_failure, OpenFile};
 use crate::binary::object::{Binary, WriteGuard};
+use crate::binary::quota::Charge;
 use crate::binary::table::{Full, Table, PAGE};
 use crate::sys::alloc::{self, PAGE_SIZE};
 use crate::sys::atomic::Ordering::Relaxed;
@@ -25,6 +26,8 @@ use crate::walk::trace::End;
 const REACH: u64 = 1 << 18;
 /// A table doubles up to this size, and then grows by half.
 const SMALL_TABLE: usize = 1 << 20;
+/// A walk with fewer reads left, such as one that cannot sleep, compiles only what it needs.
+const READS_TO_SPARE: usize = 1 << 15;
 
 /// One binary, and all that it takes to add to its table.
 pub struct Compilation<'a, F> {
@@ -114,7 +117,7 @@ impl<F: OpenFile> Compilation<'_, F> {
             None => table.add_point(offset, position, word, (rule, compiled.long)),
         });
         drop(writer);
-        if is_crowded {
+        if is_crowded && self.file.reads_left() >= READS_TO_SPARE {
             // The frame has its rule, whatever comes of this.
             let _ = self.page(at);
         }
@@ -224,36 +227,38 @@ impl<'a> Writer<'a> {
         let most = most & !(PAGE_SIZE - 1);
         let old = (self.binary.table.get(&rcu_read_lock()))
             .map(|table| (table.bytes(), table.can_grow()));
-        let wanted = match old {
-            None => Table::min_bytes(&self.binary.code()).next_power_of_two(),
-            Some((bytes @ ..SMALL_TABLE, _)) => bytes.wrapping_mul(2),
-            Some((bytes, _)) => bytes.saturating_add(bytes / 2).next_multiple_of(PAGE_SIZE),
+        let least = Table::min_bytes(&self.binary.code()).next_power_of_two();
+        let larger = |bytes: usize| match bytes {
+            ..SMALL_TABLE => bytes.wrapping_mul(2),
+            _ => bytes.saturating_add(bytes / 2).next_multiple_of(PAGE_SIZE),
         };
 
         match old {
-            None => wanted <= most && self.replace(wanted, false, may_sleep),
-            Some((bytes, true)) if bytes < most => self.replace(wanted.min(most), true, may_sleep),
-            Some((bytes, _)) => {
+            None => least <= most && self.replace(least, false, may_sleep),
+            Some((bytes, true)) if bytes < most => {
+                self.replace(larger(bytes).min(most), true, may_sleep)
+            }
+            Some((bytes, can_grow)) => {
                 *has_restarted = true;
-                self.replace(bytes, false, may_sleep)
+                self.replace(if can_grow { bytes } else { least }, false, may_sleep)
             }
         }
     }
 
     /// Puts a table of `bytes` in the place of the present one, whose rules it takes over if `keep`.
     fn replace(&self, bytes: usize, keep: bool, may_sleep: bool) -> bool {
+        let Ok(charge) = Charge::new(&self.cache.quota, bytes) else {
+            return false;
+        };
         let Ok(mut new) = Table::new(&self.binary.code(), bytes, may_sleep) else {
             return false;
         };
+
+        new.charge = Some(charge);
         if let Some(old) = self.binary.table.get(&rcu_read_lock()).filter(|_| keep) {
             new.copy_from(old);
         }
-        match RcuBox::new(new, alloc::gfp(may_sleep)) {
-            Ok(new) if self.cache.resize(self.binary, bytes) => {
-                self.binary.table.replace(Some(new))
-            }
-            _ => return false,
-        }
-        true
+        RcuBox::new(new, alloc::gfp(may_sleep))
+            .is_ok_and(|new| self.cache.set_table(self.binary, new, bytes))
     }
 }

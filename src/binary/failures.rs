@@ -37,12 +37,11 @@ pub(super) enum Obstacle {
     Room(usize),
 }
 
-/// A file's digest and stamp, and the job.
-type Key = (u64, u64, Job);
-
 #[derive(Clone, Copy)]
 struct Record {
-    key: Key,
+    /// All of it, since a file can be made to have the digest of another.
+    file: Identity,
+    job: Job,
     obstacle: Obstacle,
     expiry: Option<Deadline>,
 }
@@ -54,8 +53,9 @@ struct Records {
 }
 
 impl Records {
-    fn position(&self, key: Key) -> Option<usize> {
-        (self.all.iter().map_while(Option::as_ref)).position(|record| record.key == key)
+    fn position(&self, file: &Identity, job: Job) -> Option<usize> {
+        (self.all.iter().map_while(Option::as_ref))
+            .position(|record| record.job == job && record.file.is(file))
     }
 }
 
@@ -72,9 +72,7 @@ impl Failures {
     /// What stopped `job` the last time that it failed.
     pub(super) fn find(&self, file: &Identity, job: Job) -> Option<Obstacle> {
         let records = self.0.lock();
-        let record = (*records
-            .all
-            .get(records.position((file.digest, file.stamp(), job))?)?)?;
+        let record = (*records.all.get(records.position(file, job)?)?)?;
 
         (!record.expiry.is_some_and(|it| it.has_passed())).then_some(record.obstacle)
     }
@@ -82,13 +80,14 @@ impl Failures {
     /// `is_settled` says whether `file` still names the bytes that were read, and only those.
     pub(super) fn remember(&self, file: &Identity, is_settled: bool, job: Job, obstacle: Obstacle) {
         let record = Record {
-            key: (file.digest, file.stamp(), job),
+            file: *file,
+            job,
             obstacle,
             expiry: (!is_settled).then(|| Deadline::after_millis(UNSETTLED_MILLIS)),
         };
         let records = &mut *self.0.lock();
 
-        let index = records.position(record.key).unwrap_or_else(|| {
+        let index = records.position(file, job).unwrap_or_else(|| {
             let next = records.oldest.wrapping_add(1) % RECORDS;
             core::mem::replace(&mut records.oldest, next)
         });

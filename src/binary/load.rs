@@ -78,6 +78,9 @@ pub(super) fn is_settled(file: &impl OpenFile) -> bool {
 
 /// Fails if another try could do better. A fault of the file's own is kept as its index.
 fn index(cache: &Cache, file: &mut impl OpenFile, tables: &Tables) -> Result<Index, End> {
+    if let Some(Obstacle::Contents(end)) = cache.failures.find(file.identity(), Job::Index) {
+        return Ok(Err(end));
+    }
     check_obstacle(cache, file, Job::Index)?;
 
     let reads = file.reads_left();
@@ -89,7 +92,7 @@ fn index(cache: &Cache, file: &mut impl OpenFile, tables: &Tables) -> Result<Ind
         Ok(len) => len,
         Err(end) => return scan_failed(file, end),
     };
-    let (mut room, mut index) = index_room(file, len).inspect_err(|_| {
+    let (mut room, mut index) = index_room(cache, file, len).inspect_err(|_| {
         (cache.failures).remember(
             file.identity(),
             is_settled(file),
@@ -110,15 +113,19 @@ fn index(cache: &Cache, file: &mut impl OpenFile, tables: &Tables) -> Result<Ind
 }
 
 /// Room to sort an index in `len` entries, and for the result, which takes half as many.
-fn index_room(file: &mut impl OpenFile, len: usize) -> Result<(Entries, Entries), End> {
+fn index_room(
+    cache: &Cache,
+    file: &mut impl OpenFile,
+    len: usize,
+) -> Result<(Entries, Entries), End> {
     let may_sleep = file.may_sleep();
 
     if Binary::bytes_with(len / 2) > module::cache_limit() / 2 {
         return Err(End::Budget);
     }
     Ok((
-        Entries::new(len, may_sleep)?,
-        Entries::new(len / 2, may_sleep)?,
+        Entries::new(&cache.quota, len, may_sleep)?,
+        Entries::new(&cache.quota, len / 2, may_sleep)?,
     ))
 }
 
@@ -130,7 +137,7 @@ pub(super) fn check_obstacle(cache: &Cache, file: &mut impl OpenFile, job: Job) 
         Some(Obstacle::Contents(end)) => Err(end),
         Some(Obstacle::Budget(reads)) if file.reads_left() <= reads => Err(End::Budget),
         Some(Obstacle::Page(offset)) => file.read(offset, &mut [0]),
-        Some(Obstacle::Room(len)) => index_room(file, len).map(drop),
+        Some(Obstacle::Room(len)) => index_room(cache, file, len).map(drop),
         _ => Ok(()),
     }
 }

@@ -6,9 +6,9 @@ use core::num::NonZeroU64;
 use core::ops::Range;
 
 use crate::binary::identity::Identity;
-use crate::binary::quota::Charge;
+use crate::binary::quota::{Charge, Quota};
 use crate::binary::table::Table;
-use crate::sys::alloc::{self, Array};
+use crate::sys::alloc::{self, Arc, Array};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::sys::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use crate::sys::sync::{rcu_read_lock, RcuCell};
@@ -23,8 +23,8 @@ pub(super) struct Entries {
 }
 
 impl Entries {
-    pub(super) fn new(len: usize, may_sleep: bool) -> Result<Self, End> {
-        let charge = Charge::new(len.saturating_mul(size_of::<IndexEntry>()))?;
+    pub(super) fn new(quota: &Arc<Quota>, len: usize, may_sleep: bool) -> Result<Self, End> {
+        let charge = Charge::new(quota, len.saturating_mul(size_of::<IndexEntry>()))?;
         let array = Array::from_elem(IndexEntry::default(), len, alloc::gfp(may_sleep));
 
         Ok(Self {
@@ -42,7 +42,7 @@ pub(super) type Index = Result<Entries, End>;
 pub struct Binary {
     /// A number that no other binary ever has.
     pub(super) serial: NonZeroU64,
-    /// What has been compiled so far. There is none unless the binary is, or was, in the cache.
+    /// What has been compiled so far. There is none unless the binary is in the cache.
     pub(super) table: RcuCell<Table>,
     pub(super) identity: Identity,
     /// What the file's headers say.
@@ -123,7 +123,7 @@ impl Binary {
     /// The memory of a binary with an index of `len` and no table, as the allocator rounds it.
     pub(super) fn bytes_with(len: usize) -> usize {
         /// With its reference count, and the boxes that the cache and it keep under RCU.
-        const FIXED: usize = (size_of::<Binary>() + 8).next_power_of_two() + 32 + 64;
+        const FIXED: usize = (size_of::<Binary>() + 8).next_power_of_two() + 32 + 96;
 
         FIXED.saturating_add(len.saturating_mul(size_of::<IndexEntry>()))
     }

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The limit on the memory of indexes.
+//! The limit on the memory of indexes and tables, from their allocation until they are freed.
 //!
 //! The cache's limit is not enough. A walk holds an index while it sorts it, or uses one that cannot
-//! be cached, and a process may have any number of threads in such walks.
+//! be cached, and a process may have any number of threads in such walks. A table that the cache has
+//! let go of stays for a grace period, in which a walk can replace it many times.
 
+use crate::sys::alloc::Arc;
 use crate::sys::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::sys::{module, task};
 use crate::walk::trace::End;
@@ -15,45 +17,59 @@ const FOR_ALL: usize = 8;
 /// Users whose IDs differ by a multiple of this count as one.
 const USERS: usize = 251;
 
-static BY_USER: [AtomicUsize; USERS] = [const { AtomicUsize::new(0) }; USERS];
-static BY_ALL: AtomicUsize = AtomicUsize::new(0);
-
-/// Bytes that count against one limit, until it is dropped.
-struct Part {
-    used: &'static AtomicUsize,
-    bytes: usize,
+/// The bytes that are charged.
+pub(super) struct Quota {
+    by_user: [AtomicUsize; USERS],
+    by_all: AtomicUsize,
 }
 
-impl Part {
-    fn take(used: &'static AtomicUsize, bytes: usize, cache_limits: usize) -> Option<Self> {
-        let limit = module::cache_limit().saturating_mul(cache_limits);
-        let add = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= limit);
-
-        used.fetch_update(Relaxed, Relaxed, add).ok()?;
-        Some(Self { used, bytes })
+impl Quota {
+    pub(super) const fn new() -> Self {
+        Self {
+            by_user: [const { AtomicUsize::new(0) }; USERS],
+            by_all: AtomicUsize::new(0),
+        }
     }
 }
 
-impl Drop for Part {
-    fn drop(&mut self) {
-        self.used.fetch_sub(self.bytes, Relaxed);
-    }
+/// Adds `bytes` to `used`, unless that passes so many times the cache's limit.
+fn take(used: &AtomicUsize, bytes: usize, cache_limits: usize) -> Result<usize, End> {
+    let limit = module::cache_limit().saturating_mul(cache_limits);
+    let add = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= limit);
+
+    (used.fetch_update(Relaxed, Relaxed, add)).or(Err(End::Budget))
 }
 
 /// Leave to hold some memory, until it is dropped.
 pub(super) struct Charge {
-    _parts: [Part; 2],
+    quota: Arc<Quota>,
+    user: usize,
+    bytes: usize,
 }
 
 impl Charge {
     /// Counts `bytes` against the current task's user. Never waits.
-    pub(super) fn new(bytes: usize) -> Result<Self, End> {
+    pub(super) fn new(quota: &Arc<Quota>, bytes: usize) -> Result<Self, End> {
         let user = task::current_user() as usize % USERS;
-        let take = || {
-            let own = Part::take(BY_USER.get(user)?, bytes, FOR_ONE)?;
-            Some([own, Part::take(&BY_ALL, bytes, FOR_ALL)?])
-        };
+        let own = quota.by_user.get(user).ok_or(End::Budget)?;
 
-        take().map(|_parts| Self { _parts }).ok_or(End::Budget)
+        take(own, bytes, FOR_ONE)?;
+        take(&quota.by_all, bytes, FOR_ALL).inspect_err(|_| {
+            own.fetch_sub(bytes, Relaxed);
+        })?;
+        Ok(Self {
+            quota: quota.clone(),
+            user,
+            bytes,
+        })
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        if let Some(own) = self.quota.by_user.get(self.user) {
+            own.fetch_sub(self.bytes, Relaxed);
+        }
+        self.quota.by_all.fetch_sub(self.bytes, Relaxed);
     }
 }

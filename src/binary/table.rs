@@ -23,6 +23,7 @@
 
 use core::ops::Range;
 
+use crate::binary::quota::Charge;
 use crate::sys::alloc::{self, AllocError, Array};
 use crate::sys::atomic::AtomicU32;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -82,6 +83,8 @@ pub struct Table {
     used: AtomicU32,
     /// How many rules' words are in use from the back. The first rule's number is 1.
     rules: AtomicU32,
+    /// What counts its memory until it is freed.
+    pub(super) charge: Option<Charge>,
 }
 
 /// The length of the directory for `span` bytes of code.
@@ -122,6 +125,7 @@ impl Table {
             span,
             used: AtomicU32::new(directory_len(span).wrapping_add(BUCKETS) as u32),
             rules: AtomicU32::new(0),
+            charge: None,
         })
     }
 

@@ -153,7 +153,7 @@ void ustack_glue_free_rcu(void *object)
 
 void ustack_glue_call_rcu(struct callback_head *head, rcu_callback_t func)
 {
-	call_rcu(head, func);
+	call_rcu_hurry(head, func);
 }
 
 void *ustack_glue_alloc_zeroed(size_t size, bool may_sleep)

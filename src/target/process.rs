@@ -21,6 +21,9 @@ use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
 use crate::walk::walker::{Frame, Process};
 
+/// What running the expressions of one row counts as, in reads.
+const READS_AN_EVALUATION: usize = 64;
+
 /// One walk's view of a process.
 pub(crate) struct LiveProcess<'a> {
     pub(crate) thread: Thread<'a>,
@@ -96,6 +99,8 @@ impl Process for LiveProcess<'_> {
 
     #[inline(never)]
     fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
+        self.code.budget.spend(READS_AN_EVALUATION)?;
+
         let mut memory = BudgetedMemory(&mut self.memory, &mut self.code.budget);
 
         self.code

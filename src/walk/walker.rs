@@ -4,7 +4,8 @@
 //!
 //! Most walks are over when the fast path returns. Each frame that it gives up on is left by the
 //! general code here, which then goes back to it. Should such a frame need a register that the fast
-//! path did not follow, the walk starts again without it.
+//! path did not follow, or should the fast path have guessed its way out of the program's entry code,
+//! the walk starts again without it.
 
 use core::ops::ControlFlow;
 
@@ -111,7 +112,12 @@ pub fn finish(
         Ok(()) => walk.run(process, word == WordSize::Eight),
         Err(end) => end.into(),
     };
-    if matches!(stop, Stop::Register) && walk.lost_registers {
+    let may_do_better = match stop {
+        Stop::Register => true,
+        Stop::End(End::NoRule) => walk.has_guessed_to_the_top(process),
+        Stop::End(_) => false,
+    };
+    if may_do_better && walk.lost_registers {
         (walk.frame, walk.floor, walk.ceiling) = (first(), Address(u64::MAX), None);
         walk.out.clear();
         stop = walk.run(process, false);
@@ -121,6 +127,13 @@ pub fn finish(
         Stop::End(end) => end,
         Stop::Register => End::NoRule,
     })
+}
+
+/// How far `sp` is from the initial stack pointer, if entry code can have moved it there.
+fn distance_from_top(process: &impl Process, sp: Address) -> Option<i64> {
+    let distance = sp.0.wrapping_sub(process.initial_sp()?.0) as i64;
+
+    ENTRY_FRAME.contains(&distance).then_some(distance)
 }
 
 enum Stop {
@@ -316,8 +329,7 @@ impl Walk<'_> {
     /// functions that entry code calls can be small enough to lie there too, as musl's are.
     #[cold]
     fn is_entry_frame(&self, process: &mut impl Process, sp: Address) -> bool {
-        let Some(distance) = (process.initial_sp()).map(|top| sp.0.wrapping_sub(top.0) as i64)
-        else {
+        let Some(distance) = distance_from_top(process, sp) else {
             return false;
         };
         let may_be_caller = |above: i64| {
@@ -326,8 +338,14 @@ impl Walk<'_> {
             word.and_then(|word| process.rule(Address(word), Position::AfterCall)) != Ok(None)
         };
 
-        ENTRY_FRAME.contains(&distance)
-            && !((0..distance.wrapping_neg()).step_by(self.word as usize)).any(may_be_caller)
+        !((0..distance.wrapping_neg()).step_by(self.word as usize)).any(may_be_caller)
+    }
+
+    /// Whether the last frame was left by a guess, for one at the very top of the stack.
+    fn has_guessed_to_the_top(&self, process: &impl Process) -> bool {
+        let sp = self.frame.registers.get(SP).map(Address);
+
+        self.out.method().is_guess() && sp.and_then(|sp| distance_from_top(process, sp)).is_some()
     }
 
     /// Whether a caller at `to` lies where the walk has not been.

@@ -68,14 +68,17 @@ class Recording(unittest.TestCase):
 
 
 class Loading(unittest.TestCase):
-    def test_refuses_while_ftrace_is_off(self):
-        switch = Path("/proc/sys/kernel/ftrace_enabled")
+    def test_refuses_while_another_module_replaces_the_function(self):
+        module = Path(support.run("modinfo", "-n", "ustack_perf").strip()).read_bytes()
+        twin = Path(self.enterContext(tempfile.TemporaryDirectory()), "ustack_twin.ko")
+        twin.write_bytes(module.replace(b"ustack_perf\0", b"ustack_twin\0"))
         self.enterContext(support.loaded("ustack"))
-        switch.write_text("0")
-        self.addCleanup(switch.write_text, "1")
+        support.run("insmod", twin)
+        self.addCleanup(support.run, "rmmod", "ustack_twin")
+
         self.assertTrue(subprocess.run(["modprobe", "-q", "ustack_perf"]).returncode)
         self.assertFalse(support.is_loaded("ustack_perf"))
-        self.assertIn("kernel.ftrace_enabled is off", support.run("dmesg").splitlines()[-1])
+        self.assertIn("already replaces unwind_user()", support.run("dmesg").splitlines()[-1])
 
     def test_unloading_in_mid_recording(self):
         case, data = Case("callback"), Path("/tmp/unloading.data")

@@ -99,10 +99,11 @@ pub mod alloc {
 }
 
 pub mod sync {
+    use std::cell::RefCell;
     use std::ops::DerefMut;
     use std::sync::atomic::AtomicPtr;
     use std::sync::atomic::Ordering::{Acquire, Release};
-    use std::sync::Mutex;
+    use std::sync::{Arc, Mutex};
 
     use super::alloc::{allocate, AllocError, Flags};
 
@@ -120,35 +121,55 @@ pub mod sync {
         }
     }
 
-    /// Its grace period lasts until it is dropped.
-    pub struct RcuCell<T> {
-        current: AtomicPtr<T>,
-        all: Mutex<Vec<std::sync::Arc<T>>>,
+    type Retired = Vec<Box<dyn Send + Sync>>;
+
+    thread_local! {
+        static SOON_FREED: RefCell<Option<Retired>> = const { RefCell::new(None) };
     }
 
-    impl<T> RcuCell<T> {
+    /// Runs `job`, and then frees what it has taken out of cells.
+    ///
+    /// # Safety
+    ///
+    /// No other thread reads those cells, and this one holds no guard.
+    pub unsafe fn then_grace_period<T>(job: impl FnOnce() -> T) -> T {
+        SOON_FREED.set(Some(Vec::new()));
+        let result = job();
+        SOON_FREED.take();
+        result
+    }
+
+    /// Outside [`then_grace_period`], what it has held stays until it is dropped.
+    pub struct RcuCell<T> {
+        current: AtomicPtr<T>,
+        owned: Mutex<(Option<Arc<T>>, Retired)>,
+    }
+
+    impl<T: Send + Sync + 'static> RcuCell<T> {
         #[expect(clippy::new_without_default)]
         pub const fn new() -> Self {
             Self {
                 current: AtomicPtr::new(std::ptr::null_mut()),
-                all: Mutex::new(Vec::new()),
+                owned: Mutex::new((None, Vec::new())),
             }
         }
 
         #[inline(always)]
         pub fn get<'a>(&'a self, _: &'a RcuGuard) -> Option<&'a T> {
-            // SAFETY: It is null, or one of `all`.
+            // SAFETY: It is null, or is owned for as long as the guard lasts.
             unsafe { self.current.load(Acquire).as_ref() }
         }
 
         pub fn replace(&self, new: Option<RcuBox<T>>) {
-            let new = new.map(|new| std::sync::Arc::from(new.0));
-            let pointer = new
-                .as_ref()
-                .map_or(std::ptr::null(), std::sync::Arc::as_ptr);
+            let new = new.map(|new| Arc::from(new.0));
+            let pointer: *const T = new.as_ref().map_or(std::ptr::null(), Arc::as_ptr);
+            let (current, retired) = &mut *self.owned.lock().unwrap();
 
-            self.all.lock().unwrap().extend(new);
             self.current.store(pointer.cast_mut(), Release);
+            if let Some(old) = std::mem::replace(current, new) {
+                SOON_FREED
+                    .with_borrow_mut(|soon| soon.as_mut().unwrap_or(retired).push(Box::new(old)));
+            }
         }
     }
 

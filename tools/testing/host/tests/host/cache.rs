@@ -11,6 +11,7 @@ use ustack_host::binary::identity::Identity;
 use ustack_host::binary::load::load;
 use ustack_host::sys::alloc::FAIL_AT;
 use ustack_host::sys::module::CACHE_LIMIT;
+use ustack_host::sys::sync::then_grace_period;
 use ustack_host::walk::long::LongRule;
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::packed::PackedRule;
@@ -92,10 +93,11 @@ fn check(
     Ok(known.is_some())
 }
 
-/// How many of `places` the cache did not have.
+/// How many of `places` the cache did not have. No other thread uses it.
 fn misses(cache: &Cache, file: &mut File<Bytes<'_>>, places: &[(u64, i64)]) -> usize {
     let missed = places.iter().filter(|&&place| {
-        let was_known = check(cache, file, place).unwrap();
+        // SAFETY: The cache is this thread's alone.
+        let was_known = unsafe { then_grace_period(|| check(cache, file, place)) }.unwrap();
 
         assert!(cache.size().1 <= CACHE_LIMIT.get());
         !was_known
@@ -207,6 +209,49 @@ fn handle_of_an_evicted_binary_finds_nothing() {
 }
 
 #[test]
+fn walk_that_holds_an_evicted_binary_holds_no_table() {
+    let (libc, cache) = (Known::libc(), Cache::new().unwrap());
+    let file = &mut libc.open();
+    let held = load(&cache, file).unwrap();
+
+    misses(&cache, file, &libc.sizes[..8]);
+    assert_ne!(held.used_bytes(), 0);
+    cache.reclaim(cache.reclaimable());
+    assert_eq!(held.used_bytes(), 0);
+}
+
+#[test]
+fn tables_that_wait_to_be_freed_are_limited() {
+    let (libc, cache) = (Known::libc(), Cache::new().unwrap());
+    let (file, last) = (&mut libc.open(), libc.sizes[0]);
+
+    CACHE_LIMIT.set(32 << 10);
+    // With no grace period, the table can start again only a few times.
+    for &place in &libc.sizes[1..] {
+        check(&cache, file, place).unwrap();
+    }
+    assert_eq!(misses(&cache, file, &[last; 9]), 9);
+}
+
+#[test]
+fn failure_of_one_file_is_not_that_of_another_with_its_digest() {
+    let program = "echo 'int main(void) { return 0; }' | gcc -xc -static -o $OUT -";
+    let (program, cache) = (
+        Known::new(&Elf::new(build("twin", program))),
+        Cache::new().unwrap(),
+    );
+    let (first, twin) = (&mut program.open(), &mut program.open());
+
+    twin.identity = first.identity;
+    twin.identity.words[5] += 1;
+    CACHE_LIMIT.set(8 << 10);
+    for file in [&mut *first, &mut *twin] {
+        assert_eq!(check(&cache, file, program.sizes[0]), Err(End::Budget));
+    }
+    assert_eq!(twin.reads, first.reads);
+}
+
+#[test]
 fn lowered_limit_is_met() {
     let (libc, cache) = (Known::libc(), Cache::new().unwrap());
 
@@ -267,9 +312,16 @@ fn lookups_are_right_while_others_add_grow_and_evict() {
     let (libc, cache) = (Known::libc(), Cache::new().unwrap());
     let (identity, done) = (libc.open().identity, AtomicBool::new(false));
 
+    let walker = || {
+        let file = &mut libc.reopen(identity);
+
+        (libc.sizes.iter())
+            .filter(|&&place| !check(&cache, file, place).unwrap())
+            .count()
+    };
+
     std::thread::scope(|scope| {
-        let walkers = [0, 1, 2]
-            .map(|_| scope.spawn(|| misses(&cache, &mut libc.reopen(identity), &libc.sizes)));
+        let walkers = [0, 1, 2].map(|_| scope.spawn(walker));
 
         scope.spawn(|| {
             while !done.load(Relaxed) {

@@ -244,6 +244,20 @@ fn entry_code_is_known_by_its_stack_pointer() {
 }
 
 #[test]
+fn entry_code_that_sets_up_a_frame_pointer_is_outermost() {
+    let mut thread = Simulator::new(1, WordSize::Eight);
+    let top = thread.get(SP);
+
+    thread.first_frame = Some(top);
+    // The argument count lies where a return address would.
+    thread.memory.extend([(top, 1), (top - 8, 0)]);
+    thread.describe(Ok(Rule::frame_pointer(WordSize::Eight)));
+    thread.set(SP, top - 8);
+    thread.set(FP, top - 8);
+    walks_whole(thread.call(Fixed, EhFrame));
+}
+
+#[test]
 fn frame_pointer_that_is_data_is_no_rule() {
     let to_data = thread().get(SP) - 0x10_0000;
 
