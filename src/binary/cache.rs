@@ -136,7 +136,7 @@ impl Cache {
     #[inline(always)]
     fn ways(&self, identity: &Identity) -> impl Iterator<Item = usize> + Clone {
         let hash = (identity.digest ^ identity.stamp()).wrapping_mul(self.multiplier);
-        let first = (hash >> (u64::BITS - SLOTS.ilog2())) as usize;
+        let first = (hash >> const { u64::BITS - SLOTS.ilog2() }) as usize;
 
         (0..WAYS).map(move |way| first ^ way)
     }

@@ -205,7 +205,7 @@ impl<'a> Writer<'a> {
         let mut has_restarted = false;
 
         // The table grows to its limit, and then starts again at most once.
-        while !(self.binary.table.get(&rcu_read_lock())).is_some_and(|table| add(table).is_ok()) {
+        while (self.binary.table.get(&rcu_read_lock())).is_none_or(|table| add(table).is_err()) {
             if has_restarted || !self.make_room(file.may_sleep(), &mut has_restarted) {
                 return false;
             }

@@ -33,9 +33,11 @@ use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rows::{PackedRow, Rows};
 use crate::walk::source::FileOffset;
 
+const WORD_BYTES: usize = size_of::<u32>();
 const PAGE_BITS: u32 = 12;
 /// The code of one list of pieces. It need not be the machine's page.
 pub const PAGE: u64 = 1 << PAGE_BITS;
+const IN_PAGE: u32 = (1 << PAGE_BITS) - 1;
 const PAGES_A_LEAF: usize = 32;
 /// The most code that a table is for.
 const MAX_SPAN: u64 = 1 << 32;
@@ -102,7 +104,7 @@ fn bounds(code: &Range<u64>) -> (u64, u64) {
 
 /// What a point is known by in its chain, in the place of a row's offset.
 fn point_key(in_page: u32, position: Position, word: WordSize) -> u32 {
-    ((in_page / POINT_CHAINS as u32) << 3)
+    (((in_page as usize / POINT_CHAINS) as u32) << 3)
         | ((position as u32) << 1)
         | u32::from(word == WordSize::Four)
 }
@@ -112,7 +114,7 @@ impl Table {
     pub fn min_bytes(code: &Range<u64>) -> usize {
         let words = directory_len(bounds(code).1).saturating_add(BUCKETS + 4 * PAGES_A_LEAF);
 
-        words.saturating_mul(size_of::<u32>())
+        words.saturating_mul(WORD_BYTES)
     }
 
     /// An empty table for `code`, of `bytes`, which are at least [`Table::min_bytes`].
@@ -120,7 +122,7 @@ impl Table {
         let (start, span) = bounds(code);
 
         Ok(Self {
-            words: alloc::zeroed_words(bytes / size_of::<u32>(), may_sleep)?,
+            words: alloc::zeroed_words(bytes / WORD_BYTES, may_sleep)?,
             start,
             span,
             used: AtomicU32::new(directory_len(span).wrapping_add(BUCKETS) as u32),
@@ -131,12 +133,12 @@ impl Table {
 
     /// The memory that the words take.
     pub fn bytes(&self) -> usize {
-        self.words.len().wrapping_mul(size_of::<u32>())
+        self.words.len().wrapping_mul(WORD_BYTES)
     }
 
     /// How much of that is in use.
     pub fn used_bytes(&self) -> usize {
-        (self.words.len().wrapping_sub(self.free_words())).wrapping_mul(size_of::<u32>())
+        (self.words.len().wrapping_sub(self.free_words())).wrapping_mul(WORD_BYTES)
     }
 
     /// Whether more room would let it take more. It can also run out of numbers for rules.
@@ -239,7 +241,7 @@ impl Table {
             };
             let extent = extent.load(Acquire);
 
-            if in_page <= extent % PAGE as u32 && rows.first()?.load(Relaxed) <= highest {
+            if in_page <= extent & IN_PAGE && rows.first()?.load(Relaxed) <= highest {
                 let rows = rows.get(..(extent >> PAGE_BITS) as usize)?;
                 let before = rows.partition_point(|row| row.load(Relaxed) <= highest);
 
@@ -388,7 +390,8 @@ impl Table {
 
     #[inline(always)]
     fn bucket(&self, bits: u64) -> Option<&AtomicU32> {
-        let hash = bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - BUCKETS.ilog2());
+        let hash =
+            bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> const { u64::BITS - BUCKETS.ilog2() };
 
         self.words
             .get(directory_len(self.span).wrapping_add(hash as usize))
@@ -484,7 +487,7 @@ impl Table {
 
         // Rows that go on from the newest piece, in the code and in the table, become part of it.
         let extends = newest != 0
-            && (extent % PAGE as u32).wrapping_add(1) == first
+            && (extent & IN_PAGE).wrapping_add(1) == first
             && after_newest == self.used.load(Relaxed) as usize;
         if rows.is_empty() || (!extends && self.list(links).nth(MAX_PIECES - 1).is_some()) {
             return Ok(());

@@ -60,8 +60,8 @@ impl Page {
     pub(crate) fn copy(&self, offset: usize, buffer: &mut [u8]) -> bool {
         let (to, from) = (buffer.as_mut_ptr(), self.as_ptr().wrapping_add(offset));
 
-        // SAFETY: The bytes are in the page, which is held.
         buffer.len() <= PAGE_SIZE.saturating_sub(offset)
+            // SAFETY: The bytes are in the page, which is held.
             && unsafe { c::ustack_glue_copy(to.cast(), from.cast(), buffer.len()) }
     }
 }

@@ -70,6 +70,9 @@ impl<T: Send + Sync + 'static> RcuCell<T> {
     }
 
     pub(crate) fn replace(&self, new: Option<RcuBox<T>>) {
+        /// # Safety
+        ///
+        /// Only RCU calls it, for the node that is queued below.
         unsafe extern "C" fn free<T>(head: *mut callback_head) {
             // SAFETY: The head is the start of a box that no reader sees any more.
             drop(unsafe { KBox::from_raw(head.cast::<Node<T>>()) });

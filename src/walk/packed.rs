@@ -207,7 +207,7 @@ impl PackedRule {
     /// Whether a row with this rule is the answer for a frame at `position`.
     #[inline(always)]
     pub fn holds_at(self, position: Position) -> bool {
-        !self.is_kind(Kind::None) && !(position == Position::Exact && self.is(Self::CALLS_ONLY))
+        !self.is_kind(Kind::None) && (position != Position::Exact || !self.is(Self::CALLS_ONLY))
     }
 
     /// Whether `mark` is set.

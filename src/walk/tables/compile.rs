@@ -145,13 +145,13 @@ impl Compiler<'_> {
     ///
     /// A guess that cannot read the code falls back on the frame pointer, so the caller must not
     /// keep the result if the source has failed.
-    pub fn frame<'s>(
+    pub fn frame(
         mut self,
-        scratch: &'s mut Scratch,
+        scratch: &mut Scratch,
         offset: FileOffset,
         position: Position,
         word: WordSize,
-    ) -> Result<Compiled<'s>, End> {
+    ) -> Result<Compiled<'_>, End> {
         let instruction = FileOffset(offset.0.wrapping_sub(position.lookback()));
         // Any process can run any file as 32-bit code, for which its tables do not hold.
         let rule = match word {

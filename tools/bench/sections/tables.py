@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The cache's memory for a whole file's compiled table, by the module's own code on this machine."""
+"""The memory of a whole file's compiled table, by the module's own code on this machine."""
 
 import subprocess
 from pathlib import Path

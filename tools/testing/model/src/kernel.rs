@@ -5,7 +5,7 @@
 use std::cell::Cell;
 
 use crate::atomic;
-use crate::ledger::{Claim, Cookie, Pending, Ledger, Origin, Record, Tracers};
+use crate::ledger::{Claim, Cookie, Ledger, Origin, Pending, Record, Tracers};
 use crate::search::{choose, in_frame, note, require, scope, world};
 use crate::world::{Fault, Phase, Progress, Seat, World};
 

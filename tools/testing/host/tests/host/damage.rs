@@ -77,7 +77,7 @@ fn damaged_headers_and_indexed_tables() {
         let tables = [".sframe", ".eh_frame"].map(|name| elf.section_bytes(name));
         let places = [&[0..64, 64..700, len - 1500..len][..], &tables].concat();
 
-        with_damage(&elf.image.bytes, &places, |file| check_file(file));
+        with_damage(&elf.image.bytes, &places, check_file);
     }
 }
 
