@@ -29,10 +29,15 @@ u64 notrace ustack_glue_stamp(struct inode *inode)
 /* Whether a write that came now could leave the change time as it is. */
 static bool changed_this_tick(struct inode *inode)
 {
-	u64 tick = max_t(u64, inode->i_sb->s_time_gran, 2 * TICK_NSEC);
 	struct timespec64 ctime = inode_get_ctime(inode), now;
+	u64 tick;
 	s64 age;
 
+	/* No tick is longer than a second, and the seconds alone are cheaper to read. */
+	if ((u64)ktime_get_real_seconds() - ctime.tv_sec + 2 > 4)
+		return false;
+
+	tick = max_t(u64, inode->i_sb->s_time_gran, 2 * TICK_NSEC);
 	ktime_get_coarse_real_ts64(&now);
 	age = ((u64)now.tv_sec - ctime.tv_sec) * NSEC_PER_SEC + now.tv_nsec - ctime.tv_nsec;
 

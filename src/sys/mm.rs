@@ -114,12 +114,14 @@ impl Placement {
         };
         let mut area = MaybeUninit::uninit();
 
-        // SAFETY: The lock keeps the mapping and its inode. On success every field is set.
-        unsafe {
-            c::ustack_glue_describe(vma.as_ptr(), area.as_mut_ptr())
-                && Self::new(area.assume_init_ref()) == *self
-                && self.inode.has_stamp(stamp)
+        // SAFETY: The lock keeps the mapping.
+        if !unsafe { c::ustack_glue_describe(vma.as_ptr(), area.as_mut_ptr()) } {
+            return false;
         }
+        // SAFETY: On success every field is set.
+        let area = unsafe { area.assume_init_ref() };
+
+        Self::new(area) == *self && (area.inode.is_null() || area.identity.stamp == stamp)
     }
 }
 

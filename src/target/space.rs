@@ -142,6 +142,8 @@ impl Space {
 
         // INVARIANT: What is left has been seen since the address space had that sequence number.
         match worth_it.then(|| mm.mmap_read_trylock()).flatten() {
+            // `retain` would copy even what stays in place.
+            Some(mappings) if self.list.iter().all(|known| known.is_still_in(&mappings)) => {}
             Some(mappings) => self.list.retain(|known| known.is_still_in(&mappings)),
             None if before > KEPT => self.list = KVec::new(),
             None => self.list.clear(),
