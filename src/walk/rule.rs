@@ -176,6 +176,8 @@ pub enum Action {
     AfterClone,
     /// The row is made of DWARF expressions, which must be run against the registers.
     Evaluate,
+    /// Go has switched to its thread's system stack, and the caller is on the goroutine's.
+    ToGoroutine,
 }
 
 /// How to leave one frame.
@@ -233,6 +235,16 @@ impl Rule {
         let mut rule = Self::without_row(Method::Guess, Action::Signal);
 
         rule.row.cfa.offset = distance;
+        rule
+    }
+
+    /// The guess that the frame is one of Go's switches of stacks.
+    ///
+    /// `m_curg` is where the runtime's record of a thread names its goroutine, or 0 if the frame does.
+    pub const fn to_goroutine(m_curg: u32) -> Self {
+        let mut rule = Self::without_row(Method::Guess, Action::ToGoroutine);
+
+        rule.row.cfa.offset = m_curg as i32;
         rule
     }
 }

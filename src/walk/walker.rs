@@ -9,7 +9,7 @@
 
 use core::ops::ControlFlow;
 
-use crate::walk::arch::{Features, ELF_MACHINE_32, FP, IP, LINK, RESULT, SP};
+use crate::walk::arch::{Features, ELF_MACHINE_32, FP, GOROUTINE, IP, LINK, RESULT, SP};
 use crate::walk::code;
 use crate::walk::cursor::Cursor;
 use crate::walk::fast_path::FastPath;
@@ -166,12 +166,14 @@ pub fn finish(
     };
     let mut walk = Walk {
         frame: first(),
+        goroutine: None,
         word,
         out,
         stacks: Stacks::NONE,
         is_checked: false,
         lost_registers: false,
     };
+    walk.goroutine = GOROUTINE.and_then(|it| walk.frame.registers.get(it));
 
     let mut stop = match cursor.map_or(Ok(()), |cursor| walk.resume(process, cursor)) {
         Ok(()) => walk.run(process, word == WordSize::Eight),
@@ -221,6 +223,8 @@ impl From<End> for Stop {
 struct Walk<'a> {
     /// The frame to write next.
     frame: Frame,
+    /// The first frame's [`GOROUTINE`].
+    goroutine: Option<u64>,
     word: WordSize,
     out: Output<'a>,
     /// Where the walk has been since the last signal frame.
@@ -445,6 +449,7 @@ impl Walk<'_> {
                 let caller = process.evaluate(ip, registers)?;
                 (*registers, signal) = (caller.registers, caller.signal);
             }
+            Action::ToGoroutine => code::to_goroutine(rule, self.goroutine, registers, process)?,
             Action::FromSp | Action::FromFp | Action::General | Action::Interrupted => {
                 // Most code keeps data in that register.
                 if rule.method == Method::FramePointer && value(registers, FP)? < LOWEST_STACK {

@@ -30,6 +30,8 @@ pub const IP: Register = Register(32);
 pub const VG: Register = Register(33);
 /// Where a call leaves its return address.
 pub const LINK: Option<Register> = Some(LR);
+/// Where Go keeps the running goroutine, if a walk needs that.
+pub const GOROUTINE: Option<Register> = Some(Register(28));
 
 const DWARF_VG: u64 = 46;
 

@@ -24,6 +24,8 @@ pub const SP: Register = Register(7);
 pub const IP: Register = Register(16);
 /// A call leaves its return address on the stack, and in no register.
 pub const LINK: Option<Register> = None;
+/// Where Go keeps the running goroutine, if a walk needs that.
+pub const GOROUTINE: Option<Register> = None;
 
 /// What a function preserves for its caller, beside [`FP`]: `rbx` and `r12` to `r15`.
 pub const CALLEE_SAVED: [Register; 5] = [

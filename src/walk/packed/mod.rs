@@ -38,6 +38,8 @@ pub enum Kind {
     Long = 5,
     /// The table's entry for the code is damaged.
     Damaged = 6,
+    /// See [`Rule::to_goroutine`], whose argument is in the place of the frame address's distance.
+    ToGoroutine = 7,
 }
 
 /// What a rule's tag gains if it counts from the frame pointer, and not from the stack pointer.
@@ -76,6 +78,11 @@ impl PackedRule {
         match rule.action {
             Action::Outermost => return Some(of(Kind::Outermost)),
             Action::Signal if rule.row.cfa.offset == 0 => return Some(of(Kind::Signal)),
+            Action::ToGoroutine => {
+                let m_curg = (rule.row.cfa.offset as u64) << Self::OFFSET_SHIFT;
+
+                return Some(Self(of(Kind::ToGoroutine).0 | m_curg));
+            }
             Action::FromSp => of(Kind::FromSp),
             Action::FromFp => of(Kind::FromFp),
             _ => return None,
@@ -91,6 +98,7 @@ impl PackedRule {
             Kind::FromFp => (Action::FromFp, FP),
             Kind::Outermost => return Some(Rule::without_row(method, Action::Outermost)),
             Kind::Signal => return Some(Rule::without_row(method, Action::Signal)),
+            Kind::ToGoroutine => return Some(Rule::to_goroutine(self.offset())),
             Kind::None | Kind::Long | Kind::Damaged => return None,
         };
 
@@ -111,7 +119,8 @@ impl PackedRule {
             3 => Kind::Outermost,
             4 => Kind::Signal,
             5 => Kind::Long,
-            _ => Kind::Damaged,
+            6 => Kind::Damaged,
+            _ => Kind::ToGoroutine,
         }
     }
 

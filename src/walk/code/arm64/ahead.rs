@@ -8,9 +8,9 @@
 
 use crate::walk::arch::{Register, LR};
 use crate::walk::code::arm64::decode::{decode, Effect, LEN};
-use crate::walk::code::arm64::idioms;
 use crate::walk::code::arm64::path::{Path, Value};
 use crate::walk::code::arm64::reader::{CodeReader, MAX_WORK};
+use crate::walk::code::arm64::{go, idioms};
 use crate::walk::rule::{Action, Rule};
 use crate::walk::trace::End;
 
@@ -140,7 +140,7 @@ pub(super) fn returns(
     Ok(match effect {
         Effect::JumpTo(LR) => path.returns(path.link),
         // Go's `asyncPreempt`, whose call is faked at any instruction.
-        Effect::JumpTo(target @ Register(27)) if idioms::ends_preemption(code, path.at)? => {
+        Effect::JumpTo(target @ Register(27)) if go::ends_preemption(code, path.at)? => {
             path.returns(path.get(target)).map(|rule| Rule {
                 action: Action::Interrupted,
                 ..rule
@@ -162,7 +162,7 @@ pub(super) fn returns(
             path.sp = path.sp_at_jump.unwrap_or(Value::Unknown);
             path.returns(path.link)
         }
-        Effect::Add(_, LR, _) if idioms::grows_stack(code, path.at.wrapping_sub(LEN))? => {
+        Effect::Add(_, LR, _) if go::grows_stack(code, path.at.wrapping_sub(LEN))? => {
             path.returns(path.link)
         }
         _ => None,

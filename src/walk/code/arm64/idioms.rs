@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Sequences of instructions that the kernel, C libraries, linkers and Go are known to emit.
+//! Sequences of instructions that the kernel, C libraries and linkers are known to emit.
 
 use core::ops::Range;
 
 use crate::walk::arch::{Register, SP};
 use crate::walk::code::arm64::decode::{decode, Effect, LEN};
-use crate::walk::code::arm64::path::guessed_rule;
+use crate::walk::code::arm64::go;
 use crate::walk::code::arm64::reader::CodeReader;
 use crate::walk::machine::WordSize;
 use crate::walk::packed::{Kind, PackedRule};
@@ -21,9 +21,9 @@ pub const MAX_ENTRY_CODE: u64 = 128;
 /// How long glibc's `clone` and `clone3` may be.
 const CLONE_LEN: Range<u64> = 32..160;
 
-const SVC: u32 = 0xd400_0001;
+pub(super) const SVC: u32 = 0xd400_0001;
 /// `mov x8, #number`, which comes before a system call.
-const fn system_call(number: u32) -> u32 {
+pub(super) const fn system_call(number: u32) -> u32 {
     0xd280_0008 | (number << 5)
 }
 const EXIT: u32 = system_call(93);
@@ -36,10 +36,8 @@ const TEST_RESULT: u32 = 0xf100_001f;
 const UPROBE: u32 = 0xd420_00a0;
 /// How glibc's lazy resolver starts: `bti c; stp x8, x9, [sp, #-208]!`.
 const RESOLVER: [u32; 2] = [0xd503_245f, 0xa9b3_27e8];
-/// `mov x3, x30`.
-const PASS_LINK: u32 = 0xaa1e_03e3;
 
-fn is_call(word: u32) -> bool {
+pub(super) fn is_call(word: u32) -> bool {
     decode(word) == Effect::Call
 }
 
@@ -64,33 +62,16 @@ pub(super) fn trampoline(code: &mut CodeReader<'_>, at: u64) -> Result<Option<Ru
 
 /// The rule for the return address `at`, if a runtime has planted it or has lost the way back.
 pub(super) fn planted(code: &mut CodeReader<'_>, at: u64) -> Result<Option<Rule>, End> {
-    let [before, first, second, third] = code.words(at.wrapping_sub(LEN))?;
+    let words @ [before, first, second, third] = code.words(at.wrapping_sub(LEN))?;
     let is_outermost = match [first, second, third] {
         [SIGRETURN, SVC, _] => return trampoline(code, at),
         // `clone` calls a thread's first function, and exits.
         [EXIT, SVC, _] | [_, EXIT, SVC] => is_call(before),
-        // Go's `runtime.goexit`, which every goroutine returns into: `mov x0, x0`, and a call.
-        _ if before == 0xaa00_03e0 => is_call(first) && at % 16 == LEN,
-        _ if !is_call(before) => is_start_context([first, second, third]),
-        _ if grows_stack(code, at.wrapping_sub(2 * LEN))? => {
-            let link = Saved::InRegister(Register(3));
-
-            return Ok(Some(guessed_rule(Cfa::at(SP, 0), link, Saved::Same)));
-        }
-        _ => false,
+        _ if !is_call(before) && is_start_context([first, second, third]) => true,
+        _ => return go::planted(code, at, words),
     };
 
     Ok(is_outermost.then_some(Rule::without_row(Method::Guess, Action::Outermost)))
-}
-
-/// Whether `at` starts the call of Go's `morestack`, which takes the link register and restores it.
-pub(super) fn grows_stack(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
-    Ok(code.word(at)? == PASS_LINK && is_call(code.word(at.wrapping_add(LEN))?))
-}
-
-/// Whether the jump that ends at `at` is that of Go's `asyncPreempt`: `ldr x27, [sp]`, and an `add`.
-pub(super) fn ends_preemption(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
-    Ok(code.word(at.wrapping_sub(3 * LEN))? == 0xf940_03fb)
 }
 
 /// Whether the jump that ends at `at` is that of a PLT's head, which has pushed two words for the

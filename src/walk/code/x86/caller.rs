@@ -26,3 +26,14 @@ pub(in crate::walk) fn interrupted_link(
 ) -> Result<u64, End> {
     Err(End::NoRule)
 }
+
+/// No rule asks for this: Go keeps the frame pointer as it switches stacks.
+#[inline(always)]
+pub(in crate::walk) fn to_goroutine(
+    _: &Rule,
+    _running: Option<u64>,
+    _: &mut Registers,
+    _: &mut impl Memory,
+) -> Result<(), End> {
+    Err(End::NoRule)
+}

@@ -19,7 +19,7 @@ mod signal;
 mod sweep;
 mod visited;
 
-pub(in crate::walk) use caller::{exact_sp, interrupted_link};
+pub(in crate::walk) use caller::{exact_sp, interrupted_link, to_goroutine};
 pub use decode::{instruction_len, MAX_INSTRUCTION_LEN};
 pub use glance::glance;
 pub use guess::{guess, guess as guess_in_file, Scratch};

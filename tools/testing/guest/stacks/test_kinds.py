@@ -38,7 +38,7 @@ class Kinds(unittest.TestCase):
         ]
         script = "; ".join(map(shlex.join, commands))
         if support.ARCH == "arm64":
-            cls.samples = at_once.record(commands[1:2])
+            cls.samples = at_once.record(commands[:2])
             return
         with support.loaded("ustack_perf"):
             cls.samples = perf.record("-e", "cpu-clock:u", "-F", 499, "--", "sh", "-ec", script)
@@ -59,12 +59,9 @@ class Kinds(unittest.TestCase):
             lambda sample: re.fullmatch(f"{leaf} {chain}{GO_START}", " ".join(sample.names())),
         )
 
-    # On arm64, Go drops the frame pointer as it calls C.
-    @support.x86_only
     def test_go_calls_c(self):
         self.check_cgo("c_spinner", f"{GO_TO_C}({C_TO_GO}{GO_TO_C})?")
 
-    @support.x86_only
     def test_c_calls_back_into_go(self):
         self.check_cgo("main.spinner", f"({C_TO_GO}{GO_TO_C}){{1,2}}")
 

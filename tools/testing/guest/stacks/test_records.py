@@ -13,11 +13,6 @@ NAMES = ("python3", "bash", "xz")
 STOPS = support.scale(100, 1000)
 
 
-def is_on_system_stack(sample):
-    """Go drops the frame pointer as it switches to that, and only its own data lead back."""
-    return " runtime.systemstack" in sample.text.rpartition("\n")[2]
-
-
 def lacks_caller_of_leaf(sample):
     """perf has then found one in the link register, and has added it at an odd address."""
     odd = sample.text.split("\n", 2)[1:2]
@@ -33,7 +28,7 @@ class Records(unittest.TestCase):
         samples = at_once.record([job.command for job in jobs.values()], rate=997)
         for name, job in jobs.items():
             own = [it for it in samples if it.thread.startswith(job.threads)]
-            share = workloads.Share.of([it for it in own if not is_on_system_stack(it)])
+            share = workloads.Share.of(own)
             skipping = list(filter(lacks_caller_of_leaf, own))
             counts = f"{share.whole} of {share.judged} whole, {len(skipping)} skip a caller"
             print(f"     {name}: {counts}", flush=True)

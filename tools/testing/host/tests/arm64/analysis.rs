@@ -18,6 +18,7 @@ use crate::support::{build, read, Elf};
 use crate::{compiled, rust_library, GCC, LIBC};
 
 const NOP: u32 = 0xd503_201f;
+const MOV_SP_X0: u32 = 0x9100_001f;
 const MOV_X3_X30: u32 = 0xaa1e_03e3;
 
 fn word(elf: &Elf, address: u64) -> u32 {
@@ -181,6 +182,21 @@ fn guesses_in_go() {
         Position::AfterCall,
     );
     assert_eq!(planted.action, Action::Outermost);
+
+    // Each function's first call after it has set the stack pointer.
+    for (name, action) in [
+        ("runtime.systemstack.abi0", Action::ToGoroutine),
+        ("runtime.asmcgocall.abi0", Action::ToGoroutine),
+        ("runtime.mcall", Action::Outermost),
+        ("runtime.morestack.abi0", Action::Outermost),
+    ] {
+        let code = (elf.symbol(name)..).step_by(4);
+        let mut switched = code.skip_while(|&at| word(&elf, at) & !0x3e0 != MOV_SP_X0);
+        let call = switched.find(|&at| is_call(word(&elf, at))).unwrap();
+        let rule = any_rule(&elf, call + 4, Position::AfterCall);
+
+        assert_eq!(rule.action, action, "{name}");
+    }
 }
 
 /// The head pushes two words for the lazy resolver. The stubs push nothing.
