@@ -134,7 +134,9 @@ static void arm_all(int tracer, pid_t group)
 	ARM_GROUP(.name = "sched_waking");
 	ARM_GROUP(.name = "kmem_cache_alloc", .every = scale(13, 1));
 	ARM_GROUP(.name = "mm_page_alloc", .every = scale(3, 1));
+#ifdef __x86_64__
 	ARM_GROUP(.name = "page_fault_user", .every = scale(3, 1));
+#endif
 	ARM_GROUP(.name = "ma_write", .every = scale(5, 1));
 	ARM_GROUP(.name = "sched_process_exec");
 	ARM_GROUP(.name = "sched_process_exit");

@@ -25,12 +25,13 @@ $(OUT)/tracer/%.o: $(GUEST)/tracer/$(ARCH)/%.S
 	mkdir -p $(@D)
 	$(CC) -c -o $@ $<
 
+# A fault on code reads ahead in its segment, so tables that are to stay evicted need their own.
 $(OUT)/tracer/narrow.so: FRAME := 200
 $(OUT)/tracer/wide.so: FRAME := 600
 $(TRACER_LIBRARIES): $(GUEST)/tracer/hop.c $(GUEST)/tracer/tracer.mk
 	mkdir -p $(@D)
 	$(CC) $(TRACER_FRAMES) -DFRAME=$(FRAME) -Wa,--gsframe -fPIC -shared -nostdlib -s \
-		-Wl,--build-id=0x600dc0de600dc0de -o $@ $<
+		-Wl,-z,separate-code,-z,max-page-size=4096,--build-id=0x600dc0de600dc0de -o $@ $<
 
 # A program of cases, from the C file of its name and whatever else it is given.
 define tracer-program
