@@ -18,6 +18,7 @@ use crate::sys::task::Current;
 use crate::sys::{mm, user};
 use crate::target::budget::WaitPolicy;
 use crate::target::meter::{Meter, Miss};
+use crate::target::recent::RecentRules;
 use crate::unwind::options::Options;
 use crate::unwind::trace::Stack;
 use crate::unwind::walk::Walk;
@@ -72,7 +73,12 @@ impl Workspaces {
             let mut new = [const { None }; LEVELS];
 
             for (level, new) in new.iter_mut().enumerate() {
-                *new = Some(Workspace::for_atomic(level < FAST_LEVELS)?);
+                let recent = match level < FAST_LEVELS {
+                    true => RecentRules::fixed()?,
+                    false => RecentRules::none(),
+                };
+
+                *new = Some(Workspace::for_atomic(recent)?);
             }
             for (cell, new) in levels.workspaces.iter().zip(new) {
                 cell.swap(new);

@@ -52,8 +52,8 @@ impl Workspace {
         KBox::init(init, gfp)
     }
 
-    /// One that has all that an atomic walk can need, and recent rules if `is_fast`. Sleeps.
-    pub(super) fn for_atomic(is_fast: bool) -> Result<KBox<Self>> {
+    /// One that has all that an atomic walk can need. Sleeps.
+    pub(super) fn for_atomic(recent: RecentRules) -> Result<KBox<Self>> {
         let wanted = Wanted {
             depth: 0,
             stack_pointers: true,
@@ -61,9 +61,7 @@ impl Workspace {
         let mut new = Self::new(wanted, true)?;
 
         new.spaces.reserve(true)?;
-        if is_fast {
-            new.recent = RecentRules::fixed()?;
-        }
+        new.recent = recent;
         Ok(new)
     }
 

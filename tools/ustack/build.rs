@@ -6,19 +6,20 @@ use std::path::Path;
 use std::process::{exit, Child, Command, ExitStatus};
 use std::{env, fs, io};
 
-/// Starts clang, with a macro that chooses how the programs get stacks.
-fn compile(clang: &str, name: &str, stacks: &str) -> io::Result<Child> {
+/// Starts clang on `input`, which is a source and its macros.
+fn compile(clang: &str, name: &str, input: &[&str]) -> io::Result<Child> {
     let arch = env::var("CARGO_CFG_TARGET_ARCH").expect("cargo sets it");
     let object = Path::new(&env::var_os("OUT_DIR").expect("cargo sets it")).join(name);
     let _ = fs::remove_file(&object);
 
     Command::new(clang)
         .args(["--target=bpfel", "-mcpu=v3", "-O2", "-g", "-Wall"])
-        .args([format!("-DTARGET_{arch}"), format!("-D{stacks}")])
+        .arg(format!("-DTARGET_{arch}"))
         .args(["-I../../include/uapi", "-idirafter"])
         .arg(format!("/usr/include/{arch}-linux-gnu"))
         .args(["-idirafter", &format!("/usr/{arch}-linux-gnu/include")])
-        .args(["-c", "bpf/record.bpf.c", "-o"])
+        .args(input)
+        .args(["-c", "-o"])
         .arg(object)
         .spawn()
 }
@@ -30,11 +31,12 @@ fn main() {
     println!("cargo::rustc-cfg=CONFIG_USTACK_EH_FRAME");
 
     let clang = env::var("CLANG").unwrap_or("clang".into());
-    let jobs = [
-        ("deferred.bpf.o", "DEFERRED"),
-        ("walked.bpf.o", "OWN_WALKS"),
+    let jobs: [(_, &[_]); 3] = [
+        ("deferred.bpf.o", &["bpf/record.bpf.c"]),
+        ("walked.bpf.o", &["bpf/record.bpf.c", "-DOWN_WALKS"]),
+        ("can_defer.bpf.o", &["bpf/can_defer.bpf.c"]),
     ];
-    let started = jobs.map(|(name, stacks)| compile(&clang, name, stacks));
+    let started = jobs.map(|(name, input)| compile(&clang, name, input));
     let statuses = started.map(|child| child?.wait());
 
     if !statuses

@@ -56,9 +56,9 @@ impl<'a> ByInterrupt<'a> {
 impl RunningWalk for ByInterrupt<'_> {
     fn try_for_a_tick(&mut self, request: &Request) -> Result<Option<Stack>> {
         if self.workspace.is_none() {
-            let workspace = self.workspace.insert(Workspace::for_atomic(false)?);
+            let recent = RecentRules::new().unwrap_or(RecentRules::none());
 
-            workspace.recent = RecentRules::new().unwrap_or(RecentRules::none());
+            self.workspace = Some(Workspace::for_atomic(recent)?);
         }
         let workspace = &mut self.workspace;
         let walked = interrupt::within_a_tick(self.task, |task, cpu| {

@@ -34,11 +34,4 @@ int BPF_PROG(on_stack, __u64 cookie, __u32 nr, __u32 end)
 	return 0;
 }
 
-/* If not, the tool loads the programs again, with walked.h. */
-SEC("syscall")
-int can_defer(void *ctx)
-{
-	return !!bpf_ustack_request();
-}
-
 #endif /* USTACK_STACKS_DEFERRED_H */

@@ -15,8 +15,6 @@
 
 /* A CPU's walks can interrupt each other. */
 #define NR_LEVELS	3
-/* From the CPU's number on. The tool makes that many more than there are CPUs. */
-#define ROOMS_TO_TRY	32
 
 __u64 last_cookie;
 

@@ -39,21 +39,22 @@ macro_rules! compiled {
 /// The programs, with each way of getting stacks in `bpf/stacks/`.
 static DEFERRED: &Aligned<[u8]> = compiled!("deferred.bpf.o");
 static WALKED: &Aligned<[u8]> = compiled!("walked.bpf.o");
+/// The program that chooses between them.
+static CAN_DEFER: &Aligned<[u8]> = compiled!("can_defer.bpf.o");
 
 /// The programs that every event needs attached, in that order. Only [`DEFERRED`] has the last.
 const TRACKING: [&str; 5] = ["on_free", "on_exec", "on_mapping", "on_fork", "on_stack"];
 /// Those that the tool runs itself.
-const ON_DEMAND: [&str; 5] = [
-    "can_defer",
+const ON_DEMAND: [&str; 4] = [
     "at_start",
     "at_end",
     "identify_mapping",
     "name_kernel_address",
 ];
 
+const REFUSED: &str = "the kernel refused the BPF programs (-v tells why)";
+
 const RING_BYTES_PER_CPU: usize = 4 << 20;
-/// `ROOMS_TO_TRY` of `bpf/stacks/walked.h`.
-const ROOMS_TO_TRY: usize = 32;
 
 impl Source {
     pub fn is_slow(&self) -> bool {
@@ -108,6 +109,15 @@ fn identify(program: impl AsFd, file: &File) -> Option<Identity> {
     None
 }
 
+/// Whether the module takes deferred requests on this kernel.
+fn can_defer() -> Result<bool> {
+    let object = ObjectBuilder::default().open_memory(&CAN_DEFER.0)?;
+    let object = object.load().context(REFUSED)?;
+    let program = object.progs_mut().next().expect("it has one");
+
+    Ok(program.test_run(Default::default())?.return_value != 0)
+}
+
 fn attach_kprobe(program: &ProgramMut, function: &str) -> Result<Link> {
     let name = text::printable(function.as_bytes());
 
@@ -136,15 +146,7 @@ impl Probes {
         let print: fn(PrintLevel, String) = |_, message| eprint!("{message}");
         libbpf_rs::set_print(verbose.then_some((PrintLevel::Info, print)));
 
-        let probes = Self::load_object(&DEFERRED.0, source, target, cut)?;
-        let answer = probes.program("can_defer").test_run(Default::default())?;
-        match answer.return_value {
-            0 => Self::load_object(&WALKED.0, source, target, cut),
-            _ => Ok(probes),
-        }
-    }
-
-    fn load_object(bytes: &[u8], source: &Source, target: &Found, cut: Cut) -> Result<Self> {
+        let bytes = if can_defer()? { DEFERRED } else { WALKED };
         let cpus = libbpf_rs::num_possible_cpus()?;
         let ring_bytes = source.ring_bytes(cpus);
         let config = Config {
@@ -162,13 +164,13 @@ impl Probes {
             page_size: page_size() as u32,
         };
 
-        let mut object = ObjectBuilder::default().open_memory(bytes)?;
+        let mut object = ObjectBuilder::default().open_memory(&bytes.0)?;
         for mut map in object.maps_mut() {
             match map.name().to_str() {
                 Some("ring") => map.set_max_entries(ring_bytes as u32)?,
                 Some(".rodata.config") => map.set_initial_value(config.as_bytes())?,
                 Some("targets") => map.set_max_entries(target.ids.len().max(1) as u32)?,
-                Some("walk_rooms") => map.set_max_entries((cpus + ROOMS_TO_TRY) as u32)?,
+                Some("walk_rooms") => map.set_max_entries(map.max_entries() + cpus as u32)?,
                 Some("holds" | "calls") => {
                     map.set_autocreate(matches!(source, Source::Allocators { .. }))?;
                 }
@@ -181,9 +183,7 @@ impl Probes {
         }
 
         let probes = Self {
-            object: object
-                .load()
-                .context("the kernel refused the BPF programs (-v tells why)")?,
+            object: object.load().context(REFUSED)?,
             timers: None,
             links: Vec::new(),
         };
