@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Points 1 to 3 of the contract: requests, callbacks and cookies. */
+#include <ucontext.h>
+
 #include "assembly.h"
 #include "perf.h"
 #include "tracer.h"
@@ -308,4 +310,67 @@ CASE(timer_interrupts_of_user_code_get_its_stack)
 CASE(nmis_of_user_code_get_its_stack)
 {
 	interrupt_spinners(UT_NMI);
+}
+
+#define STACK_BYTES (16 * PAGE)
+
+static char *other_stack;
+static int deep_tracer;
+
+/* Unmap the pages of the outer frames. They keep their contents, so a walk can fault them in. */
+static void request_from_the_deep(void)
+{
+	char here;
+	char *outer = (char *)(((uintptr_t)&here + 2 * PAGE) & -PAGE);
+
+	CHECK(outer < other_stack + STACK_BYTES);
+	TRY(madvise(outer, other_stack + STACK_BYTES - outer, MADV_DONTNEED));
+	run_step(deep_tracer, UT_REQUEST, 0);
+}
+
+static void with_large_frame(void)
+{
+	char room[4 * PAGE];
+
+	explicit_bzero(room, sizeof(room));
+	request_from_the_deep();
+}
+
+static void on_other_stack(void)
+{
+	descend(2, with_large_frame);
+}
+
+CASE(a_page_fault_of_the_walk_may_hit_a_traced_event)
+{
+	const struct ut_record *stack;
+	ucontext_t there, back;
+	uint64_t cookie = 0;
+	size_t repeats = 0;
+	int tracer = TRACER();
+	struct log log;
+
+	deep_tracer = tracer;
+	other_stack = shared(STACK_BYTES);
+	TRY(getcontext(&there));
+	there.uc_stack = (stack_t){ .ss_sp = other_stack, .ss_size = STACK_BYTES };
+	there.uc_link = &back;
+	makecontext(&there, on_other_stack, 0);
+
+	ARM(tracer, .event = UT_KPROBE, .name = "handle_mm_fault", .scope = UT_THREAD);
+	TRY(swapcontext(&back, &there));
+	disarm(tracer);
+
+	log = take(tracer);
+	for (size_t i = 0; i < log.requests.nr; i++) {
+		if (log.requests.at[i]->tag == UT_TAG_STEP)
+			cookie = log.requests.at[i]->cookie;
+		else if (log.requests.at[i]->cookie == cookie)
+			repeats++;
+	}
+	CHECK_OP(repeats, >, 0);
+	check_balance(&log, true);
+	/* Out to the return address of on_other_stack(), where the stacks part. */
+	stack = with_cookie(&log.stacks, cookie);
+	CHECK_PART(stack, &entered, 0, 9);
 }

@@ -3,7 +3,9 @@
 #include "perf.h"
 #include "workload.h"
 
-static const char * const modules[] = { "ustack", "ustack_perf", "ustack_bpf", "ustack_test" };
+static const char * const modules[] = {
+	"ustack", HAS_PERF_BRIDGE ? "ustack_perf" : "ustack_callchain", "ustack_bpf", "ustack_test",
+};
 
 CASE(all_modules_come_and_go_under_load)
 {
@@ -21,7 +23,7 @@ CASE(all_modules_come_and_go_under_load)
 		_exit(0);
 	}
 	for (int cpu = 0; cpu < cpus(); cpu++)
-		perfs[cpu] = perf_on_cpu(cpu, 20000);
+		perfs[cpu] = (HAS_PERF_BRIDGE ? perf_on_cpu : perf_at_once_on_cpu)(cpu, 20000);
 
 	for (long round = 0; round < rounds; round++) {
 		int tracer;

@@ -14,7 +14,6 @@ class Allocations(Cases, program="stress/allocations"):
     pass
 
 
-@support.x86_only
 class Reload(Cases, program="stress/reload"):
     pass
 
