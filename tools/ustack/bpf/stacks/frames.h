@@ -42,12 +42,9 @@ struct walk_room {
 	struct ustack_frame	whole[MAX_WALKED];
 };
 
-/* A walk tries so many, from its CPU's number on. The tool adds one for each CPU. */
-#define ROOMS_TO_TRY	32
-
+/* The tool sets the size. */
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, ROOMS_TO_TRY);
 	__type(key, __u32);
 	__type(value, struct walk_room);
 } walk_rooms SEC(".maps");

@@ -69,17 +69,18 @@ __noinline __u64 hash_registers(void)
 	return hash;
 }
 
-/* Gives the key, or -1. */
+/* Tries each from the CPU's number on. Gives the key, or -1. */
 __noinline int take_room(void)
 {
-	__u32 cpu = bpf_get_smp_processor_id();
 	int i;
 
-	bpf_for(i, 0, ROOMS_TO_TRY) {
-		__u32 key = cpu + i;
+	bpf_for(i, bpf_get_smp_processor_id(), 1 << 16) {
+		__u32 key = i;
 		struct walk_room *room = bpf_map_lookup_elem(&walk_rooms, &key);
 
-		if (room && !__sync_lock_test_and_set(&room->taken, 1))
+		if (!room)
+			break;
+		if (!__sync_lock_test_and_set(&room->taken, 1))
 			return key;
 	}
 	return -1;

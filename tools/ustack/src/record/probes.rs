@@ -55,6 +55,8 @@ const ON_DEMAND: [&str; 4] = [
 const REFUSED: &str = "the kernel refused the BPF programs (-v tells why)";
 
 const RING_BYTES_PER_CPU: usize = 4 << 20;
+/// For walks that sleep, beside one for each CPU.
+const SPARE_WALK_ROOMS: usize = 32;
 
 impl Source {
     pub fn is_slow(&self) -> bool {
@@ -170,7 +172,7 @@ impl Probes {
                 Some("ring") => map.set_max_entries(ring_bytes as u32)?,
                 Some(".rodata.config") => map.set_initial_value(config.as_bytes())?,
                 Some("targets") => map.set_max_entries(target.ids.len().max(1) as u32)?,
-                Some("walk_rooms") => map.set_max_entries(map.max_entries() + cpus as u32)?,
+                Some("walk_rooms") => map.set_max_entries((cpus + SPARE_WALK_ROOMS) as u32)?,
                 Some("holds" | "calls") => {
                     map.set_autocreate(matches!(source, Source::Allocators { .. }))?;
                 }
