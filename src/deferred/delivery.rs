@@ -76,11 +76,6 @@ fn deliver(task: &Current, slot: &Slot) {
         };
         serve(record, &pending, &stack);
     }
-
-    // What an earlier entry was given is no longer in use.
-    let kept = slot.kept.take();
-    slot.kept
-        .set(kept.filter(|kept| Some(kept.cookie) == cookie::current(task, slot)));
 }
 
 #[inline(always)]

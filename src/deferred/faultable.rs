@@ -4,15 +4,13 @@
 
 use core::ptr::NonNull;
 
-use kernel::alloc::flags::__GFP_NOWARN;
 use kernel::bindings;
 use kernel::prelude::*;
 use kernel::sync::rcu;
 
 use crate::deferred::reserve::Room;
-use crate::deferred::slot::{Kept, Slot};
+use crate::deferred::slot::Slot;
 use crate::deferred::{cookie, delivery, slots};
-use crate::sys::alloc::Array;
 use crate::sys::cpu::ThisCpu;
 use crate::sys::task::Current;
 use crate::sys::task_work;
@@ -55,18 +53,12 @@ pub(crate) fn walk(task: &Current) -> Result<NonNull<[u64]>> {
         unsafe { slot.queue(bindings::task_work_notify_mode_TWA_RESUME) };
     }
 
-    let mut kept = match slot.kept.take().filter(|kept| kept.cookie == cookie) {
-        Some(kept) => kept,
+    match slot.kept.get(cookie) {
+        Some(addresses) => Ok(addresses),
         None => {
-            let gfp = GFP_KERNEL | __GFP_NOWARN;
             let stack = current::walk_now(task, None, &Options::default());
-            let mut addresses = Array::with_capacity(stack.addresses().len(), gfp)?;
-            addresses.extend_from_slice(stack.addresses(), gfp)?;
-            KBox::new(Kept { cookie, addresses }, gfp)?
-        }
-    };
-    let addresses = NonNull::from(kept.addresses.as_mut_slice());
 
-    slot.kept.set(Some(kept));
-    Ok(addresses)
+            slot.kept.set(cookie, stack.addresses())
+        }
+    }
 }

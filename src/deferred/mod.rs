@@ -8,6 +8,7 @@ mod entry;
 #[cfg(not(CONFIG_UNWIND_USER))]
 mod epoch;
 pub(crate) mod faultable;
+mod kept;
 mod ledger;
 pub(crate) mod lifetime;
 pub(crate) mod registry;

@@ -9,8 +9,8 @@ use kernel::prelude::*;
 use kernel::types::Opaque;
 
 use crate::deferred::cookie;
+use crate::deferred::kept::Kept;
 use crate::deferred::ledger::{Cookie, Ledger};
-use crate::sys::alloc::Array;
 use crate::sys::atomic::AtomicPtr;
 use crate::sys::task_work;
 use crate::unwind::trace::Stack;
@@ -20,12 +20,6 @@ pub(super) type Link = AtomicPtr<Slot>;
 
 /// The function of a slot's task work.
 pub(super) type Work = unsafe extern "C" fn(*mut bindings::callback_head);
-
-/// The addresses of one entry's stack.
-pub(super) struct Kept {
-    pub(super) cookie: Cookie,
-    pub(super) addresses: Array<u64>,
-}
 
 /// One task's state.
 ///
@@ -43,7 +37,7 @@ pub(super) struct Slot {
     /// A stack that was walked before `execve` or `exit` took it away. For task context only.
     pub(super) captured: Cell<Option<(Cookie, Stack)>>,
     /// What `unwind_user_faultable` last gave. For task context only.
-    pub(super) kept: Cell<Option<KBox<Kept>>>,
+    pub(super) kept: Kept,
 }
 
 static_assert!(size_of::<Slot>() <= 256);
@@ -64,6 +58,7 @@ impl Slot {
 
     /// Frees what the slot holds. Does not sleep.
     pub(super) fn clear(&self) {
-        drop((self.captured.take(), self.kept.take()));
+        drop(self.captured.take());
+        self.kept.clear();
     }
 }

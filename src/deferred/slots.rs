@@ -121,7 +121,7 @@ pub(super) unsafe fn add(task: &Current, room: Room, work: Work) -> &Slot {
         ledger: Ledger::default(),
         cookie: cookie::State::default(),
         captured: Cell::new(None),
-        kept: Cell::new(None),
+        kept: Default::default(),
     };
     // SAFETY: The room is for a slot, and nobody else has it.
     let slot = unsafe {

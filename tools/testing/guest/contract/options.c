@@ -256,6 +256,7 @@ static void walk_faultably(void)
 CASE(unwind_user_faultable_gives_each_entry_its_own_stack)
 {
 	tracer = TRACER();
+	descend(3, walk_faultably);
 	descend(700, walk_faultably);
 	descend(2, walk_faultably);
 	CHECK_EQ(counts(tracer).entered, 0);
