@@ -34,7 +34,7 @@ pub(crate) type Tracers = u64;
 /// What the first request of an entry saw.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Origin {
-    /// The user's instruction, stack and frame pointers.
+    /// Where the program was, by its instruction, stack and frame pointers.
     pub(crate) place: [u64; 3],
     /// Whether it was made in an interrupt or an NMI, which may see the registers half written.
     pub(crate) interrupted: bool,

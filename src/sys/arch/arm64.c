@@ -112,6 +112,16 @@ static notrace bool may_be_entering_handler(void)
 	       jiffies - READ_ONCE(signal_times[hash_ptr(current, SIGNAL_BITS)]) < SIGNAL_TICKS;
 }
 
+/*
+ * Late in execve the registers are the old program's, or half cleared. The mutex
+ * is let go just after the address space has been replaced.
+ */
+static notrace bool may_be_starting_program(void)
+{
+	return current->in_execve &&
+	       (!in_task() || !mutex_is_locked(&current->signal->cred_guard_mutex));
+}
+
 /* Not so in the middle of a context switch, or in the firmware. */
 static notrace bool has_own_page_tables(void)
 {
@@ -144,7 +154,7 @@ enum ustack_interrupted notrace ustack_glue_interrupted(void)
 	/* The firmware's events have no registers, and can come in entry code. */
 	if (in_nmi() && !regs)
 		return USTACK_INTERRUPTED_NO_WALK;
-	if (may_be_entering_handler() || (!in_task() && current->in_execve))
+	if (may_be_entering_handler() || may_be_starting_program())
 		return USTACK_INTERRUPTED_NO_WALK;
 	return USTACK_INTERRUPTED_KERNEL;
 }

@@ -18,13 +18,15 @@ const NO_SYSCALL: i32 = -1;
 /// The register that holds a system call's number.
 const NUMBER: usize = 8;
 const LINK: usize = LR.0 as usize;
+/// The same two in 32-bit code.
+const NUMBER_32: usize = 7;
+const LINK_32: usize = 14;
 /// As constants, which the compiler checks against an array's length.
 const FP_INDEX: usize = FP.0 as usize;
 const SP_INDEX: usize = SP.0 as usize;
 const IP_INDEX: usize = IP.0 as usize;
-/// The numbers of system calls that replace registers.
+/// The number of that system call.
 const SIGRETURN: i32 = 139;
-const EXECVE: [i32; 2] = [221, 281];
 
 /// The registers with which a task entered the kernel.
 #[derive(Clone, Copy)]
@@ -62,32 +64,36 @@ impl UserRegisters {
         Address(self.user().sp)
     }
 
-    /// The instruction, stack and frame pointers.
+    /// The instruction and stack pointers, and the low halves of the frame pointer and the link
+    /// register. A program that has not run yet is at no place.
     #[inline(always)]
     pub(crate) fn place(&self) -> [u64; 3] {
         let user = self.user();
+        let callers = (user.regs[FP_INDEX] << 32) | u64::from(user.regs[LINK] as u32);
 
-        [user.pc, user.sp, user.regs[FP_INDEX]]
+        match self.are_fresh() {
+            true => [0; 3],
+            false => [user.pc, user.sp, callers],
+        }
     }
 
-    /// These registers, at another place.
-    pub(crate) fn moved_to(mut self, place: [u64; 3]) -> Self {
-        let mut user = *self.user();
-
-        [user.pc, user.sp, user.regs[FP_INDEX]] = place;
-        self.0.__bindgen_anon_1.user_regs = user;
+    /// These registers, at a place that differs in the instruction alone.
+    pub(crate) fn moved_to(mut self, [ip, ..]: [u64; 3]) -> Self {
+        self.0.__bindgen_anon_1.user_regs.pc = ip;
         self
     }
 
     /// Whether these are at `place`, but set back to make its system call again.
-    pub(crate) fn restarts(&self, [ip, sp, fp]: [u64; 3]) -> bool {
-        self.place() == [ip.wrapping_sub(SYSCALL_LEN), sp, fp]
+    pub(crate) fn restarts(&self, [ip, sp, callers]: [u64; 3]) -> bool {
+        self.place() == [ip.wrapping_sub(SYSCALL_LEN), sp, callers]
     }
 
-    /// Whether a uprobe can have moved these from `place`. No instruction that the kernel does in
-    /// the program's stead touches the stack.
-    pub(crate) fn may_be_probed_at(&self, [_, sp, fp]: [u64; 3]) -> bool {
-        self.place() == [self.ip().0, sp, fp]
+    /// Whether a uprobe can have moved these from `place`. It may change the link register, but no
+    /// instruction that the kernel does in the program's stead touches the stack.
+    pub(crate) fn may_be_probed_at(&self, [_, sp, callers]: [u64; 3]) -> bool {
+        let [_, own_sp, own_callers] = self.place();
+
+        (own_sp, own_callers >> 32) == (sp, callers >> 32)
     }
 
     /// Nothing tells what `sigreturn` has loaded from what an interrupt has saved.
@@ -105,10 +111,11 @@ impl UserRegisters {
     /// Whether `execve` has cleared these for a new program.
     #[inline(always)]
     pub(crate) fn are_fresh(&self) -> bool {
-        let (number, regs) = (self.0.syscallno, &self.user().regs);
+        let regs = &self.user().regs;
 
-        // A task that the kernel has started for a program has the number zero.
-        (number == 0 || EXECVE.contains(&number)) && regs[NUMBER] | regs[LINK] == 0
+        // No program makes a system call with neither its number nor a return address.
+        self.0.syscallno != NO_SYSCALL
+            && regs[NUMBER] | regs[LINK] | regs[NUMBER_32] | regs[LINK_32] == 0
     }
 
     /// Whether these may have entered it for a uprobe, whose handling moves them.

@@ -41,6 +41,21 @@ CASE(a_stack_is_whole_in_every_context)
 	CHECK_EQ(run_step(tracer, UT_REQUEST_KTHREAD, 0).result, -EINVAL);
 }
 
+/* The address space is then the new program's, and the registers are the old one's. */
+CASE(no_walk_is_made_just_before_a_program_starts)
+{
+	pid_t child;
+
+	start();
+	ARM(tracer, .event = UT_KPROBE, .name = "finalize_exec", .scope = UT_GROUP);
+	child = spawn();
+	if (!child)
+		TRY(execl("/proc/self/exe", "walks", "--true", NULL));
+	reap(child);
+	CHECK_EQ(take(tracer).stacks.nr, 0);
+	CHECK_EQ(counts(tracer).refused, 1);
+}
+
 /* fork() locks each mapping for writing, and a new child has none that is known. */
 CASE(a_stack_is_whole_inside_fork)
 {

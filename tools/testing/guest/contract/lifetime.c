@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Point 4 of the contract: the stack is the one that the task entered the kernel with. */
 #include <sched.h>
+#include <sys/ptrace.h>
 
 #include "tracer.h"
 
@@ -100,6 +101,24 @@ CASE(a_request_late_in_execve_says_that_the_stack_is_gone)
 	start();
 	ARM(tracer, .name = "sched_process_exec", .scope = UT_GROUP);
 	in_child(execute_self);
+	CHECK(is_gone(one_stack(tracer)));
+}
+
+/* The debugger's SIGTRAP comes before the task work, and makes arm64 forget the system call. */
+CASE(so_it_does_with_a_signal_pending)
+{
+	pid_t child;
+
+	start();
+	ARM(tracer, .name = "sched_process_exec", .scope = UT_GROUP);
+	child = spawn();
+	if (!child) {
+		TRY(ptrace(PTRACE_TRACEME, 0, 0, 0));
+		execute_self();
+	}
+	CHECK(WIFSTOPPED(status_of(child)));
+	TRY(ptrace(PTRACE_DETACH, child, 0, 0));
+	reap(child);
 	CHECK(is_gone(one_stack(tracer)));
 }
 
