@@ -38,12 +38,22 @@ struct second_walk {
 	__u64			registers;	/* a hash of them, after the last walk */
 };
 
+/* Not an LRU map, which would cancel the work of what it evicts. */
 struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 16384);
 	__type(key, __u64);
 	__type(value, struct second_walk);
 } second_walks SEC(".maps");
+
+SEC("tp_btf/sched_process_free")
+int BPF_PROG(forget_walks, struct task_struct *task)
+{
+	__u64 key = (__u64)task;
+
+	bpf_map_delete_elem(&second_walks, &key);
+	return 0;
+}
 
 static __always_inline __u64 new_cookie(void)
 {

@@ -18,6 +18,8 @@ use crate::text;
 
 /// A stack can be one kernel entry late. One that is later than this was lost.
 const MAX_WAITING_ENTRIES: usize = 4;
+/// A stack can come before its sample, and an interrupt's stack and sample between the two.
+const MAX_DELIVERED: usize = 3;
 
 /// What a sample knows without its user stack.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -61,11 +63,19 @@ struct Waiting {
     samples: FxHashMap<KernelSide, Seen>,
 }
 
+/// A stack that has come, which later samples of the same entry share.
+struct Delivered {
+    cookie: u64,
+    stack: UserStack,
+    /// The task as it was at the entry's first sample, once there has been one.
+    asker: Option<Header>,
+}
+
 #[derive(Default)]
 struct Thread {
     waiting: Vec<Waiting>,
-    /// The latest stack, which later samples of the same entry share, and who asked for it.
-    delivered: Option<(u64, UserStack, Option<Header>)>,
+    /// The latest stack, after those that no sample has had yet.
+    delivered: Vec<Delivered>,
     /// A stack that stands if the task has moved on by the time of the better one.
     first: Option<(u64, UserStack)>,
     /// When the wait began that ended last.
@@ -197,12 +207,10 @@ impl Joiner {
         if sample.cookie == 0 {
             return self.settle(Waiting::new(task, sample, kernel), Err(Ending::Refused));
         }
-        if let Some((_, stack, asker)) = thread.delivered.as_ref().filter(|d| d.0 == sample.cookie)
-        {
-            return self.settle(
-                Waiting::new(asker.unwrap_or(task), sample, kernel),
-                Ok(stack),
-            );
+        if let Some(it) = (thread.delivered.iter_mut()).find(|it| it.cookie == sample.cookie) {
+            let asker = *it.asker.get_or_insert(task);
+
+            return self.settle(Waiting::new(asker, sample, kernel), Ok(&it.stack));
         }
         match thread
             .waiting
@@ -230,7 +238,14 @@ impl Joiner {
         if let Some(waiting) = waiting {
             self.settle(waiting, Ok(&stack));
         }
-        thread.delivered = Some((cookie, stack, asker));
+        let delivered = &mut thread.delivered;
+        delivered.retain(|it| it.asker.is_none() && it.cookie != cookie);
+        delivered.drain(..delivered.len().saturating_sub(MAX_DELIVERED - 1));
+        delivered.push(Delivered {
+            cookie,
+            stack,
+            asker,
+        });
     }
 
     /// Counts the wait that a thread is in, up to the end of the period, unless it has ended since.
@@ -444,6 +459,20 @@ mod tests {
         assert_eq!(
             weights(&joiner),
             [(Ending::Walked(End(1)), 101), (Ending::Walked(End(2)), 10)]
+        );
+    }
+
+    #[test]
+    fn a_sample_that_was_interrupted_keeps_its_stack() {
+        let mut joiner = Joiner::default();
+        joiner.take(TASK, Record::Stack(7, stack(1)));
+        joiner.take(TASK, Record::Stack(8, stack(2)));
+        joiner.take(TASK, Record::Sample(sample(8, 10, 0), vec![]));
+        joiner.take(TASK, Record::Sample(sample(7, 1, 0), vec![]));
+
+        assert_eq!(
+            weights(&joiner),
+            [(Ending::Walked(End(1)), 1), (Ending::Walked(End(2)), 10)]
         );
     }
 

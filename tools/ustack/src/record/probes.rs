@@ -42,8 +42,16 @@ static WALKED: &Aligned<[u8]> = compiled!("walked.bpf.o");
 /// The program that chooses between them.
 static CAN_DEFER: &Aligned<[u8]> = compiled!("can_defer.bpf.o");
 
-/// The programs that every event needs attached, in that order. Only [`DEFERRED`] has the last.
-const TRACKING: [&str; 5] = ["on_free", "on_exec", "on_mapping", "on_fork", "on_stack"];
+/// The programs that every event needs attached, in that order. Only [`WALKED`] has the first,
+/// and only [`DEFERRED`] the last.
+const TRACKING: [&str; 6] = [
+    "forget_walks",
+    "on_free",
+    "on_exec",
+    "on_mapping",
+    "on_fork",
+    "on_stack",
+];
 /// Those that the tool runs itself.
 const ON_DEMAND: [&str; 4] = [
     "at_start",
