@@ -20,9 +20,10 @@ static DEFINE_PER_CPU(unsigned int, level);
 static u32 copy_shadow(struct ut_tracer *tracer, u64 *to)
 {
 	unsigned long from = THREAD_POINTER() + tracer->config.shadow;
+	struct task_struct *parent = rcu_dereference_sched(current->real_parent);
 	u32 nr;
 
-	if (!tracer->config.shadow || current->vfork_done ||
+	if (!tracer->config.shadow || current->mm == READ_ONCE(parent->mm) ||
 	    copy_from_user_nofault(&nr, (void __user *)from, sizeof(nr)) || nr > UT_AT_ONCE_DEPTH ||
 	    copy_from_user_nofault(to, (void __user *)from + sizeof(*to), nr * sizeof(*to)))
 		return 0;
