@@ -151,6 +151,8 @@ pub struct Table<'a> {
     layout: Layout,
     /// The address that functions' offsets count from.
     text: u64,
+    /// `minLC`: the bytes that a step in a function's rows counts as.
+    quantum: u64,
     count: usize,
     names: &'a [u8],
     units: &'a [u8],
@@ -179,7 +181,8 @@ impl<'a> Table<'a> {
 
     fn of(memory: &Memory<'a, '_>, module: u64) -> Option<Self> {
         let header = memory.word(module, 0)?;
-        let layout = Layout::of(u32_at(memory.elf.bytes_at(header)?, 0)?)?;
+        let start = memory.elf.bytes_at(header)?;
+        let layout = Layout::of(u32_at(start, 0)?)?;
         let slice = |number: u64| {
             let bytes = memory.elf.bytes_at(memory.word(module, 1 + number * 3)?)?;
             bytes.get(..memory.word(module, 2 + number * 3)? as usize)
@@ -190,6 +193,7 @@ impl<'a> Table<'a> {
         Some(Self {
             layout,
             text: memory.word(module, TEXT)?,
+            quantum: (*start.get(6)?).into(),
             count: (count < functions.len() / 8).then_some(count)?,
             names: slice(0)?,
             units: slice(1)?,
@@ -230,10 +234,11 @@ impl<'a> Table<'a> {
             .filter(|&at| at != 0)
             .and_then(|at| self.rows.get(at..));
         let (mut bytes, mut end, mut value) = (bytes.unwrap_or_default(), 0, -1i32);
+        let quantum = self.quantum;
         let next = move || {
             let step = varint(&mut bytes).filter(|&step| step != 0 || end == 0)?;
             value = value.wrapping_add((step >> 1) as i32 ^ -((step & 1) as i32));
-            end += u64::from(varint(&mut bytes)?);
+            end += u64::from(varint(&mut bytes)?) * quantum;
             Some((end, value))
         };
 
