@@ -70,7 +70,8 @@ fn code_ranges(elf: &Elf, tables: &Tables, size: u64) -> Vec<Range<u64>> {
         .map(|(start, length)| start..start.saturating_add(length))
         .collect();
 
-    if ranges.is_empty() {
+    // A debug file has the sections of code without their bytes, and may keep the segment.
+    if elf.0.section_by_name(".text").is_none() && ranges.is_empty() {
         ranges.extend(tables.code().map(|range| range.start.0..range.end.0));
     }
     ranges.retain(|range| range.end <= size);
