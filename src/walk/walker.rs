@@ -387,6 +387,10 @@ impl Walk<'_> {
         }
         let found_by = self.out.method();
         if let Some(exact) = code::exact_sp(found_by, rule, &self.frame.registers, process)? {
+            // A chain of frame records may lead back to one that has been passed.
+            if exact < sp && !self.stacks.move_to(sp, exact) {
+                return Err(End::NoRule.into());
+            }
             self.frame.registers.set(SP, Some(exact.0));
             process.keep_sp(self.out.len.wrapping_sub(1), exact);
         }

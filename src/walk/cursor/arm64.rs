@@ -131,7 +131,7 @@ impl Cursor {
             return None;
         }
         let above_record = i64::from(rule.anchor).wrapping_add(1).wrapping_mul(8);
-        let cfa = self.above_fp(above_record, word_at)?;
+        let cfa = (self.above_fp(above_record, word_at)).filter(|_| self.fp >= self.sp)?;
 
         self.enter(rule, cfa, word_at(rule.anchor(cfa))?);
         Some(())
