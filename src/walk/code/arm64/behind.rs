@@ -12,7 +12,7 @@ use crate::walk::rule::{Cfa, Rule, Saved};
 use crate::walk::trace::End;
 
 /// How far back a function's start is looked for.
-const REACH: u64 = 1 << 14;
+const REACH: u64 = 1 << 15;
 
 /// What a function's code says, from its start to the origin.
 pub(super) struct Prologue {
