@@ -77,6 +77,9 @@ def prepare(kernel: Kernel, modules: Path, command: list[str]) -> Path:
     view = overlay(foreign.system(kernel.arch) if kernel.arch.foreign else root.ROOT)
     for folder in ("mnt", "usr/lib/modules"):
         (view / folder).mkdir(exist_ok=True)
+    if kernel.arch.foreign:
+        # What pip has installed. These modules do without their compiled parts.
+        linux.bind(Path("/usr/local/lib"), view, read_only=True)
     (view / "usr/lib/modules" / kernel.release).symlink_to(modules)
     (view / "usr/local/bin/ustack").symlink_to(products.tool_path(kernel.arch))
     (view / "etc/hosts").write_text("127.0.0.1 localhost ustack\n")

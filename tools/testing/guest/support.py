@@ -28,6 +28,8 @@ stock_only = unittest.skipIf(DEBUG, "needs a kernel without KASAN")
 debian_only = unittest.skipIf(DEBUG or KERNEL == "vanilla", "needs Debian's kernel")
 x86_only = unittest.skipUnless(ARCH == "x86_64", "needs x86-64")
 arm64_only = unittest.skipUnless(ARCH == "arm64", "needs arm64")
+# A guest of another architecture has no compilers, and none of pip's programs.
+needs_toolchain = unittest.skipUnless(ARCH == "x86_64", "needs the toolchain root's programs")
 # kernel.org's kernels do not export task_work_add().
 DEFERRED = KERNEL != "vanilla"
 needs_deferred = unittest.skipUnless(DEFERRED, "needs deferred requests")

@@ -14,6 +14,7 @@ $(OUT)/release/bpf: private TRACER_LINK += -isystem $(OUT)/release -lbpf
 
 $(OUT)/release/tracer.bpf.o: $(GUEST)/release/tracer.bpf.c
 	clang --target=bpf -mcpu=v3 -O2 -g -Wall -Werror -I$(RELEASED_UAPI) \
+		-DSYSCALL_PREFIX='"__$(ARCH:x86_64=x64)_"' \
 		-idirafter /usr/include/$(MULTIARCH) -c -o $@ $<
 
 $(OUT)/release/tracer.skel.h: $(OUT)/release/tracer.bpf.o

@@ -24,7 +24,7 @@ static __always_inline int is_traced(void)
 	return (__u32)bpf_get_current_pid_tgid() == traced_tid;
 }
 
-SEC("fentry.s/__x64_sys_getpgid")
+SEC("fentry.s/" SYSCALL_PREFIX "sys_getpgid")
 int on_call(void *context)
 {
 	if (!is_traced())

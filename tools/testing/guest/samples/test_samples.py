@@ -19,6 +19,11 @@ FRAME = re.compile(r"  (0x\w+) (\w+) (\S+) (\S+)( \?)?\n")
 Request = namedtuple("Request", "cookie tid trigger")
 Stack = namedtuple("Stack", "cookie tid end addresses frames")
 Frame = namedtuple("Frame", "address method offset build_id guessed")
+# How call_without_table() is left, and the instruction of a system call.
+GUESSED_BY, SYSTEM_CALL = {
+    "x86_64": ("frame_pointer", b"\x0f\x05"),
+    "arm64": ("guess", b"\x01\x00\x00\xd4"),
+}[support.ARCH]
 
 
 def put(name, value):
@@ -138,7 +143,7 @@ class RustSample(WithSubject):
         self.start("syscall")
         deed = self.act("guess")
         frames = self.only(self.stacks("syscall"), *deed).frames
-        self.assertEqual([frame.method for frame in frames if frame.guessed], ["frame_pointer"])
+        self.assertEqual([frame.method for frame in frames if frame.guessed], [GUESSED_BY])
 
     def test_a_frame_has_its_file_offset_and_build_id(self):
         self.start("syscall")
@@ -146,8 +151,7 @@ class RustSample(WithSubject):
         frame = self.only(self.stacks("syscall"), tid, shadow).frames[0]
         program = support.program("samples/subject")
         self.assertIn(f"Build ID: {frame.build_id}\n", support.run("readelf", "-n", program))
-        # The instruction before it is "syscall".
-        self.assertEqual(program.read_bytes()[: int(frame.offset, 16)][-2:], b"\x0f\x05")
+        self.assertTrue(program.read_bytes()[: int(frame.offset, 16)].endswith(SYSTEM_CALL))
 
     def test_max_stack_and_stack_skip(self):
         self.start("syscall", max_stack=3, stack_skip=1)
@@ -258,7 +262,7 @@ class Crate(WithSubject):
                 f"no guess: {shadow[:3]} no_rule",
                 "frame 0: registers, exact true, trusted true",
                 "frame 2: eh_frame, exact false, trusted true",
-                "frame 3: frame_pointer, exact false, trusted false",
+                f"frame 3: {GUESSED_BY}, exact false, trusted false",
                 f"delivered {cookie}: {shadow} outermost",
             ],
         )

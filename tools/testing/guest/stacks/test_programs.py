@@ -102,7 +102,7 @@ class Stops(unittest.TestCase):
         destroyed = {"cxx": 0.25, "openssl": 0.02}.get(name, 0)
         self.check(support.program("stacks/stopper"), STOPS, *command, destroyed=destroyed)
 
-    @support.x86_only
+    @support.needs_toolchain
     def test_gcc(self):
         self.against_libunwind("gcc")
 

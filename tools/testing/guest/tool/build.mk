@@ -27,7 +27,7 @@ $(OUT)/tool/covered-static: $(COVERED)
 $(OUT)/tool/covered-32: $(GUEST)/tool/busy.c
 	$(CC) -m32 $(TOOL_CFLAGS) -o $@ $<
 $(OUT)/tool/covered-debug: $(GUEST)/tool/busy.c
-	$(CC) -g -fno-asynchronous-unwind-tables $(TOOL_CFLAGS) -o $@ $<
+	$(CC) -g -fno-asynchronous-unwind-tables -fno-unwind-tables $(TOOL_CFLAGS) -o $@ $<
 
 TWINS := $(addprefix $(OUT)/tool/,apple melon)
 PROGRAMS += $(TWINS)

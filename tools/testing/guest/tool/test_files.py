@@ -177,4 +177,6 @@ sys.stdin.read()"""
         for options in ({}, self.nobody):
             done = ustack("dump", process.pid, **few_files(20), **options)
             self.assertEqual((done.returncode, done.stderr), (0, ""))
-            self.assertRegex(done.stdout, r"(?s) read .* Py_RunMain .* __libc_start_main ")
+            # On arm64, read() ends with a tail call.
+            read = " read .*" if support.ARCH == "x86_64" else ""
+            self.assertRegex(done.stdout, rf"(?s){read} Py_RunMain .* __libc_start_main ")

@@ -106,6 +106,7 @@ class Formats(ToolTest):
         }
         self.assertEqual(expected - boxes, set(), boxes)
 
+    @support.needs_toolchain
     def test_go_reads_the_pprof_file(self):
         pprof = ("go", "tool", "pprof", "-symbolize=none", "-traces", self.record("out.pb.gz"))
         traces = re.split(r"-+\+-+\n", support.run(*pprof))[1:-1]
@@ -125,6 +126,7 @@ class Formats(ToolTest):
         self.assertEqual({line: found[line] for line in expected}, expected, found)
 
     @support.stock_only
+    @support.needs_toolchain
     def test_the_first_mapping_of_a_pprof_file_is_the_main_program(self):
         path, waits = self.folder / "main.pb.gz", self.start_waits()
         # Each stack is cut to a frame in libc, so the program is in none.

@@ -134,6 +134,7 @@ class Flat(PeriodTest):
 @support.shared
 @support.stock_only
 class Whose(PeriodTest):
+    @support.needs_toolchain
     def test_go_finds_the_labels_in_a_pprof_file(self):
         self.record_obey("-o", "out.pb.gz")
         outside = self.hit(2)

@@ -156,6 +156,7 @@ class EachVersion:
         self.assertLessEqual(self.stacks.weight("[cut: *"), found.total() / 100)
         self.assertEqual([name for name, _, _ in now[-2:]], ["main", "<module>"])
 
+    @support.needs_toolchain
     def test_dump_agrees_with_py_spy(self):
         asleep = self.start_asleep()
         self.wait_until_asleep(asleep.pid)

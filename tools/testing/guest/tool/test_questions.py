@@ -61,7 +61,8 @@ class Questions(ForAnyone):
         self.assertWeighs("wants_mutex", 1e5, 1e9)
 
     def test_a_kprobe_and_the_table_of_functions(self):
-        event, shop = "kprobe:__x64_sys_getppid", program("shop")
+        event = f"kprobe:__{support.ARCH.replace('x86_64', 'x64')}_sys_getppid"
+        shop = program("shop")
         # The shell makes the fourth call.
         done = ustack("record", "-e", event, "--", "sh", "-c", "$0; $0; $0", shop)
         table, first, *_ = done.stdout.split("\n\n")
@@ -81,7 +82,8 @@ class Questions(ForAnyone):
         self.assertRegex(mutex, r"(?s)\AThread .* futex_wait \[kernel\]\n.* wants_mutex ")
 
         stack = Path(f"/proc/{idler.pid}/stack").read_text()
-        self.assertEqual(re.findall(r"(\w+) \[kernel\]", main), re.findall(r" (\w+)\+0x", stack))
+        expected = re.findall(r" (\w+)[\w.]*\+0x", stack)
+        self.assertEqual(re.findall(r"(\w+) \[kernel\]", main), expected)
         self.assertRefuses("--kernel needs root", "dump", "--kernel", idler.pid, **self.nobody)
 
     def test_habits(self):

@@ -19,6 +19,7 @@ class Guest(unittest.TestCase):
         self.assertIn(("/sys/kernel/tracing", "tracefs"), mounts)
         self.assertIn(("/sys/fs/bpf", "bpf"), mounts)
 
+    @support.needs_toolchain
     def test_programs_are_on_the_path(self):
         names = "gcc g++ clang ld.lld readelf bpftool python3 perl xz openssl ps perf".split()
         self.assertEqual([name for name in names if not shutil.which(name)], [])

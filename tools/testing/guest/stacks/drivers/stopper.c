@@ -87,6 +87,22 @@ static unw_word_t signature_mask(unw_addr_space_t space, void *context)
 	asm("hint #7" : "+r"(stripped));
 	return ~0UL >> 9 & ~stripped;
 }
+
+/*
+ * As libunwind arrives in entry code, whose frame pointer is null, it drops the
+ * address that it has just found. It still knows the link register there.
+ */
+static void add_entry_frame(unw_cursor_t *cursor, struct stack *stack)
+{
+	unw_word_t fp, link;
+
+	if (stack->nr == MAX_FRAMES || unw_get_reg(cursor, UNW_AARCH64_X29, &fp) || fp ||
+	    unw_get_reg(cursor, UNW_AARCH64_X30, &link))
+		return;
+	link &= ~signature_mask(NULL, NULL);
+	if (link && link != stack->addresses[stack->nr - 1])
+		stack->addresses[stack->nr++] = link;
+}
 #endif
 
 static void prepare(struct task *task)
@@ -116,12 +132,7 @@ static void ask_libunwind(const struct task *task, struct stack *stack)
 		unw_get_reg(&cursor, UNW_REG_IP, &stack->addresses[stack->nr++]);
 	} while (stack->nr < MAX_FRAMES && unw_step(&cursor) > 0);
 #ifdef __aarch64__
-	/* It reports the end as it arrives in the entry code, whose frame pointer is null. */
-	if (stack->nr < MAX_FRAMES &&
-	    !unw_get_reg(&cursor, UNW_REG_IP, &stack->addresses[stack->nr]) &&
-	    stack->addresses[stack->nr] &&
-	    stack->addresses[stack->nr] != stack->addresses[stack->nr - 1])
-		stack->nr++;
+	add_entry_frame(&cursor, stack);
 #endif
 }
 
