@@ -35,7 +35,7 @@ pub(crate) struct Slice {
 
 /// What came of compiling one rule.
 pub(crate) struct Compiled {
-    /// Where its mapping starts.
+    /// Where its mapping starts, or its own address if that could not be seen in time.
     pub(crate) start: u64,
     pub(crate) is_compiled: bool,
 }
@@ -107,7 +107,13 @@ impl Preparer {
     ) -> Option<Compiled> {
         let mut budget = Budget::new(policy, 0);
         let Address(address) = instruction(miss.ip, miss.position);
-        let open = open(mm, address, address.saturating_add(1), &mut budget).ok()??;
+        let Ok(open) = open(mm, address, address.saturating_add(1), &mut budget) else {
+            return Some(Compiled {
+                start: address,
+                is_compiled: false,
+            });
+        };
+        let open = open?;
         let (start, offset) = (open.placement.start, open.placement.offset_of(miss.ip.0));
 
         // Such a file's pages are never asked for, so waiting would not bring them.
