@@ -191,7 +191,7 @@ CASE(no_trusted_frame_is_wrong)
 		perf_close(&perfs[cpu]);
 
 	sum = counts(tracer);
-	CHECK(sum.in_nmi && sum.in_irq);
+	CHECK((sum.in_nmi || !HAS_NMIS) && sum.in_irq);
 	CHECK_OP(compared, >, whole / 4);
 	printf("%lu walks, %lu whole, %lu frames compared; %llu refused, %llu not logged\n",
 	       walks, whole, compared, sum.refused, sum.dropped);

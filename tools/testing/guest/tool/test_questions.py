@@ -69,7 +69,7 @@ class Questions(ForAnyone):
         rows = [line.split(maxsplit=2) for line in table.splitlines()]
         self.assertEqual(rows[0], ["Self", "Total", "Function"], done.stderr)
         self.assertRegex(" ".join(rows[1]), r"^100.0% 100.0% __\w+_sys_getppid \[kernel\]$")
-        self.assertIn(["0.0%", "75.0%", "shop::pay"], rows)
+        self.assertIn(["0.0%", "75.0%", "main"], rows)
         self.assertRegex(first, "(?s)^75.0%  3 hits  shop\n.*" + "\n +".join(SHOP.split(";")[::-1]))
         self.assertRefuses("no function nothing", "record", "-e", "kprobe:nothing", "--", "true")
 

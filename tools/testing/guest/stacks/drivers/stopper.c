@@ -90,16 +90,21 @@ static unw_word_t signature_mask(unw_addr_space_t space, void *context)
 
 /*
  * As libunwind arrives in entry code, whose frame pointer is null, it drops the
- * address that it has just found. It still knows the link register there.
+ * address that it has just found. It still knows where it found it.
  */
-static void add_entry_frame(unw_cursor_t *cursor, struct stack *stack)
+static void add_entry_frame(const struct task *task, unw_cursor_t *cursor, struct stack *stack)
 {
-	unw_word_t fp, link;
+	unw_save_loc_t place;
+	unw_word_t fp, link = 0;
 
 	if (stack->nr == MAX_FRAMES || unw_get_reg(cursor, UNW_AARCH64_X29, &fp) || fp ||
-	    unw_get_reg(cursor, UNW_AARCH64_X30, &link))
+	    unw_get_save_loc(cursor, UNW_AARCH64_X30, &place))
 		return;
-	link &= ~signature_mask(NULL, NULL);
+	if (place.type == UNW_SLT_MEMORY)
+		read_word(task->space, place.u.addr, &link, 0, task->context);
+	else if (place.type == UNW_SLT_REG)
+		_UPT_access_reg(task->space, place.u.regnum, &link, 0, task->context);
+	link &= ~signature_mask(task->space, task->context);
 	if (link && link != stack->addresses[stack->nr - 1])
 		stack->addresses[stack->nr++] = link;
 }
@@ -132,7 +137,7 @@ static void ask_libunwind(const struct task *task, struct stack *stack)
 		unw_get_reg(&cursor, UNW_REG_IP, &stack->addresses[stack->nr++]);
 	} while (stack->nr < MAX_FRAMES && unw_step(&cursor) > 0);
 #ifdef __aarch64__
-	add_entry_frame(&cursor, stack);
+	add_entry_frame(task, &cursor, stack);
 #endif
 }
 
