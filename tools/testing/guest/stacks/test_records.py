@@ -41,6 +41,7 @@ class Records(unittest.TestCase):
     def test_the_kernel_skips_callers_that_ustack_finds(self):
         """At the same stops, and with libunwind as the judge."""
         self.enterContext(support.loaded("ustack"))
+        self.enterContext(at_once.deep_stacks())
         stopper = support.program("stacks/stopper")
         for name in NAMES:
             command = workloads.get(name, 5).command

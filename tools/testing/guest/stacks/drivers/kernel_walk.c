@@ -7,7 +7,9 @@
 
 #include "kernel_walk.h"
 
-#define RING_SIZE (2 * getpagesize())
+#define RING_SIZE	(3 * getpagesize())
+/* kernel.perf_event_max_stack must allow as many. */
+#define MAX_STACK	510
 
 /* The ring is read-only and written backwards, so that the newest sample is at its head. */
 void open_kernel_walk(struct kernel_walk *walk, pid_t tid)
@@ -20,6 +22,7 @@ void open_kernel_walk(struct kernel_walk *walk, pid_t tid)
 		.sample_type = PERF_SAMPLE_CALLCHAIN,
 		.exclude_callchain_kernel = 1,
 		.write_backward = 1,
+		.sample_max_stack = MAX_STACK,
 	};
 	int event = syscall(SYS_perf_event_open, &attr, tid, -1, -1, 0);
 
@@ -50,7 +53,7 @@ enum kernel_verdict judge_kernel_walk(const struct kernel_walk *walk, const stru
 	unsigned int nr, found = 0;
 
 	if (!walk->ring || sample_word(walk->ring, 3) != truth->addresses[0] ||
-	    truth->nr > PERF_MAX_STACK_DEPTH)
+	    truth->nr > MAX_STACK)
 		return KERNEL_UNKNOWN;
 
 	nr = sample_word(walk->ring, 1) - 1;

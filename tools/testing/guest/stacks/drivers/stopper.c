@@ -56,6 +56,8 @@ static int read_word(unw_addr_space_t space, unw_word_t address, unw_word_t *val
 {
 	unsigned long page = address & ~(PAGE - 1);
 
+	if (write)
+		return 0;
 	if (!page || window.address != page) {
 		window.address = 0;
 		if (pread(window.memory, window.bytes, sizeof(window.bytes), page) < (long)PAGE)
@@ -88,25 +90,38 @@ static unw_word_t signature_mask(unw_addr_space_t space, void *context)
 	return ~0UL >> 9 & ~stripped;
 }
 
-/*
- * As libunwind arrives in entry code, whose frame pointer is null, it drops the
- * address that it has just found. It still knows where it found it.
- */
-static void add_entry_frame(const struct task *task, unw_cursor_t *cursor, struct stack *stack)
+static int read_register(unw_addr_space_t space, unw_regnum_t number, unw_word_t *value,
+			 int write, void *context)
 {
-	unw_save_loc_t place;
-	unw_word_t fp, link = 0;
+	return write ? 0 : _UPT_access_reg(space, number, value, 0, context);
+}
 
-	if (stack->nr == MAX_FRAMES || unw_get_reg(cursor, UNW_AARCH64_X29, &fp) || fp ||
+/*
+ * libunwind takes a null frame pointer for the end, and drops the address that it has
+ * just found. It still knows where it found it. Entry code has one, and so may Rust.
+ */
+static bool step(const struct task *task, unw_cursor_t *cursor)
+{
+	unw_word_t before, fp, link = 0;
+	unw_save_loc_t place;
+
+	unw_get_reg(cursor, UNW_REG_IP, &before);
+	if (unw_step(cursor) > 0)
+		return true;
+	if (unw_get_reg(cursor, UNW_AARCH64_X29, &fp) || fp ||
 	    unw_get_save_loc(cursor, UNW_AARCH64_X30, &place))
-		return;
+		return false;
 	if (place.type == UNW_SLT_MEMORY)
 		read_word(task->space, place.u.addr, &link, 0, task->context);
 	else if (place.type == UNW_SLT_REG)
-		_UPT_access_reg(task->space, place.u.regnum, &link, 0, task->context);
+		read_register(task->space, place.u.regnum, &link, 0, task->context);
 	link &= ~signature_mask(task->space, task->context);
-	if (link && link != stack->addresses[stack->nr - 1])
-		stack->addresses[stack->nr++] = link;
+	return link && link != before && !unw_set_reg(cursor, UNW_REG_IP, link);
+}
+#else
+static bool step(const struct task *task, unw_cursor_t *cursor)
+{
+	return unw_step(cursor) > 0;
 }
 #endif
 
@@ -117,6 +132,7 @@ static void prepare(struct task *task)
 	accessors.access_mem = read_word;
 #ifdef __aarch64__
 	accessors.ptrauth_insn_mask = signature_mask;
+	accessors.access_reg = read_register;
 #endif
 	task->space = unw_create_addr_space(&accessors, 0);
 	unw_set_caching_policy(task->space, UNW_CACHE_GLOBAL);
@@ -135,10 +151,7 @@ static void ask_libunwind(const struct task *task, struct stack *stack)
 		return;
 	do {
 		unw_get_reg(&cursor, UNW_REG_IP, &stack->addresses[stack->nr++]);
-	} while (stack->nr < MAX_FRAMES && unw_step(&cursor) > 0);
-#ifdef __aarch64__
-	add_entry_frame(task, &cursor, stack);
-#endif
+	} while (stack->nr < MAX_FRAMES && step(task, &cursor));
 }
 
 static bool has_table(const struct task *task, unsigned long address)
@@ -154,6 +167,11 @@ static bool libunwind_guessed(const struct task *task, const struct walk *walk,
 {
 	unsigned int same = agreeing_frames(walk, expected);
 
+#ifdef __aarch64__
+	/* Its guess of the link register leaves the caller's other registers wrong. */
+	if (same == 2 && !has_table(task, expected->addresses[0]))
+		return true;
+#endif
 	return same && !has_table(task, expected->addresses[same - 1] - (same > 1));
 }
 
@@ -168,6 +186,27 @@ static bool stack_is_destroyed(const struct task *task, const struct walk *walk,
 	return walk->end != USTACK_END_OUTERMOST && walk->nr &&
 	       agreeing_frames(walk, expected) == walk->nr &&
 	       (walk->nr == expected->nr || !has_table(task, expected->addresses[walk->nr] - 1));
+}
+
+/*
+ * On arm64 the tables then lead on through the catching function, with another's
+ * stack pointer. Both unwinders go astray, and can meet a null return address.
+ */
+static bool is_astray_in_throw(const struct task *task, const struct walk *walk,
+			       const struct stack *expected)
+{
+#ifdef __aarch64__
+	for (unsigned int i = 0; i < 2 && i + 1 < agreeing_frames(walk, expected); i++) {
+		unw_word_t offset;
+		char name[32] = "";
+
+		_UPT_get_proc_name(task->space, expected->addresses[i], name, sizeof(name), &offset,
+				   task->context);
+		if (!strncmp(name, "_Unwind_R", strlen("_Unwind_R")))
+			return true;
+	}
+#endif
+	return false;
 }
 
 static void compare(struct task *task)
@@ -190,7 +229,8 @@ static void compare(struct task *task)
 				print_both(task->tid, &walk, &expected);
 			return;
 		}
-		if (stack_is_destroyed(task, &walk, &expected)) {
+		if (stack_is_destroyed(task, &walk, &expected) ||
+		    is_astray_in_throw(task, &walk, &expected)) {
 			destroyed++;
 			return;
 		}
