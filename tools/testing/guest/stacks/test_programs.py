@@ -48,6 +48,12 @@ def ends_a_throw(sample):
     return any(name.startswith("_Unwind_R") for name in names)
 
 
+def stopper():
+    """On arm64 the lazy resolver's table is wrong, and libunwind follows it."""
+    bind_now = ["env", "LD_BIND_NOW=1"] if support.ARCH == "arm64" else []
+    return [*bind_now, support.program("stacks/stopper")]
+
+
 def describe(broken):
     return "\n".join([f"{len(broken)} are not whole, such as", *map(str, broken[:12])])
 
@@ -100,11 +106,15 @@ class Stops(unittest.TestCase):
     def against_libunwind(self, name):
         command = workloads.get(name, support.scale(1, 5)).command
         destroyed = {"cxx": 0.25, "openssl": 0.02}.get(name, 0)
-        self.check(support.program("stacks/stopper"), STOPS, *command, destroyed=destroyed)
+        self.check(*stopper(), STOPS, *command, destroyed=destroyed)
 
     @support.needs_toolchain
     def test_gcc(self):
         self.against_libunwind("gcc")
+
+    @unittest.skipIf(support.ARCH == "arm64", "libunwind cannot follow its assembly there")
+    def test_openssl(self):
+        self.against_libunwind("openssl")
 
     def test_server(self):
         with workloads.client(10):

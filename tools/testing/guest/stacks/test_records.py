@@ -6,7 +6,7 @@ import unittest
 import support
 
 from . import at_once, perf, workloads
-from .test_programs import WRONG_GUESSES, describe
+from .test_programs import WRONG_GUESSES, describe, stopper
 from .verdict import Verdict
 
 NAMES = ("python3", "bash", "xz")
@@ -42,10 +42,9 @@ class Records(unittest.TestCase):
         """At the same stops, and with libunwind as the judge."""
         self.enterContext(support.loaded("ustack"))
         self.enterContext(at_once.deep_stacks())
-        stopper = support.program("stacks/stopper")
         for name in NAMES:
             command = workloads.get(name, 5).command
-            verdict = Verdict(support.run(stopper, "--kernel", STOPS, *command))
+            verdict = Verdict(support.run(*stopper(), "--kernel", STOPS, *command))
             print(f"     {name}: {verdict.text.splitlines()[-1]}", flush=True)
             with self.subTest(name):
                 self.assertEqual(verdict["wrong"], 0, verdict.text)

@@ -27,6 +27,7 @@ static inline void transfer_registers(int request, pid_t tid, struct user_regs_s
 #define IP		pc
 #define SP		sp
 #define BREAKPOINT	0xd4200000UL
+#define SVC		0xd4000001
 
 static inline enum instruction decode(pid_t tid, const struct user_regs_struct *regs)
 {
@@ -38,7 +39,7 @@ static inline enum instruction decode(pid_t tid, const struct user_regs_struct *
 	/* ret, retaa and retab, and the br x30 of vfork()'s child */
 	if (code >> 16 == 0xd65f || code == 0xd61f03c0)
 		return RETURN;
-	if (code == 0xd4000001 && regs->regs[8] == SYS_rt_sigreturn)
+	if (code == SVC && regs->regs[8] == SYS_rt_sigreturn)
 		return SIGRETURN;
 	return OTHER;
 }

@@ -24,6 +24,7 @@
 #include <unistd.h>
 
 #include "kernel_walk.h"
+#include "processor.h"
 #include "walk.h"
 
 #define MAX_TASKS	64
@@ -167,11 +168,6 @@ static bool libunwind_guessed(const struct task *task, const struct walk *walk,
 {
 	unsigned int same = agreeing_frames(walk, expected);
 
-#ifdef __aarch64__
-	/* Its guess of the link register leaves the caller's other registers wrong. */
-	if (same == 2 && !has_table(task, expected->addresses[0]))
-		return true;
-#endif
 	return same && !has_table(task, expected->addresses[same - 1] - (same > 1));
 }
 
@@ -196,7 +192,9 @@ static bool is_astray_in_throw(const struct task *task, const struct walk *walk,
 			       const struct stack *expected)
 {
 #ifdef __aarch64__
-	for (unsigned int i = 0; i < 2 && i + 1 < agreeing_frames(walk, expected); i++) {
+	const unsigned int same = agreeing_frames(walk, expected);
+
+	for (unsigned int i = same > 3 ? same - 3 : 0; i + 1 < same; i++) {
 		unw_word_t offset;
 		char name[32] = "";
 
@@ -262,6 +260,13 @@ static struct task *find_task(pid_t tid)
  */
 static bool is_in_clone(const struct task *task)
 {
+#ifdef __aarch64__
+	/* There a stopped task has forgotten its system call, and the table is the parent's. */
+	struct user_regs_struct regs = {};
+
+	transfer_registers(PTRACE_GETREGSET, task->tid, &regs);
+	return regs.regs[8] == SYS_clone3 && (unsigned int)peek(task->tid, regs.pc - 4) == SVC;
+#else
 	char path[64];
 	long number;
 	FILE *file;
@@ -274,6 +279,7 @@ static bool is_in_clone(const struct task *task)
 		number = -1;
 	fclose(file);
 	return number == SYS_clone3;
+#endif
 }
 
 static void on_event(struct task *task, int status)
