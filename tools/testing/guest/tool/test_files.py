@@ -93,6 +93,7 @@ class Twins(FileTest):
         for options in ({}, self.nobody):
             self.assertRegex(ustack("dump", twin.pid, **options).stdout, r"#0 +\w+ apple in ")
 
+    @support.debian_only
     def test_in_two_images(self):
         for twin in TWINS:
             self.mount(self.image(twin, "squashfs"), twin, "-o", "loop")
@@ -100,6 +101,7 @@ class Twins(FileTest):
         self.check_record("apple/prog", "melon/prog")
         self.check_dump_under_a_mount("apple/prog", "melon/prog")
 
+    @support.debian_only
     def test_in_two_subvolumes(self):
         image = self.here / "image"
         image.touch()
@@ -112,6 +114,7 @@ class Twins(FileTest):
         self.check_record(*paths)
         self.check_dump_under_a_mount(*paths)
 
+    @support.debian_only
     def test_in_images_that_have_one_device_in_turn(self):
         for twin in TWINS:
             self.image(twin, "erofs")
@@ -125,6 +128,7 @@ class Twins(FileTest):
         self.assertHits("run;melon", 1)
         self.assertHits("prog+0x*", 1)
 
+    @support.debian_only
     def test_on_erofs_with_inode_share(self):
         attribute, image = "trusted.erofs.fingerprint", self.here / "image"
         for twin in TWINS:
