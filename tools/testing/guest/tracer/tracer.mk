@@ -21,7 +21,7 @@ $(OUT)/tracer/%.o: $(GUEST)/tracer/%.c $(TRACER_HEADERS)
 	mkdir -p $(@D)
 	$(CC) $(TRACER_CFLAGS) -c -o $@ $<
 
-$(OUT)/tracer/%.o: $(GUEST)/tracer/$(ARCH)/%.S
+$(OUT)/tracer/%.o: $(GUEST)/tracer/$(ARCH)/%.S $(GUEST)/tracer/expressions.S
 	mkdir -p $(@D)
 	$(CC) -c -o $@ $<
 

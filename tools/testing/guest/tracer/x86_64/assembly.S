@@ -2,12 +2,7 @@
 /* See assembly.h. */
 #include <sys/syscall.h>
 
-#define DEF_CFA_EXPRESSION	0x0f
-#define REMEMBER_STATE		0x0a
-#define OP_CONST1S		0x09
-#define OP_DIV			0x1b
-#define OP_SKIP			0x2f
-#define OP_LIT0			0x30
+#define REMEMBER_STATE	0x0a
 
 	.text
 
@@ -58,21 +53,7 @@ liar call_with_frame_of_no_size
 	.cfi_def_cfa_offset 0
 end_liar
 
-liar call_with_endless_expression
-	.cfi_escape DEF_CFA_EXPRESSION, 3, OP_SKIP, 0xfd, 0xff
-end_liar
-
-liar call_with_growing_expression
-	.cfi_escape DEF_CFA_EXPRESSION, 4, OP_LIT0, OP_SKIP, 0xfc, 0xff
-end_liar
-
-liar call_with_division_by_zero
-	.cfi_escape DEF_CFA_EXPRESSION, 3, OP_LIT0 + 1, OP_LIT0, OP_DIV
-end_liar
-
-liar call_with_kernel_address
-	.cfi_escape DEF_CFA_EXPRESSION, 2, OP_CONST1S, 0x80
-end_liar
+#include "../expressions.S"
 
 liar call_with_endless_states
 	.cfi_def_cfa_offset 0
