@@ -5,6 +5,7 @@ import ctypes
 import enum
 import errno
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -26,6 +27,8 @@ STRESS = os.environ.get("USTACK_STRESS") == "1"
 debug_only = unittest.skipUnless(DEBUG, "needs the debug kernel")
 stock_only = unittest.skipIf(DEBUG, "needs a kernel without KASAN")
 debian_only = unittest.skipIf(DEBUG or KERNEL == "vanilla", "needs Debian's kernel")
+SERIES = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+needs_7_3 = unittest.skipIf(SERIES < (7, 3), "needs Linux 7.3")
 x86_only = unittest.skipUnless(ARCH == "x86_64", "needs x86-64")
 arm64_only = unittest.skipUnless(ARCH == "arm64", "needs arm64")
 # A guest of another architecture has no compilers, and none of pip's programs.

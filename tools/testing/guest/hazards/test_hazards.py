@@ -18,8 +18,6 @@ EROFS_FEATURES_AT, EROFS_CHECKSUM, EROFS_INODE_SHARE = 1032, 0x01, 0x20
 FINGERPRINT = "trusted.erofs.fingerprint"
 EX_ENTRY, EX_TYPE_DEFAULT_MCE_SAFE = struct.Struct("8xB3x"), 14
 
-needs_7_3 = unittest.skipIf(support.KERNEL in ("7.2", "vanilla"), "needs Linux 7.3")
-
 
 # They rest on unwind_info, which tells exactly when an entry ends.
 @support.x86_only
@@ -67,11 +65,11 @@ class Failures(Cases, program="hazards/failures"):
 
 
 class Guarded(Cases, program="hazards/guarded"):
-    @needs_7_3
+    @support.needs_7_3
     def test_a_sleepers_stack_under_read_write_protection_is_not_waited_for(self):
         self.run_case()
 
-    @needs_7_3
+    @support.needs_7_3
     def test_nor_is_a_tasks_own(self):
         self.run_case()
 
@@ -121,11 +119,11 @@ class Identity(Cases, program="hazards/identity"):
         self.image.write_bytes(image)
         self.run_case()
 
-    @needs_7_3
+    @support.needs_7_3
     def test_files_under_inode_share_share_no_rules(self):
         self.run_with_inode_share()
 
-    @needs_7_3
+    @support.needs_7_3
     def test_nor_do_they_through_an_overlay(self):
         self.run_with_inode_share()
 

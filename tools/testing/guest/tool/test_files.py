@@ -129,6 +129,7 @@ class Twins(FileTest):
         self.assertHits("prog+0x*", 1)
 
     @support.debian_only
+    @support.needs_7_3
     def test_on_erofs_with_inode_share(self):
         attribute, image = "trusted.erofs.fingerprint", self.here / "image"
         for twin in TWINS:

@@ -44,7 +44,7 @@ class KernelCheck(unittest.TestCase):
         self.refused("not a built kernel tree.*linux-headers-")
 
     def test_an_old_kernel(self):
-        self.edit("include/generated/utsrelease.h", '"7.3.', '"6.12.')
+        self.edit("include/generated/utsrelease.h", 'RELEASE "', 'RELEASE "6.12.')
         self.refused("too old")
 
     def test_no_rust(self):
