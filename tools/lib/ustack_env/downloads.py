@@ -75,10 +75,11 @@ def _version(series: str) -> str:
     return offer[1]
 
 
-def _binary_packages(version: str, arch: Arch) -> list[str]:
-    """Those with the headers, the image and the modules of the cloud kernel."""
+def _binary_packages(version: str, arch: Arch, flavour: str = "") -> list[str]:
+    """Those with the headers, the image and the modules of the cloud kernel, or of `flavour`."""
     packages.add_architecture(arch.debian)
-    pattern = f"^linux-headers-{version.partition('-')[0]}[+]deb[0-9]+-cloud-{arch.debian}$"
+    flavour = flavour or f"cloud-{arch.debian}"
+    pattern = f"^linux-headers-{version.partition('-')[0]}[+]deb[0-9]+-{flavour}$"
     found = output("apt-cache", "search", "--names-only", pattern).split()
     if not found:
         raise Failure(
@@ -100,8 +101,11 @@ def _unpack_source(tarball: Path, folder: Path) -> None:
     tarball.unlink()
 
 
-def debian(series: str, arch: Arch = NATIVE) -> Path:
-    """A folder with a series' `source`, and Debian's headers, image and modules."""
+def debian(series: str, arch: Arch = NATIVE, flavour: str = "") -> Path:
+    """A folder with a series' `source`, and Debian's headers, image and modules.
+
+    A foreign architecture can have another `flavour` than the cloud kernel.
+    """
     version = _version(series)
 
     def fetch(folder: Path) -> None:
@@ -110,13 +114,14 @@ def debian(series: str, arch: Arch = NATIVE) -> Path:
         _unpack_source(folder / f"usr/src/linux-source-{series}.tar.xz", folder)
 
     def fetch_foreign(folder: Path) -> None:
-        packages.unpack(folder, version, *_binary_packages(version, arch))
+        packages.unpack(folder, version, *_binary_packages(version, arch, flavour))
         (folder / "source").symlink_to(native / "source")
 
     native = cache.once(_folder(series, version), fetch, gib=3)
     if not arch.foreign:
         return native
-    return cache.once(_folder(series + arch.suffix, version), fetch_foreign, gib=0.5)
+    name = f"{series}-{flavour or arch.name}"
+    return cache.once(_folder(name, version), fetch_foreign, gib=0.5)
 
 
 def vanilla() -> Path:

@@ -8,11 +8,11 @@ from pathlib import Path
 from ustack_kdir import check_rust, settings
 
 from . import cache, downloads
-from .arches import NATIVE, Arch
+from .arches import ARM64, NATIVE, Arch
 from .root import ROOT
 from .steps import JOBS, Failure, output, say, step
 
-NAMES = ("stock", "debug", "vanilla", "7.2")
+NAMES = ("stock", "debug", "vanilla", "7.2", "16k")
 # The kernels that are built here. Each has a set of packages of its name.
 CONFIGS = {name: cache.CHECKOUT / f"tools/testing/{name}.config" for name in ("debug", "vanilla")}
 
@@ -59,6 +59,10 @@ def download(name: str, arch: Arch = NATIVE) -> Path:
         raise Failure(f"the {name} kernel is for {NATIVE.name} only")
     if name == "vanilla":
         return downloads.vanilla()
+    if name == "16k":
+        if arch != ARM64:
+            raise Failure(f"the {name} kernel is for {ARM64.name} only")
+        return downloads.debian(downloads.stock_series(), arch, "arm64-16k")
     return downloads.debian(downloads.stock_series() if name in ("stock", "debug") else name, arch)
 
 

@@ -162,7 +162,7 @@ static char *describe_self(void)
 {
 	static const char * const keys[] = { "VmSize:", "VmStk:", "VmLck:", "VmPin:", "Threads:",
 					     "SigPnd:", "ShdPnd:", "SigBlk:" };
-	static char page[4 * PAGE];
+	static char page[1 << 14];
 	int fd = TRY(open("/proc/self/maps", O_RDONLY));
 	size_t length = 0, got;
 

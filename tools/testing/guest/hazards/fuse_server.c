@@ -85,7 +85,7 @@ static void serve(struct fuse_server *server, const struct fuse_in_header *reque
 struct fuse_server *serve_image(const char *folder, const struct image *contents, uint32_t flags)
 {
 	struct fuse_server *server = shared(sizeof(*server));
-	static uint64_t request[4 * PAGE];
+	static uint64_t request[1 << 16];
 	pid_t child;
 
 	server->flags = flags;

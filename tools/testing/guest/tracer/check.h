@@ -23,7 +23,7 @@
 
 #include "compiler.h"
 
-#define PAGE 4096UL
+#define PAGE ((unsigned long)getpagesize())
 
 #ifdef __aarch64__
 /* The test module raises plain interrupts in their place. */

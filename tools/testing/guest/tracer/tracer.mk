@@ -31,7 +31,7 @@ $(OUT)/tracer/wide.so: FRAME := 600
 $(TRACER_LIBRARIES): $(GUEST)/tracer/hop.c $(GUEST)/tracer/tracer.mk
 	mkdir -p $(@D)
 	$(CC) $(TRACER_FRAMES) -DFRAME=$(FRAME) -Wa,--gsframe -fPIC -shared -nostdlib -s \
-		-Wl,-z,separate-code,-z,max-page-size=4096,--build-id=0x600dc0de600dc0de -o $@ $<
+		-Wl,-z,separate-code,--build-id=0x600dc0de600dc0de -o $@ $<
 
 # A program of cases, from the C file of its name and whatever else it is given.
 define tracer-program
