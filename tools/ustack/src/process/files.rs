@@ -118,7 +118,8 @@ impl Files {
     /// Opens what `route` leads to, and then asks what it is, so that a write between shows.
     fn open(&self, route: &Path) -> Option<(Opened, Identity)> {
         let file = open_regular(route, 0)?;
-        let path = fs::read_link(route).unwrap_or_else(|_| route.into());
+        // A link in `/proc/PID` is gone as soon as its process is.
+        let path = fs::read_link(path_of(&file)).ok()?;
         let opened = Opened::new(file.try_clone().ok()?, route, without_deleted(&path))?;
 
         opened.checksum(&file);
