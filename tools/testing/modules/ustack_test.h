@@ -163,7 +163,7 @@ struct ut_record {
 
 /* mmap() gives one page of device memory (VM_IO, VM_PFNMAP). Its offset picks the kind. */
 #define UT_MAP_ABSENT	0	/* a fault in it is a kernel warning */
-#define UT_MAP_PRESENT	4096	/* mapped from the start, and writable */
+#define UT_MAP_PRESENT	65536	/* mapped from the start, and writable */
 
 #define UT_REGISTER	_IOW('u', 1, struct ut_register)
 #define UT_ARM		_IOW('u', 2, struct ut_arm)

@@ -83,4 +83,8 @@ class BesideGdb(unittest.TestCase):
         )
 
         ours = {int(task.name): walk(process.pid, int(task.name)) for task in tasks.iterdir()}
-        self.assertEqual(ours, {tid: (pcs, 0) for tid, pcs in stacks_by_gdb(process.pid).items()})
+        theirs = stacks_by_gdb(process.pid)
+        # As gdb stops them, arm64 sets the threads back to make their system calls again.
+        for pcs in theirs.values():
+            pcs[0] += 4 * (support.ARCH == "arm64")
+        self.assertEqual(ours, {tid: (pcs, 0) for tid, pcs in theirs.items()})

@@ -48,6 +48,10 @@ CASE(a_stopped_process)
 	TRY(kill(sleeper->tid, SIGSTOP));
 	TRY(waitpid(sleeper->tid, &status, WUNTRACED));
 	WAIT_UNTIL(sleeps_in(sleeper->tid, STOPPED_IN(SYS_pause)));
+#ifdef __aarch64__
+	/* That kernel sets a task back to make the call again before it stops it. */
+	sleeper->stack.address[0] -= 4;
+#endif
 	check_undisturbed(sleeper);
 }
 

@@ -32,7 +32,8 @@ $(OUT)/hazards/%/library.so: $(OUT)/tracer/%.so
 	install -D $< $@
 
 $(OUT)/hazards/%.squashfs: $(OUT)/hazards/%/library.so
-	mksquashfs $(<D) $@ -quiet -no-progress -noappend -all-time 0 -b 4096 -no-fragments
+	mksquashfs $(<D) $@ -quiet -no-progress -noappend -all-time 0 -no-fragments \
+		-b $(if $(CROSS_COMPILE),16384,4096)
 
 $(OUT)/hazards/%.erofs: $(OUT)/hazards/%/library.so
 	mkfs.erofs --quiet -T0 -Uclear -Enoinline_data $@ $(<D)

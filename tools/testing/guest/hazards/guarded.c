@@ -210,5 +210,7 @@ static void check_exit_with_hints(int advice)
 CASE(numa_hints_do_not_cut_the_stack_of_an_exiting_task)
 {
 	check_exit_with_hints(MADV_NOHUGEPAGE);
-	check_exit_with_hints(MADV_HUGEPAGE);
+	/* With larger pages, a huge one is larger than the stack. */
+	if (PAGE == 4096)
+		check_exit_with_hints(MADV_HUGEPAGE);
 }
