@@ -7,6 +7,14 @@ use crate::walk::arch::{Register, FP, LR, SP};
 /// The length of every instruction.
 pub(super) const LEN: u64 = 4;
 
+/// `svc #0`.
+pub(super) const SVC: u32 = 0xd400_0001;
+
+/// `mov x8, #number`, which comes before a system call.
+pub(super) const fn system_call(number: u32) -> u32 {
+    0xd280_0008 | (number << 5)
+}
+
 /// The zero register, which instructions number as they do the stack pointer.
 const ZERO: Register = Register(u8::MAX);
 
@@ -106,6 +114,10 @@ fn or_zero(register: Register) -> Register {
         SP => ZERO,
         other => other,
     }
+}
+
+pub(super) fn is_call(word: u32) -> bool {
+    decode(word) == Effect::Call
 }
 
 pub(super) fn decode(word: u32) -> Effect {

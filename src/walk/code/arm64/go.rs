@@ -7,8 +7,7 @@
 //! running `g`. The system stack is that of the thread's `g0`.
 
 use crate::walk::arch::{Register, CALLEE_SAVED, SP};
-use crate::walk::code::arm64::decode::LEN;
-use crate::walk::code::arm64::idioms::{is_call, system_call, SVC};
+use crate::walk::code::arm64::decode::{is_call, system_call, LEN, SVC};
 use crate::walk::code::arm64::path::guessed_rule;
 use crate::walk::code::arm64::reader::CodeReader;
 use crate::walk::machine::{Address, Memory, Registers, WordSize};

@@ -5,7 +5,7 @@
 use core::ops::Range;
 
 use crate::walk::arch::{Register, SP};
-use crate::walk::code::arm64::decode::{decode, Effect, LEN};
+use crate::walk::code::arm64::decode::{decode, is_call, system_call, Effect, LEN, SVC};
 use crate::walk::code::arm64::go;
 use crate::walk::code::arm64::reader::CodeReader;
 use crate::walk::machine::WordSize;
@@ -21,11 +21,6 @@ pub const MAX_ENTRY_CODE: u64 = 128;
 /// How long glibc's `clone` and `clone3` may be.
 const CLONE_LEN: Range<u64> = 32..160;
 
-pub(super) const SVC: u32 = 0xd400_0001;
-/// `mov x8, #number`, which comes before a system call.
-pub(super) const fn system_call(number: u32) -> u32 {
-    0xd280_0008 | (number << 5)
-}
 const EXIT: u32 = system_call(93);
 const SIGRETURN: u32 = system_call(139);
 const CLONE: u32 = system_call(220);
@@ -36,10 +31,6 @@ const TEST_RESULT: u32 = 0xf100_001f;
 const UPROBE: u32 = 0xd420_00a0;
 /// How glibc's lazy resolver starts: `bti c; stp x8, x9, [sp, #-208]!`.
 const RESOLVER: [u32; 2] = [0xd503_245f, 0xa9b3_27e8];
-
-pub(super) fn is_call(word: u32) -> bool {
-    decode(word) == Effect::Call
-}
 
 /// Whether the eight `bytes` before an address end in a call, or in a probe that may hide one.
 pub fn ends_in_call(bytes: &[u8; 8], _: WordSize) -> bool {
