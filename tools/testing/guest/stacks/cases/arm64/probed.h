@@ -26,5 +26,5 @@ FRAME void recurses(int depth)
 
 FRAME void driver(void)
 {
-	HOT(pushes(); idles(); untabled(); recurses(2));
+	HOT_PROBED(pushes(); idles(); untabled(); recurses(2));
 }

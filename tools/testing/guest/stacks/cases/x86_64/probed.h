@@ -37,5 +37,5 @@ FRAME void recurses(int depth)
 
 FRAME void driver(void)
 {
-	HOT(pushes(); subtracts(); idles(); idles_long(); untabled(); recurses(2));
+	HOT_PROBED(pushes(); subtracts(); idles(); idles_long(); untabled(); recurses(2));
 }
