@@ -91,7 +91,7 @@ help:
 	@echo 'make lint           run the linters; T=NAME picks some'
 	@echo 'make guest-test     run the guest tests on KERNEL=stock, debug or 7.2; T=PATTERN picks some'
 	@echo 'make vanilla-test   run them on a small, unpatched Linux 7.0'
-	@echo 'make arm64-test     run them on arm64'
+	@echo 'make arm64-test     run them on arm64; KERNEL=16k has pages of 16 KiB'
 	@echo 'make python-test    test the tool on the Pythons of conda-forge; needs micromamba'
 	@echo 'make java-test      test the tool on the default Java of Debian'
 	@echo 'make peer-test      test the tool with the Collector, systemd and the Firefox Profiler'
