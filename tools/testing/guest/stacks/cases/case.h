@@ -43,7 +43,7 @@ static void on_timer(int number)
 	} while (0)
 
 /* The same, and 40 times at least: a probe's samples are counted in hits, however slow. */
-#define HOT_PROBED(statement) HOT(for (int round = 0; round < 40; round++) { statement; })
+#define HOT_PROBED(statement) HOT(int round = 0; do { statement; } while (++round < 40))
 
 /* main() calls outer(), which calls this: the case names it with FIRST. */
 void FIRST(void);
