@@ -4,6 +4,8 @@
 import re
 
 SUMMARY = re.compile(r"^(\d+) passed, (\d+) failed(?:, (\d+) skipped)?$", re.MULTILINE)
+# Begins each line that says what went wrong.
+DETAIL = "     | "
 
 
 class Tally:
@@ -16,8 +18,8 @@ class Tally:
     def record(self, name: str, seconds: float, fault: str = "", skip: str | None = None) -> None:
         """Count one test and print its line, with what went wrong or why it did not run."""
         if fault:
-            self.add(name, 0, 1, 0)
-            detail = "".join(f"\n     | {line}" for line in fault.rstrip().splitlines())
+            self.add(0, 1, 0, [name])
+            detail = "".join(f"\n{DETAIL}{line}" for line in fault.rstrip().splitlines())
             print(f"FAIL {name} ({seconds:.1f} s){detail}", flush=True)
         elif skip is not None:
             self.skipped += 1
@@ -26,20 +28,16 @@ class Tally:
             self.passed += 1
             print(f"ok   {name} ({seconds:.1f} s)", flush=True)
 
-    def add(self, name: str, passed: int, failed: int, skipped: int) -> None:
+    def add(self, passed: int, failed: int, skipped: int, failures: list[str]) -> None:
         """Count the tests of another run."""
         self.passed += passed
         self.failed += failed
         self.skipped += skipped
-        if failed:
-            self.failures.append(name)
+        self.failures += failures
 
     def merge(self, other: "Tally") -> None:
         """Count a part of this run."""
-        self.passed += other.passed
-        self.failed += other.failed
-        self.skipped += other.skipped
-        self.failures += other.failures
+        self.add(other.passed, other.failed, other.skipped, other.failures)
 
     def finish(self) -> int:
         """Print the summary and return an exit status. A run of nothing has failed."""
