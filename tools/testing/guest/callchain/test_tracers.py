@@ -24,13 +24,18 @@ BPFTRACE = """
 profile:hz:199 /pid == $1 && (int64)reg("POINTER") > 0/ { @timer[ustack(raw)] = count(); @timed++; }
 kprobe:__*64_sys_getpgid /pid == $1/ { @kprobe[ustack(raw)] = count(); }
 tracepoint:syscalls:sys_enter_getpgid /pid == $1/ { @tracepoint[ustack(raw)] = count(); }
-tracepoint:sched:sched_switch /pid == $1/ { @switch[ustack(raw)] = count(); }
 uprobe:PROGRAM:shadow_spin { @uprobe[ustack(raw)] = count(); }
 uretprobe:PROGRAM:shadow_spin {
     @uretprobe[ustack(raw)] = count();
     @rounds++;
     if (@rounds > 10 && @timed > 30) { exit(); }
 }
+"""
+# A bpftrace has one buffer for stacks on each CPU, and a uprobe's program can be preempted.
+# In the script above, this probe would then write over the uprobe's stack.
+SWITCHES = """
+tracepoint:sched:sched_switch /pid == $1/ { @switch[ustack(raw)] = count(); }
+tracepoint:syscalls:sys_exit_nanosleep /pid == $1/ { @sleeps++; if (@sleeps > 10) { exit(); } }
 """
 
 
@@ -66,14 +71,18 @@ class Tracers(unittest.TestCase):
     def addresses(self, thing):
         return [int(address, 16) for address, _ in self.shadows[thing]]
 
-    def test_bpftrace(self):
-        script = BPFTRACE.replace("PROGRAM", str(self.program))
+    def bpftrace(self, script):
+        """The stacks in each of the script's maps."""
+        script = script.replace("PROGRAM", str(self.program))
         script = script.replace("POINTER", "pc" if support.ARCH == "arm64" else "ip")
         printed = support.run("bpftrace", "-e", script, self.subject.pid)
         stacks = {}
         for probe, frames in re.findall(r"^@(\w+)\[([^]]*)\]", printed, re.M):
             stacks.setdefault(probe, []).append([int(word, 16) for word in frames.split()])
+        return stacks
 
+    def test_bpftrace(self):
+        stacks = self.bpftrace(BPFTRACE)
         _, *callers = self.addresses("spins")
         expected = {
             "kprobe": self.addresses("asks"),
@@ -84,11 +93,13 @@ class Tracers(unittest.TestCase):
         for probe, stack in expected.items():
             with self.subTest(probe):
                 self.assertEqual(stacks[probe], [stack])
-        # It may also be preempted, anywhere.
-        self.assertIn(self.addresses("sleeps"), stacks["switch"])
         # The first byte is the uprobe's, where the kernel is still moving the registers.
         spinning = [stack for stack in stacks["timer"] if stack and stack[0] in self.spin[2:]]
         self.assertEqual({tuple(stack[1:]) for stack in spinning}, {tuple(callers)})
+
+    def test_bpftrace_in_the_scheduler(self):
+        # It may also be preempted, anywhere.
+        self.assertIn(self.addresses("sleeps"), self.bpftrace(SWITCHES)["switch"])
 
     def check_names(self, thing, skip, stacks):
         """Each of `stacks` that is in `thing` has the shadow stack's names from there on."""
