@@ -9,7 +9,8 @@ import support
 from . import perf, workloads
 from .verdict import Verdict
 
-STOPS = support.scale(50, 1000)
+# Enough that chance does not carry a rare kind of stop past its share.
+STOPS = support.scale(200, 1000)
 SYS_EXECVE = 59
 # Go's frames are all guesses, which can be wrong in the middle of a switch of stacks.
 WRONG_GUESSES = 0.01
@@ -121,8 +122,8 @@ class Stops(unittest.TestCase):
             self.against_libunwind("server")
 
     def test_go(self):
-        # With fewer, the allowance would be less than one stop.
-        stops = max(STOPS, round(1 / WRONG_GUESSES))
+        # gdb is slow, but with fewer the allowance would be less than one stop.
+        stops = support.scale(round(1 / WRONG_GUESSES), STOPS)
         self.check(
             *("env", f"STOPS={stops}", "gdb", "-batch", "-nx", "-iex", "set auto-load off"),
             *("-x", workloads.HERE / "drivers/gdb_stopper.py"),
