@@ -162,8 +162,9 @@ def loaded(*names: str, **parameters: object) -> Iterator[None]:
 
 
 @contextmanager
-def ext4_image() -> Iterator[str]:
+def ext4_image(journal: bool = False) -> Iterator[str]:
     """The path of a file that holds a small, empty ext4 filesystem."""
+    feature = "has_journal" if journal else "^has_journal"
     with tempfile.NamedTemporaryFile() as image:
-        run("mkfs.ext4", "-q", "-b", "4096", "-O", "^has_journal", image.name, "8M")
+        run("mkfs.ext4", "-q", "-b", "4096", "-O", feature, image.name, "8M")
         yield image.name

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """What has gone wrong in other unwinders. The cases are in the C files beside this one."""
 
+import contextlib
 import hashlib
 import os
 import re
@@ -45,15 +46,29 @@ class Fuse(Cases, program="hazards/fuse"):
     pass
 
 
+@contextlib.contextmanager
+def ext4_disk(journal=False):
+    """Name a device with an empty ext4 in USTACK_DISK."""
+    with support.ext4_image(journal) as image:
+        disk = support.run("losetup", "--find", "--show", image).strip()
+        try:
+            with mock.patch.dict(os.environ, USTACK_DISK=disk):
+                yield
+        finally:
+            support.run("losetup", "--detach", disk)
+
+
 class Files(Cases, program="hazards/files"):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
         support.run("modprobe", "-a", "loop", "overlay")
-        image = cls.enterClassContext(support.ext4_image())
-        disk = support.run("losetup", "--find", "--show", image).strip()
-        cls.addClassCleanup(support.run, "losetup", "--detach", disk)
-        cls.enterClassContext(mock.patch.dict(os.environ, USTACK_DISK=disk))
+        cls.enterClassContext(ext4_disk())
+
+    def test_an_inode_number_may_come_back_as_another_files(self):
+        """Without a journal, ext4 holds a number back for minutes once its second is over."""
+        with ext4_disk(journal=True):
+            self.run_case()
 
     @support.debian_only
     def test_a_page_that_had_a_memory_error_is_not_read(self):
