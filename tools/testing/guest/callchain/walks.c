@@ -104,6 +104,7 @@ CASE(a_table_that_was_lacking_is_compiled_in_the_background)
 
 	enter_scratch();
 	write_library("new.so", WIDE);
+	wait_until_cacheable("new.so");
 	start();
 	library = open_library("./new.so");
 	misses = counter("atomic_end_would_wait");

@@ -100,8 +100,7 @@ static void fail_each(enum ut_op which)
 		CHECK_OP(nth, <, 100);
 		write_library(path, NARROW);
 		library = open_library(path);
-		/* A file that has only just changed is not cached. */
-		usleep(20000);
+		wait_until_cacheable(path);
 		outgrow_buffers();
 		join(start_thread(walk_cold, &library));
 		/* One failure must not spoil the file for good. */

@@ -4,6 +4,8 @@
 #include <libgen.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
+#include <time.h>
 
 #include "library.h"
 
@@ -45,6 +47,22 @@ const struct image *image_of(enum build build)
 void write_library(const char *path, enum build build)
 {
 	write_file(path, image_of(build)->bytes, image_of(build)->size);
+}
+
+static int64_t nanoseconds(struct timespec time)
+{
+	return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+void wait_until_cacheable(const char *path)
+{
+	struct timespec tick, now;
+	struct stat status;
+
+	TRY(stat(path, &status));
+	TRY(clock_getres(CLOCK_REALTIME_COARSE, &tick));
+	WAIT_UNTIL((TRY(clock_gettime(CLOCK_REALTIME_COARSE, &now)),
+		    nanoseconds(now) - nanoseconds(status.st_ctim) > 2 * nanoseconds(tick)));
 }
 
 struct library open_library(const char *path)

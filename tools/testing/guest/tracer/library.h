@@ -21,6 +21,9 @@ struct image {
 const struct image *image_of(enum build build);
 void write_library(const char *path, enum build build);
 
+/* ustack does not cache a file until its last change is two ticks old. */
+void wait_until_cacheable(const char *path);
+
 struct library {
 	void *handle;
 	char *base;
