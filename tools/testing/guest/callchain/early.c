@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Tables that ustack_callchain.ko has compiled before any walk needs them. */
+#include <elf.h>
 #include <sys/stat.h>
 #include <sys/mount.h>
 
@@ -18,6 +19,7 @@ static void start(const char *early)
 	enter_scratch();
 	write_library("first.so", NARROW);
 	write_library("second.so", WIDE);
+	wait_until_cacheable("second.so");
 	tracer = AT_ONCE();
 	prepare_own_tables(tracer);
 
@@ -140,25 +142,48 @@ CASE(fuse_is_never_read)
 	finish();
 }
 
+static long pages_of_code(const char *bytes)
+{
+	const Elf64_Ehdr *header = (const void *)bytes;
+	const Elf64_Phdr *segments = (const void *)(bytes + header->e_phoff);
+	long pages = 0;
+
+	for (const Elf64_Phdr *s = segments; s < segments + header->e_phnum; s++) {
+		if (s->p_type == PT_LOAD && s->p_flags & PF_X)
+			pages += s->p_filesz / PAGE;
+	}
+	return pages;
+}
+
 CASE(a_file_is_not_held_while_its_table_is_unfinished)
 {
 	size_t size;
 	char *bytes = read_file(LARGE, &size);
-	long pages;
+	const long few = size / PAGE / 4;
+	long at_map, at_unmap;
+	int tries = 0;
 	void *code;
 
 	start("Y");
 	TRY(mkdir("own", 0755));
 	TRY(mount("own", "own", "tmpfs", 0, NULL));
-	write_file("own/large", bytes, size);
-	pages = counter("background_pages");
-	/* A file that has only just been written is not cached. */
-	WAIT_UNTIL((code = map_code("own/large"), usleep(20000),
-		    counter("background_pages") > pages || munmap(code, PAGE)));
+	/* The worker may be nearly done before this thread runs again. That proves nothing. */
+	do {
+		CHECK_OP(++tries, <, 10);
+		unlink("own/large");
+		write_file("own/large", bytes, size);
+		wait_until_cacheable("own/large");
+		wait_for_tables();
+		at_map = counter("background_pages");
+		code = map_code("own/large");
+		WAIT_UNTIL(counter("background_pages") > at_map);
+		TRY(munmap(code, PAGE));
+		at_unmap = counter("background_pages");
+	} while (pages_of_code(bytes) - (at_unmap - at_map) < few);
 
-	TRY(munmap(code, PAGE));
 	WAIT_UNTIL(!umount("own"));
+	wait_for_tables();
 	/* The rest was given up, not hurried through. */
-	CHECK_OP(counter("background_pages") - pages, <, size / PAGE / 4);
+	CHECK_OP(counter("background_pages") - at_unmap, <, few);
 	finish();
 }
