@@ -16,16 +16,18 @@ SYS_EXECVE = 59
 WRONG_GUESSES = 0.01
 # libunwind lacks a table only in the start files and some PLTs, where few stops land.
 PEER_GUESSES = 0.04
+# Each program must have more whole samples than this.
+FEW_SAMPLES = 20
 
 
-def record_all(size, *events):
+def record_all(size, *events, names=workloads.NAMES):
     """The samples of each program, in the order in which they were taken."""
-    script = "; ".join(shlex.join(workloads.get(name, size).command) for name in workloads.NAMES)
+    script = "; ".join(shlex.join(workloads.get(name, size).command) for name in names)
     with support.loaded("ustack_perf"), workloads.client(size):
         samples = perf.record(*events, "--", "sh", "-ec", f"exec >/dev/null; {script}")
     return {
         name: [sample for sample in samples if sample.thread.startswith(threads)]
-        for name in workloads.NAMES
+        for name in names
         for threads in [workloads.get(name, size).threads]
     }
 
@@ -41,6 +43,20 @@ def since_execve_returned(samples):
         if program in started or not sample.in_system_call() or sample.frames():
             started.add(program)
             yield sample
+
+
+def sample_all(size):
+    """Each program's share. On a fast machine a brief one runs again, and all its runs count."""
+    samples = {name: [] for name in workloads.NAMES}
+    lacking = workloads.NAMES
+    for _ in range(10):
+        for name, more in record_all(size, "-e", "cpu-clock", "-F", 499, names=lacking).items():
+            samples[name] += since_execve_returned(more)
+        shares = {name: workloads.Share.of(own) for name, own in samples.items()}
+        lacking = [name for name, share in shares.items() if share.whole <= FEW_SAMPLES]
+        if not lacking:
+            break
+    return shares
 
 
 def ends_a_throw(sample):
@@ -64,13 +80,9 @@ def describe(broken):
 @support.shared
 class Whole(unittest.TestCase):
     def test_999_samples_in_1000(self):
-        recorded = record_all(support.scale(1, 10), "-e", "cpu-clock", "-F", 499)
-        shares = {
-            name: workloads.Share.of(list(since_execve_returned(samples)))
-            for name, samples in recorded.items()
-        }
+        shares = sample_all(support.scale(1, 10))
         for name, share in shares.items():
-            self.assertGreater(share.whole, 20, name)
+            self.assertGreater(share.whole, FEW_SAMPLES, name)
         # One program's share means little until it has thousands of samples.
         for group in support.scale([shares.values()], [[share] for share in shares.values()]):
             broken = [sample for share in group for sample in share.broken]
@@ -85,7 +97,7 @@ class Whole(unittest.TestCase):
         for name, samples in record_all(support.scale(1, 3), *event).items():
             share = workloads.Share.of(samples)
             with self.subTest(name):
-                self.assertGreater(share.whole, 20)
+                self.assertGreater(share.whole, FEW_SAMPLES)
                 allowed = WRONG_GUESSES * share.judged if name == "go" else 0
                 self.assertLessEqual(len(share.broken), allowed, describe(share.broken))
 
