@@ -6,6 +6,7 @@
 #include <linux/module.h>
 #include <linux/percpu.h>
 #include <linux/preempt.h>
+#include <linux/sched/signal.h>
 
 #include "glue.h"
 
@@ -86,6 +87,21 @@ __bpf_kfunc int bpf_ustack_walk_atomic(void *walk, u32 walk__sz, void *frames, u
 	return ustack_bpf_walk_atomic(walk, walk__sz, frames, frames__sz);
 }
 
+__bpf_kfunc int bpf_ustack_sleep(u32 milliseconds)
+{
+	if (milliseconds > MSEC_PER_SEC)
+		return -EINVAL;
+	/* An exiting task ignores SIGKILL. */
+	if (current->flags & PF_EXITING)
+		return -EINTR;
+
+	if (milliseconds) {
+		set_current_state(TASK_KILLABLE | TASK_NOLOAD);
+		schedule_timeout(msecs_to_jiffies(milliseconds));
+	}
+	return fatal_signal_pending(current) ? -EINTR : 0;
+}
+
 __bpf_kfunc_end_defs();
 
 /* Before the kernel had this flag, any program could call any common kfunc. */
@@ -100,6 +116,7 @@ BTF_ID_FLAGS(func, bpf_ustack_read, KF_PERFMON)
 BTF_ID_FLAGS(func, bpf_ustack_read_stack_pointers, KF_PERFMON)
 BTF_ID_FLAGS(func, bpf_ustack_walk, KF_PERFMON | KF_SLEEPABLE)
 BTF_ID_FLAGS(func, bpf_ustack_walk_atomic, KF_PERFMON)
+BTF_ID_FLAGS(func, bpf_ustack_sleep, KF_PERFMON | KF_SLEEPABLE)
 BTF_KFUNCS_END(ustack_kfunc_ids)
 
 static const struct btf_kfunc_id_set ustack_kfuncs = {

@@ -135,6 +135,18 @@ int bpf_ustack_walk(void *walk, __u32 walk__sz, void *frames,
  */
 int bpf_ustack_walk_atomic(void *walk, __u32 walk__sz, void *frames,
 			   __u32 frames__sz) __ksym;
+
+/**
+ * bpf_ustack_sleep() - let the current task sleep, while it waits for its tracer
+ * @milliseconds: for how long, up to 1000; 0 only asks whether the task may wait
+ *
+ * The sleep can end early. While it lasts, nobody can finish detaching a uprobe
+ * or a sleepable program, so make a long wait of several runs of the program.
+ *
+ * Context: A sleepable program, or a callback of BPF's task work.
+ * Return: 0; -EINTR if the task was killed or is exiting; -EINVAL for a longer time.
+ */
+int bpf_ustack_sleep(__u32 milliseconds) __ksym;
 #endif /* __bpf__ */
 
 #endif /* _UAPI_LINUX_USTACK_BPF_H */
