@@ -9,10 +9,9 @@
  * unwind through the function. So the tool puts plain uprobes on its ret
  * instructions, and a return is matched to its call by the stack pointer.
  */
-#include "task_work.h"
-#include "tasks.h"
+#include "uprobes.h"
 
-/* A probe's cookie. src/record/allocators/sites.rs mirrors it. */
+/* What a uprobe is on. src/record/allocators/sites.rs mirrors it. */
 enum role {
 	ROLE_RETURN,
 	ROLE_MALLOC,		/* (size) */
@@ -44,107 +43,38 @@ struct {
 	__type(value, struct call);
 } calls SEC(".maps");
 
-/* How long a task waits for a tool that reads nothing. */
-#define MAX_WAIT_NS	5000000000ULL
+/* The role of each uprobe. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 65536);
+	__type(key, struct site);
+	__type(value, __u64);
+} roles SEC(".maps");
 
-/* Where in the ring the tool was when a task gave up on it. */
-__u64 stuck_at = -1;
-
-struct ring_wait {
-	__u64	until;		/* two positions in the ring */
-	__u64	seen;
-	__u64	seen_when;
-	__u64	is_over;
-};
-
-static long look_at_ring(__u64 round, struct ring_wait *wait)
-{
-	__u64 read = bpf_ringbuf_query(&ring, BPF_RB_CONS_POS);
-	__u64 now = bpf_ktime_get_ns();
-
-	if (read != wait->seen) {
-		wait->seen = read;
-		wait->seen_when = now;
-	} else if (now - wait->seen_when > MAX_WAIT_NS) {
-		stuck_at = read;
-	}
-	wait->is_over = read >= wait->until || read == stuck_at || stopped_at;
-	return !!wait->is_over;
-}
-
-/* One loop would be over too soon. */
-static long keep_looking(__u64 round, struct ring_wait *wait)
-{
-	bpf_loop(1 << 20, look_at_ring, wait, 0);
-	return !!wait->is_over;
-}
-
-/*
- * Waits until the tool has dealt with all that is in the ring now, and tells
- * whether it has. BPF cannot sleep, so this spins; callers can be preempted,
- * and hold no lock.
- */
-__noinline int wait_for_tool(void)
-{
-	struct ring_wait wait = { .seen = -1 };
-	struct header header = { .kind = KIND_WAKE_UP };
-
-	wait.until = bpf_ringbuf_query(&ring, BPF_RB_PROD_POS);
-	bpf_ringbuf_output(&ring, &header, sizeof(header), BPF_RB_FORCE_WAKEUP);
-	bpf_loop(1 << 12, keep_looking, &wait, 0);
-	return wait.seen >= wait.until || stopped_at;
-}
-
-struct hold {
-	struct bpf_task_work work;
-};
-
+/* The files that need nothing more from the tool: they have their uprobes, or no allocator. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 16384);
-	__type(key, __u64);
-	__type(value, struct hold);
-} holds SEC(".maps");
+	__uint(max_entries, 4096);
+	__type(key, struct identity);
+	__type(value, __u8);
+} examined SEC(".maps");
 
-static int on_resume(struct bpf_map *map, void *key, void *value)
-{
-	if (!wait_for_tool())
-		lose(&losses.holds);
-	return 0;
-}
-
-/* Keeps a task from user space until the tool has put probes on the allocators that it maps. */
-static __always_inline void hold(struct task_struct *task)
-{
-	__u64 key = (__u64)task;
-	struct hold none = {};
-	struct hold *hold;
-
-	bpf_map_update_elem(&holds, &key, &none, BPF_NOEXIST);
-	hold = bpf_map_lookup_elem(&holds, &key);
-	/* This fails if the task is to be held already. */
-	if (hold)
-		bpf_task_work_schedule_resume(task, &hold->work, &holds, on_resume);
-}
-
+/* The task waits for the tool to read the record of on_mapping(). */
 SEC("kprobe/perf_event_mmap")
 int hold_mapper(struct pt_regs *regs)
 {
 	struct vm_area_struct *vma = (struct vm_area_struct *)REGS_FIRST(regs);
 	struct task_struct *task = bpf_get_current_task_btf();
+	struct file *file = BPF_CORE_READ(vma, vm_file);
+	struct identity identity;
 
-	if ((BPF_CORE_READ(vma, vm_flags) & VM_EXEC) && BPF_CORE_READ(vma, vm_file) &&
-	    is_followed(task))
-		hold(task);
+	if (!(BPF_CORE_READ(vma, vm_flags) & VM_EXEC) || !file || !is_followed(task))
+		return 1;
+	identify(&identity, lasting_dentry(file));
+	if (!bpf_map_lookup_elem(&examined, &identity))
+		hold_for_uprobes(task);
 	return 1;
-}
-
-SEC("tp_btf/sched_process_fork")
-int BPF_PROG(hold_child, struct task_struct *parent, struct task_struct *child)
-{
-	if (child->tgid != parent->tgid && !config.threads_only && is_traced(parent))
-		hold(child);
-	return 0;
 }
 
 static void send_release(struct task_struct *task, __u64 block, enum release_kind how)
@@ -157,7 +87,7 @@ static void send_release(struct task_struct *task, __u64 block, enum release_kin
 	release.header.exec_id = task->self_exec_id;
 	release.header.thread = (__u64)task;
 	release.header.process = (__u64)task->signal;
-	send(&release, sizeof(release), wakeup(), &losses.samples);
+	send(&release, sizeof(release), wakeup(), &losses.frees);
 }
 
 static void begin_call(struct call *call, enum role role, struct pt_regs *regs)
@@ -201,15 +131,20 @@ static __u64 end_call(struct task_struct *task, struct call *call, __u64 result)
 static __always_inline __u64 follow_allocator(struct pt_regs *regs, struct call **done)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	enum role role = bpf_get_attach_cookie(regs);
+	struct site site = probed_site(regs, task);
+	__u64 *found = bpf_map_lookup_elem(&roles, &site);
 	__u64 sp = REGS_SP(regs);
 	struct call *call;
+	enum role role;
 
-	if (stopped_at || is_tool(task))
+	if (!found || stopped_at || is_tool(task))
 		return 0;
+	/* Two tools that recorded each other's allocations would never catch up. */
+	if (!follows_family() && is_another_tool(task))
+		return 0;
+	role = *found;
 	/* A lost record would make a wrong total or a false leak, so the program waits instead. */
-	if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > 8 * config.wake_at)
-		wait_for_tool();
+	hold_for_room(task);
 	if (role == ROLE_FREE) {
 		send_release(task, REGS_FIRST(regs), RELEASE_FREED);
 		return 0;

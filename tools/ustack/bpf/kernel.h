@@ -9,10 +9,15 @@
 #define VM_EXEC		0x4
 #define FMODE_BACKING	(1 << 24)
 #define I_CTIME_QUERIED	(1U << 31)
+#define PF_EXITING	0x00000004
 #define PF_KTHREAD	0x00200000
 #define PF_USER_WORKER	0x00004000
 #define TASK_RUNNING	0
+#define TASK_STOPPED	0x4
+#define TASK_TRACED	0x8
 #define TASK_DEAD	0x80
+#define TASK_NOLOAD	0x400
+#define TASK_FROZEN	0x8000
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -53,6 +58,44 @@ struct css_set {
 	struct cgroup *dfl_cgrp;
 };
 
+struct list_head {
+	struct list_head *next;
+};
+
+struct perf_event_attr {
+	__u64 config1;
+	__u64 config2;
+};
+
+struct perf_event {
+	struct list_head event_entry;
+	struct perf_event_attr attr;
+};
+
+struct perf_event_context {
+	struct list_head event_list;
+};
+
+struct trace_uprobe {
+	unsigned long offset;
+};
+
+struct uprobe_dispatch_data {
+	struct trace_uprobe *tu;
+};
+
+struct uprobe_task {
+	unsigned long vaddr;
+};
+
+struct sched_entity {
+	__u64 sum_exec_runtime;
+};
+
+struct signal_struct {
+	int nr_threads;
+};
+
 struct task_struct {
 	unsigned int __state;
 	unsigned int flags;
@@ -69,6 +112,10 @@ struct task_struct {
 	char comm[16];
 	struct mutex *blocked_on;
 	unsigned long blocker;
+	unsigned int frozen:1;
+	struct sched_entity se;
+	struct perf_event_context *perf_event_ctxp;
+	struct uprobe_task *utask;
 };
 
 struct qstr {

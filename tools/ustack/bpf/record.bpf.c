@@ -3,7 +3,8 @@
  * The kernel's half of "ustack record". Each event sends a sample with its
  * kernel stack and a cookie; the user stack follows with the same cookie.
  *
- * Programs on perf events return 1 where 0 would hide the event from others.
+ * Programs on perf events return 1 where 0 would hide the event from others. One
+ * that can be preempted must stay on the task's stack: see use_task_stack().
  */
 #include "allocations.h"
 #include "cgroups.h"
@@ -102,18 +103,24 @@ int on_hotplug(void *ctx)
 	return 0;
 }
 
+DEFINE_EMPTY_JUMPS(tracepoint_jumps);
+
 SEC("tracepoint")
 int on_tracepoint(void *ctx)
 {
+	use_task_stack(ctx, &tracepoint_jumps);
 	count(ctx);
 	return 1;
 }
 
+DEFINE_EMPTY_JUMPS(uprobe_jumps);
+
 SEC("uprobe.s")
 int on_uprobe(void *ctx)
 {
+	use_task_stack(ctx, &uprobe_jumps);
 	sample_probe(1, 0, 0);
-	return 1;
+	return 0;
 }
 
 SEC("kprobe")
@@ -123,12 +130,14 @@ int on_kprobe(void *ctx)
 	return 1;
 }
 
-SEC("uprobe.multi.s")
+SEC("uprobe.s")
 int on_allocator(struct pt_regs *regs)
 {
 	struct call *call = NULL;
-	__u64 block = follow_allocator(regs, &call);
+	__u64 block;
 
+	use_task_stack(regs, &uprobe_jumps);
+	block = follow_allocator(regs, &call);
 	if (block && call)
 		sample_probe(call->size, config.leaks ? block : 0,
 			     config.stack_skip ? 0 : call->function);
@@ -193,12 +202,15 @@ int on_contention(__u64 *ctx)
 	return 0;
 }
 
+DEFINE_EMPTY_JUMPS(contention_jumps);
+
 SEC("tp_btf/contention_end")
 int on_acquired(__u64 *ctx)
 {
 	struct thread *thread = find_thread(bpf_get_current_task_btf());
 	__u64 since;
 
+	use_task_stack(ctx, &contention_jumps);
 	if (!thread || !thread->contending_since || thread->lock != ctx[0])
 		return 0;
 	since = thread->contending_since;
@@ -216,12 +228,41 @@ static __always_inline void print(struct bpf_iter__task *ctx, void *record, __u6
 	bpf_seq_write(ctx->meta->seq, record, size);
 }
 
+/* Lists the threads that lack some uprobes, each as its ID and a mask of the lacking slots. */
+SEC("iter/task")
+int list_unprobed(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+	__u64 record[2];
+
+	if (!task || !is_followed(task))
+		return 0;
+	record[0] = visible_tid(task);
+	record[1] = lacking_slots(task);
+	if (record[1])
+		print(ctx, record, sizeof(record));
+	return 0;
+}
+
+/* Lists the processes that are followed. */
+SEC("iter/task")
+int list_processes(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+	struct header header;
+
+	if (task && task->pid == task->tgid && is_followed(task)) {
+		describe(&header, KIND_PROCESS, task);
+		print(ctx, &header, sizeof(header));
+	}
+	return 0;
+}
+
 /* Takes in the tasks that were there first. */
 SEC("iter/task")
 int at_start(struct bpf_iter__task *ctx)
 {
 	struct task_struct *task = ctx->task;
-	struct header header;
 
 	if (!task)
 		return 0;
@@ -240,10 +281,6 @@ int at_start(struct bpf_iter__task *ctx)
 		    !__sync_val_compare_and_swap(&thread->asleep_since, 0, now) &&
 		    task->__state == TASK_RUNNING)
 			__sync_val_compare_and_swap(&thread->asleep_since, now, 0);
-	}
-	if (task->pid == task->tgid) {
-		describe(&header, KIND_PROCESS, task);
-		print(ctx, &header, sizeof(header));
 	}
 	return 0;
 }

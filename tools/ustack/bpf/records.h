@@ -46,6 +46,23 @@ void bpf_rcu_read_unlock(void) __ksym;
 void bpf_preempt_disable(void) __ksym;
 void bpf_preempt_enable(void) __ksym;
 
+/*
+ * The kernel gives a program one stack for each CPU, even if tasks can be preempted
+ * in it and so overwrite each other's variables. It leaves a program that has a tail
+ * call on the task's stack. So each program that can be preempted begins with
+ * use_task_stack(), a tail call into an empty array. Such an array serves one kind
+ * of program only, so each program defines its own.
+ */
+#define DEFINE_EMPTY_JUMPS(name)				\
+	struct {						\
+		__uint(type, BPF_MAP_TYPE_PROG_ARRAY);		\
+		__uint(max_entries, 1);				\
+		__type(key, __u32);				\
+		__type(value, __u32);				\
+	} name SEC(".maps")
+
+#define use_task_stack(ctx, jumps)	bpf_tail_call(ctx, jumps, 0)
+
 static __always_inline void *this_cpu(void *map)
 {
 	__u32 zero = 0;
@@ -56,6 +73,15 @@ static __always_inline void *this_cpu(void *map)
 static __always_inline struct pt_regs *user_regs(struct task_struct *task)
 {
 	return (struct pt_regs *)bpf_task_pt_regs(task);
+}
+
+/* A number that the verifier does not take for a pointer. */
+static __always_inline __u64 address_of(void *pointer)
+{
+	__u64 address;
+
+	bpf_probe_read_kernel(&address, sizeof(address), &pointer);
+	return address;
 }
 
 static __always_inline void lose(__u64 *counter)
@@ -89,10 +115,44 @@ static __u64 wakeup(void)
 	return BPF_RB_FORCE_WAKEUP;
 }
 
-static __always_inline void send(void *record, __u64 size, __u64 flags, __u64 *lost)
+/* Tells whether the record fitted the ring. */
+static __always_inline bool send(void *record, __u64 size, __u64 flags, __u64 *lost)
 {
-	if (bpf_ringbuf_output(&ring, record, size, flags))
+	long error = bpf_ringbuf_output(&ring, record, size, flags);
+
+	if (error)
 		lose(lost);
+	return !error;
+}
+
+/* The epoch in each process's headers. A collision only makes the tool read /proc once more. */
+#define NR_EPOCHS	4096
+
+__u32 epochs[NR_EPOCHS];
+
+static __always_inline __u32 *epoch_of(__u64 process)
+{
+	return &epochs[(process >> 6) % NR_EPOCHS];
+}
+
+/* Makes the tool drop what it knows of a process's mappings, at the process's next record. */
+static __always_inline void begin_epoch(__u64 process)
+{
+	__sync_fetch_and_add(epoch_of(process), 1);
+}
+
+/* The key of a task's process, as a number that the verifier lets us compute with. */
+static __always_inline __u64 process_key(struct task_struct *task)
+{
+	return (__u64)BPF_CORE_READ(task, signal);
+}
+
+/* Sends a record that changes what a process maps, or which process a key stands for. */
+static __always_inline void send_note(struct header *header, __u64 size, __u64 flags,
+				      struct task_struct *task)
+{
+	if (!send(header, size, flags, &losses.notes))
+		begin_epoch(process_key(task));
 }
 
 /* The number that the tool's namespace has for the struct pid at @address, or 0. */
@@ -116,6 +176,11 @@ static __always_inline __u32 visible_pid(struct task_struct *task)
 	return visible_id((__u64)BPF_CORE_READ(task, group_leader, thread_pid));
 }
 
+static __always_inline __u32 visible_tid(struct task_struct *task)
+{
+	return visible_id((__u64)BPF_CORE_READ(task, thread_pid));
+}
+
 /* The number that a task knows itself by. */
 static __always_inline __u32 own_id(struct pid *pid)
 {
@@ -131,9 +196,10 @@ static void describe(struct header *header, enum kind kind, struct task_struct *
 	header->kind = kind;
 	header->exec_id = task->self_exec_id;
 	header->thread = (__u64)task;
-	header->process = (__u64)task->signal;
+	header->process = process_key(task);
+	header->epoch = *epoch_of(header->process);
 	header->pid = visible_id((__u64)leader);
-	header->tid = visible_id((__u64)BPF_CORE_READ(task, thread_pid));
+	header->tid = task->pid == task->tgid ? header->pid : visible_tid(task);
 	header->own_pid = own_id(leader);
 	header->in_kernel_only = !!(task->flags & (PF_KTHREAD | PF_USER_WORKER));
 }

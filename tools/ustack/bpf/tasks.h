@@ -4,6 +4,7 @@
 
 /* Which tasks are traced, and what they map. */
 #include "files.h"
+#include "tool.h"
 
 #include <bpf/bpf_tracing.h>
 
@@ -84,11 +85,6 @@ static bool descends_from_target(struct task_struct *task)
 	return false;
 }
 
-static __always_inline bool is_tool(struct task_struct *task)
-{
-	return visible_pid(task) == config.tool;
-}
-
 static bool is_traced(struct task_struct *task)
 {
 	if (follows_family()) {
@@ -116,17 +112,30 @@ static __always_inline void adopt(struct task_struct *task)
 				  !descends_from_target(task))
 		return;
 	thread = make_thread(task);
-	if (thread && is_target(visible_id((__u64)BPF_CORE_READ(task, thread_pid)), TARGET_THREAD))
+	if (thread && is_target(visible_tid(task), TARGET_THREAD))
 		thread->is_chosen = true;
 }
 
-SEC("tp_btf/sched_process_fork")
-int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
+/* Tells the tool of a process that has come into the cgroup, with mappings that it has not seen. */
+static __always_inline void announce_arrival(struct task_struct *task)
 {
-	struct fork fork = { .parent = (__u64)parent->signal };
+	struct header header;
 
-	/* While this program is preempted, it does not run for others on its CPU. */
-	bpf_preempt_disable();
+	begin_epoch(process_key(task));
+	describe(&header, KIND_PROCESS, task);
+	send_note(&header, sizeof(header), wakeup(), task);
+}
+
+/*
+ * Runs in the parent. Not at sched_process_fork, where it could be preempted: the
+ * kernel would skip it for other tasks on that CPU, and their children would be lost.
+ */
+SEC("tp_btf/sched_wakeup_new")
+int BPF_PROG(on_fork, struct task_struct *child)
+{
+	struct task_struct *parent = bpf_get_current_task_btf();
+	struct fork fork;
+
 	if (config.scope == SCOPE_COMMAND && is_tool(parent) && child->tgid != parent->tgid) {
 		struct thread *thread = make_thread(child);
 
@@ -140,10 +149,21 @@ int BPF_PROG(on_fork, struct task_struct *parent, struct task_struct *child)
 			make_thread(child);
 		if (child->tgid != parent->tgid) {
 			describe(&fork.header, KIND_FORK, child);
-			send(&fork, sizeof(fork), wakeup(), &losses.notes);
+			fork.parent = process_key(parent);
+			fork.parent_epoch = *epoch_of(fork.parent);
+			send_note(&fork.header, sizeof(fork), wakeup(), child);
 		}
+	} else if (config.scope == SCOPE_CGROUP && is_traced(child)) {
+		announce_arrival(child);
 	}
-	bpf_preempt_enable();
+	return 0;
+}
+
+SEC("tp_btf/cgroup_attach_task")
+int BPF_PROG(on_move, struct cgroup *cgroup, const char *path, struct task_struct *task)
+{
+	if (is_traced(task))
+		announce_arrival(task);
 	return 0;
 }
 
@@ -168,7 +188,7 @@ int BPF_PROG(on_free, struct task_struct *task)
 	};
 
 	if (!follows_family() || find_thread(task))
-		send(&header, sizeof(header), wakeup(), &losses.notes);
+		send_note(&header, sizeof(header), wakeup(), task);
 	return 0;
 }
 
@@ -231,6 +251,7 @@ int on_mapping(struct pt_regs *regs)
 	draft = take_draft();
 	if (!draft) {
 		lose(&losses.notes);
+		begin_epoch(process_key(task));
 		return 1;
 	}
 	mapping = &draft->mapping;
@@ -245,8 +266,8 @@ int on_mapping(struct pt_regs *regs)
 	size += file ? describe_file(mapping, vma) : describe_memory(mapping, vma);
 
 	/* The sooner the tool opens a file, the likelier it is still there. */
-	send(mapping, size, file && !is_kept(mapping->file.address) ? BPF_RB_FORCE_WAKEUP : wakeup(),
-	     &losses.notes);
+	send_note(&mapping->header, size,
+		  file && !is_kept(mapping->file.address) ? BPF_RB_FORCE_WAKEUP : wakeup(), task);
 	drop_draft(draft);
 	return 1;
 }

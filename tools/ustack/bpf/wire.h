@@ -20,8 +20,9 @@ enum scope {
 struct config {
 	__u64	target;		/* a cgroup ID */
 	__u64	wake_at;	/* wake the tool once the ring holds this many bytes */
+	__u64	event_mark;	/* config2 of this recording's perf events: see uprobes.h */
 	__u32	scope;
-	__u32	tool;		/* the tool's process ID */
+	__u32	unused;
 	__u32	pid_namespace;	/* the inode of the tool's */
 	__u32	max_stack;
 	__u32	stack_skip;
@@ -47,6 +48,7 @@ struct losses {
 	__u64	samples;
 	__u64	stacks;
 	__u64	notes;
+	__u64	frees;
 	__u64	returns;	/* calls of an allocator that were not seen to end */
 	__u64	holds;		/* tasks that ran on before their probes were in place */
 };
@@ -57,26 +59,28 @@ enum kind {
 	KIND_STILL_ASLEEP,	/* struct sample: one that outlasts the recording */
 	KIND_STACK,		/* struct stack */
 	KIND_MAPPING,		/* struct mapping */
-	KIND_PROCESS,		/* struct header: it ran before the recording */
+	KIND_PROCESS,		/* struct header: it ran before it was recorded */
 	KIND_FORK,		/* struct fork */
 	KIND_THREAD_GONE,	/* struct header */
 	KIND_PROCESS_GONE,	/* struct header */
 	KIND_WAKE_UP,		/* struct header: only wakes the tool */
 	KIND_CGROUP,		/* struct cgroup_path */
 	KIND_FIRST_STACK,	/* struct stack: stands if the next of its cookie is gone */
+	KIND_UNPROBED,		/* struct header: a task waits for its uprobes */
 	KIND_RELEASE = 32,	/* struct release */
 	KIND_RUNTIME = 64,	/* see runtimes/wire.h */
 };
 
 struct header {
-	__u32	kind;
+	__u16	kind;
+	__u16	in_kernel_only;
 	__u32	exec_id;	/* changes with each execve */
 	__u64	thread;		/* two keys, unique until their KIND_*_GONE */
 	__u64	process;
 	__u32	pid;		/* in the tool's namespace, or 0 */
 	__u32	tid;
 	__u32	own_pid;	/* in the process's namespace */
-	__u32	in_kernel_only;
+	__u32	epoch;		/* grows when the tool has missed a change of the mappings */
 };
 
 struct sample {
@@ -148,6 +152,19 @@ struct cgroup_path {
 struct fork {
 	struct header	header;
 	__u64		parent;
+	__u64		parent_epoch;
+};
+
+/* A uprobe. src/record/uprobes/mod.rs numbers the files. */
+struct site {
+	__u64	file;
+	__u64	offset;
+};
+
+/* Counts of the changes that the tool must follow with its perf events. */
+struct membership {
+	__u64	arrivals;	/* tasks that lack some uprobes */
+	__u64	departures;	/* tasks that have some, and are no longer recorded */
 };
 
 #endif /* USTACK_WIRE_H */

@@ -32,9 +32,8 @@ struct Thread {
 }
 
 fn thread_ids(pid: u32) -> Result<Vec<u32>> {
-    let mut tids: Vec<u32> = fs::read_dir(format!("/proc/{pid}/task"))
+    let mut tids: Vec<u32> = crate::process::thread_ids(pid)
         .with_context(|| format!("cannot list the threads of process {pid}"))?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();
 
     tids.sort_unstable_by_key(|&tid| (tid != pid, tid));

@@ -32,6 +32,9 @@ use std::process::ExitCode;
 use cli::Action;
 
 fn main() -> ExitCode {
+    if std::env::args_os().next() == Some(record::GUARD_NAME.into()) {
+        return record::guard::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     let result = match cli::parse() {
         Action::Record(options) => record::run(&options),
         Action::Dump(options) => dump::run(&options).map(|()| 0),

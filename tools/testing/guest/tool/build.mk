@@ -75,3 +75,11 @@ $(HEAPS): $(GUEST)/tool/heap.cc $(GUEST)/tool/known.h
 	$(CXX) $(TOOL_CFLAGS) -fno-builtin -Wno-use-after-free -Wno-maybe-uninitialized -o $@ $< $(LINKING)
 $(OUT)/tool/idler: $(GUEST)/tool/idler.c $(GUEST)/tool/known.h
 	$(CC) $(TOOL_CFLAGS) -o $@ $<
+
+PROGRAMS += $(addprefix $(OUT)/tool/,server plugin-old.so plugin-new.so private_stacks.bpf.o)
+$(OUT)/tool/server: $(GUEST)/tool/server.c $(GUEST)/tool/known.h
+	$(CC) $(TOOL_CFLAGS) -o $@ $<
+$(OUT)/tool/plugin-old.so $(OUT)/tool/plugin-new.so: $(GUEST)/tool/plugin.c $(GUEST)/tool/known.h
+	$(CC) $(TOOL_CFLAGS) $(if $(findstring new,$(@F)),-DIS_NEW) -fno-toplevel-reorder -shared -fPIC -o $@ $<
+$(OUT)/tool/private_stacks.bpf.o: $(GUEST)/tool/private_stacks.bpf.c
+	clang --target=bpf -O2 -g -Wall -Werror -idirafter /usr/include/$(MULTIARCH) -c -o $@ $<

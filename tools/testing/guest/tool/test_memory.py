@@ -3,10 +3,10 @@
 
 import shutil
 import subprocess
-from pathlib import Path
 
 import support
 
+from .server import has_breakpoints
 from .ustack import Folded, ToolTest, program, ustack, waits_for_input
 
 # The bytes that each function of heap.cc allocates, and those that it leaves.
@@ -65,14 +65,8 @@ class Memory(ToolTest):
         other = self.start(shutil.copy(program("heap"), self.folder / "other"), "wait")
         support.wait_for(lambda: waits_for_input(heap.pid) and waits_for_input(other.pid))
 
-        def patched_code(pid: int) -> bool:
-            """A breakpoint gives the process a copy of its page."""
-            mappings = Path(f"/proc/{pid}/smaps").read_text().split("VmFlags:")
-            [libc] = [it for it in mappings if " r-xp " in it and "/libc.so" in it]
-            return "Anonymous: 0 kB" not in " ".join(libc.split())
-
         with self.recording("-e", "leak", "-p", heap.pid) as tool:
-            self.assertEqual([patched_code(it.pid) for it in (heap, other, tool)], [1, 0, 0])
+            self.assertEqual([has_breakpoints(it.pid) for it in (heap, other, tool)], [1, 0, 0])
             for process in (heap, other):
                 process.communicate("\n")
                 self.assertEqual(process.returncode, 0)

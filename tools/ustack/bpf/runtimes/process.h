@@ -108,15 +108,6 @@ __noinline int try_mapping(struct process_runtime *process __arg_nonnull, __u64 
 	return true;
 }
 
-/* A number that the verifier does not take for a pointer. */
-static __always_inline __u64 address_of(void *pointer)
-{
-	__u64 address;
-
-	bpf_probe_read_kernel(&address, sizeof(address), &pointer);
-	return address;
-}
-
 static __always_inline void search_mappings(struct process_runtime *process,
 					    struct task_struct *task)
 {

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::identity::{checksum, Version};
+use super::identity::{checksum, Identity, Version};
 use super::Held;
 use crate::names::{debug_file, Unnamed};
 use crate::runtimes::RuntimeFile;
@@ -41,7 +41,7 @@ impl Opened {
     }
 
     /// The file, if its data is as it was.
-    fn open(&self) -> Result<File, Unnamed> {
+    fn open(&self) -> Result<(File, Version), Unnamed> {
         let file = self.held.open().ok_or(Unnamed::FileLimit)?;
         let now = Version::of(&file.metadata().or(Err(Unnamed::NotFound))?);
         let then = self.version;
@@ -51,7 +51,7 @@ impl Opened {
         let is_intact = (now.size, now.modified) == (then.size, then.modified)
             && (now.changed == then.changed || self.checksum(&file) == checksum(&file, now.size));
 
-        is_intact.then_some(file).ok_or(Unnamed::Rewritten)
+        is_intact.then_some((file, now)).ok_or(Unnamed::Rewritten)
     }
 }
 
@@ -61,6 +61,8 @@ pub struct MappedFile {
     debug: OnceCell<Option<[Option<Held>; 2]>>,
     is_elf: OnceCell<bool>,
     pub runtime: OnceCell<Option<Rc<RuntimeFile>>>,
+    /// What the kernel knew it by, when it was first searched for allocators.
+    pub identity: OnceCell<Option<Identity>>,
 }
 
 impl MappedFile {
@@ -71,6 +73,7 @@ impl MappedFile {
             debug: OnceCell::new(),
             is_elf: OnceCell::new(),
             runtime: OnceCell::new(),
+            identity: OnceCell::new(),
         }
     }
 
@@ -84,7 +87,12 @@ impl MappedFile {
 
     /// The file as it was mapped.
     pub fn open(&self) -> Result<File, Unnamed> {
-        self.opened.get().ok_or(Unnamed::NotFound)?.open()
+        Ok(self.opened.get().ok_or(Unnamed::NotFound)?.open()?.0)
+    }
+
+    /// The same, with what `stat` said of it when it was found to be intact.
+    pub fn open_with_version(&self) -> Option<(File, Version)> {
+        self.opened.get()?.open().ok()
     }
 
     /// The debug file and its supplement, where [`Self::prepare`] found them.
@@ -116,7 +124,7 @@ impl MappedFile {
     pub fn prepare(&self, roots: impl Fn() -> [PathBuf; 2]) {
         if let Some(opened) = self.opened.get() {
             self.debug.get_or_init(|| {
-                let file = opened.open().ok()?;
+                let (file, _) = opened.open().ok()?;
                 opened.checksum(&file);
                 let found = debug_file::find(&file, &opened.path, &roots());
                 Some(found.map(|it| it.map(|(debug, path)| Held::new(debug, &path))))

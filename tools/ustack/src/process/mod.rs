@@ -11,6 +11,7 @@ mod mounts;
 mod space;
 
 use std::fs::{self, File, OpenOptions};
+use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
@@ -18,7 +19,7 @@ use anyhow::{Context, Result};
 
 pub use files::{Files, VDSO};
 pub use held::{map_page, raise_file_limit, Held};
-pub use identity::{Identify, Identity};
+pub use identity::{Identify, Identity, Version};
 pub use mapped_file::MappedFile;
 pub use space::{Range, Space};
 
@@ -60,13 +61,32 @@ impl Pid {
 
     /// `name` in the process's folder in `/proc`.
     pub fn path(self, name: &str) -> PathBuf {
-        format!("/proc/{}/{name}", self.visible).into()
+        format!("/proc/{}/{name}", live_thread(self.visible)).into()
     }
 
     /// The link to the file that is mapped at `range`.
     fn map_file(self, range: Range) -> PathBuf {
         self.path(&format!("map_files/{:x}-{:x}", range.start, range.end))
     }
+}
+
+/// The IDs of a process's threads.
+pub fn thread_ids(pid: u32) -> io::Result<impl Iterator<Item = u32>> {
+    let entries = fs::read_dir(format!("/proc/{pid}/task"))?;
+
+    Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}
+
+/// The ID under which `/proc` has a process's memory and files: that of the main thread, unless
+/// it has exited and left others running.
+pub fn live_thread(pid: u32) -> u32 {
+    let has_exited = |id| {
+        let root = fs::read_link(format!("/proc/{id}/root"));
+        root.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
+    };
+    let other = || thread_ids(pid).ok()?.find(|&tid| !has_exited(tid));
+
+    has_exited(pid).then(other).flatten().unwrap_or(pid)
 }
 
 /// One line of a thread's `status` file.

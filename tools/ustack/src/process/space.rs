@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::maps::{self, Listed};
-use super::{Files, MappedFile, Pid, VDSO};
+use super::{live_thread, Files, MappedFile, Pid, VDSO};
 use crate::names::{Code, PerfMap, Place};
 use crate::stack::Frame;
 
@@ -118,7 +118,8 @@ impl Space {
             }
         }
         let elder = self.elder;
-        let roots = || [pid.visible, elder].map(|id| PathBuf::from(format!("/proc/{id}/root")));
+        let root = |id| PathBuf::from(format!("/proc/{}/root", live_thread(id)));
+        let roots = || [pid.visible, elder].map(root);
         let (code, offset) = match self.find(address) {
             None => (Code::Unknown, 0),
             Some((range, Some(file))) if !file.holds_generated_code() => {

@@ -3,16 +3,14 @@
 //! What can be recorded.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{bail, Context, Result};
 
-use crate::names::sources::Image;
-use crate::process::open_regular;
-use crate::{lookup, text};
-
-const TRACEFS: [&str; 2] = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"];
+use super::function::Function;
+use super::uprobes::tracefs::MOUNTS as TRACEFS;
+use crate::lookup;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -106,7 +104,7 @@ pub enum Source {
     PageFaults,
     Kprobe { function: String },
     Tracepoint { category: String, name: String },
-    Uprobes { path: PathBuf, offsets: Vec<u64> },
+    Function(Box<Function>),
 }
 
 fn find_tracepoint(category: &str, name: &str) -> Result<()> {
@@ -120,34 +118,6 @@ fn find_tracepoint(category: &str, name: &str) -> Result<()> {
         bail!("unknown event {category}:{name}; {events} has this kernel's tracepoints");
     }
     Ok(())
-}
-
-/// The file offset of each function that has this name, mangled or not.
-fn find_functions(path: &Path, function: &str) -> Result<Vec<u64>> {
-    let shown = text::path(path);
-    let file = open_regular(path, 0).with_context(|| format!("cannot read {shown}"))?;
-    let image = Image::fetch(&file, path);
-    let sources = image.as_ref().and_then(Image::sources);
-    let sources = sources.with_context(|| format!("{shown} is not an ELF file"))?;
-    let binary = &sources.binary;
-
-    let mut symbols = sources.symbols().all;
-    if symbols.iter().any(|s| s.name == function.as_bytes()) {
-        symbols.retain(|symbol| symbol.name == function.as_bytes());
-    } else {
-        symbols.retain(|symbol| text::demangled(symbol.name) == function);
-    }
-    if symbols.is_empty() {
-        bail!("{shown} has no function {function}");
-    }
-    if symbols.iter().any(|symbol| symbol.is_indirect) {
-        bail!("{function} only picks one of several functions in {shown}; probe that one");
-    }
-
-    let offsets = symbols.iter().filter_map(|s| binary.offset_of(s.address));
-    let mut offsets: Vec<_> = offsets.collect();
-    offsets.dedup();
-    Ok(offsets)
 }
 
 impl Event {
@@ -167,8 +137,7 @@ impl Event {
             Self::Uprobe { file, function } => {
                 let path = lookup::binary(file.as_ref())
                     .with_context(|| format!("cannot probe {file}: there is no such file"))?;
-                let offsets = find_functions(&path, &function)?;
-                Source::Uprobes { path, offsets }
+                Source::Function(Box::new(Function::find(path, function)?))
             }
         })
     }

@@ -10,8 +10,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::wire::{Header, Release};
 use crate::profile::Moment;
 
-/// A block's stack, and its time and size.
-type Block<S> = (Rc<S>, Moment);
+struct Block<S> {
+    stack: Rc<S>,
+    /// Its time and size.
+    moment: Moment,
+    /// Records of frees were lost while it was there.
+    is_in_doubt: bool,
+}
 
 /// `S` is a stack, which all of its blocks share.
 pub struct Heap<S> {
@@ -46,7 +51,12 @@ impl<S: Eq + Hash> Heap<S> {
 
         self.resized.remove(&task.thread);
         let blocks = self.live.entry(task.process).or_default();
-        blocks.insert((task.exec_id, address), (stack, moment));
+        let block = Block {
+            stack,
+            moment,
+            is_in_doubt: false,
+        };
+        blocks.insert((task.exec_id, address), block);
     }
 
     pub fn release(&mut self, task: &Header, address: u64, how: Release) {
@@ -78,11 +88,23 @@ impl<S: Eq + Hash> Heap<S> {
         self.left.extend(blocks.into_values());
     }
 
+    /// Counts the blocks whose frees may have been lost: all of them, if `frees_were_lost` now.
+    pub fn count_in_doubt(&mut self, frees_were_lost: bool) -> u64 {
+        let live = self.live.values_mut().flat_map(FxHashMap::values_mut);
+        let mut count = 0;
+
+        for block in live.chain(&mut self.left) {
+            block.is_in_doubt |= frees_were_lost;
+            count += u64::from(block.is_in_doubt);
+        }
+        count
+    }
+
     /// Visits the blocks that are there now, and those of processes that exited in this period.
     pub fn end_period(&mut self, mut visit: impl FnMut(&S, Moment)) {
         let live = self.live.values().flat_map(FxHashMap::values);
 
-        (live.chain(&self.left)).for_each(|(stack, moment)| visit(stack, *moment));
+        (live.chain(&self.left)).for_each(|block| visit(&block.stack, block.moment));
         self.left = Vec::new();
         self.stacks.retain(|stack| Rc::strong_count(stack) > 1);
     }
@@ -117,6 +139,18 @@ mod tests {
         heap.allocate(&thread(1), 32, 'c', NOW);
 
         assert_eq!(leaks(&mut heap), "bc");
+    }
+
+    #[test]
+    fn a_block_stays_in_doubt_after_a_loss_until_it_is_freed() {
+        let mut heap = Heap::default();
+        heap.allocate(&thread(1), 16, 'a', NOW);
+        assert_eq!([false, true].map(|lost| heap.count_in_doubt(lost)), [0, 1]);
+
+        heap.allocate(&thread(1), 32, 'b', NOW);
+        assert_eq!(heap.count_in_doubt(false), 1);
+        heap.release(&thread(1), 16, Release::Freed);
+        assert_eq!(heap.count_in_doubt(false), 0);
     }
 
     #[test]

@@ -312,18 +312,27 @@ impl Joiner {
             Record::Cgroup { id, path, is_whole } => self.cgroups.add(id, &path, is_whole),
             Record::Release(block, how) => self.heap.release(&task, block, how),
             Record::Process => self.processes.adopt(&task),
-            Record::Fork(parent) => self.processes.fork(parent, &task),
+            Record::Fork(parent, epoch) => {
+                // The record of an earlier process's end, which had the same key, may be lost.
+                self.heap.forget_process(task.process);
+                self.processes.fork(parent, epoch, &task);
+            }
+            Record::Unprobed => self.processes.follow_arrivals(),
             Record::ThreadGone | Record::ProcessGone => {
                 if let Some(thread) = self.threads.remove(&task.thread) {
                     self.close(thread, None, true);
                 }
                 self.heap.forget_thread(task.thread);
                 if matches!(record, Record::ProcessGone) {
-                    self.heap.forget_process(task.process);
-                    self.processes.forget(task.process);
+                    self.forget_process(task.process);
                 }
             }
         }
+    }
+
+    pub fn forget_process(&mut self, process: u64) {
+        self.heap.forget_process(process);
+        self.processes.forget(process);
     }
 
     /// The threads that owe a user stack. Kernel threads are among them, but have none to give.
@@ -381,8 +390,11 @@ impl Joiner {
         }
     }
 
-    /// Adds the blocks that are not freed to the stacks of the period.
-    pub fn count_leaks(&mut self) {
+    /// Adds the blocks that are not freed to the stacks of the period, and counts those that may
+    /// have been freed unseen, because `frees_were_lost` in this period or an earlier one.
+    pub fn count_leaks(&mut self, frees_were_lost: bool) -> u64 {
+        let in_doubt = self.heap.count_in_doubt(frees_were_lost);
+
         self.heap.end_period(|(user, kernel), moment| {
             let kernel_sides = self.stacks.entry(user.clone()).or_default();
             let (seen, weight) = (
@@ -393,6 +405,7 @@ impl Joiner {
             seen.tally += Tally { samples: 1, weight };
             seen.moments.extend((moment.time != 0).then_some(moment));
         });
+        in_doubt
     }
 
     /// Forgets the stacks of a period, and with them the files that no process maps any more.
@@ -416,6 +429,7 @@ mod tests {
         tid: 0,
         own_pid: 0,
         in_kernel_only: 0,
+        epoch: 0,
     };
 
     fn sample(cookie: u64, weight: u64, since: u64) -> Sample {

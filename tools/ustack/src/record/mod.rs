@@ -3,21 +3,26 @@
 //! `ustack record`.
 
 mod allocators;
+mod bpf;
 mod cgroups;
 mod event;
+mod function;
 mod heap;
 mod idle;
 mod join;
 mod kept;
 mod locks;
 mod naming;
+mod perf;
 mod period;
 mod probes;
+mod probing;
 mod processes;
 mod signals;
 mod summary;
 mod target;
 mod timers;
+mod uprobes;
 mod wire;
 
 use std::cell::{Cell, RefCell};
@@ -26,11 +31,12 @@ use std::io::{self, IsTerminal};
 use std::mem;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{bail, Result};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use libbpf_rs::RingBuffer;
+use rustc_hash::FxHashSet;
 
 use crate::device::{load_module, Device};
 use crate::names::{self, debuginfod, Names};
@@ -48,12 +54,15 @@ use probes::Probes;
 use processes::Processes;
 use target::Running;
 pub use target::{NotRun, Target};
+pub use uprobes::{guard, GUARD_NAME};
 use wire::Scope;
 
 /// How long samples may lie in the ring, and how often progress is shown.
 const TICK: Duration = Duration::from_millis(100);
 /// The same for a slow timer that runs all day, where waking up would be much of the cost.
 const SLOW_TICK: Duration = Duration::from_secs(1);
+/// How often the uprobes are brought in line with the files.
+const TIDY_EVERY: Duration = Duration::from_millis(500);
 /// How many records are read before looking at the time and at signals.
 const BATCH: u32 = 4096;
 /// More batches than the largest ring holds.
@@ -103,8 +112,9 @@ struct Session<'a> {
     device: Device,
     tick: Duration,
     periods: u32,
-    /// How many stacks had been lost before the last period ended.
-    stacks_lost: u64,
+    tidied_at: Instant,
+    /// What had been lost before the last period ended.
+    lost: wire::Losses,
     reported: Reported,
 }
 
@@ -130,7 +140,8 @@ impl<'a> Session<'a> {
             device,
             tick: TICK,
             periods: 0,
-            stacks_lost: 0,
+            tidied_at: Instant::now(),
+            lost: wire::Losses::default(),
             reported: Reported::default(),
         })
     }
@@ -138,6 +149,30 @@ impl<'a> Session<'a> {
     fn for_each_task(&self, program: &str) -> Result<()> {
         self.probes
             .for_each_task(program, |bytes| take(self.joiner, bytes))
+    }
+
+    /// Takes in the tasks that were there first.
+    fn adopt_tasks(&self) -> Result<()> {
+        self.for_each_task("at_start")?;
+        self.for_each_task("list_processes")
+    }
+
+    /// Forgets the processes that have gone, after the records of that may have been lost.
+    fn forget_the_gone(&self) -> Result<()> {
+        let mut gone: FxHashSet<_> = self.joiner.borrow().processes.known().collect();
+
+        self.probes.for_each_task("list_processes", |bytes| {
+            if let Some((task, _)) = wire::parse(bytes) {
+                gone.remove(&(task.process, task.pid));
+            }
+        })?;
+        // Their last samples come first. By then a new process may have the key of one.
+        self.drain();
+        let mut joiner = self.joiner.borrow_mut();
+        let gone: Vec<_> = (joiner.processes.known().filter(|it| gone.contains(it))).collect();
+        gone.into_iter()
+            .for_each(|(key, _)| joiner.forget_process(key));
+        Ok(())
     }
 
     /// Reads a batch, and tells whether there may be more.
@@ -158,8 +193,11 @@ impl<'a> Session<'a> {
         while signals::caught().is_none() {
             let is_behind = self.read();
             if let Some(inodes) = self.joiner.borrow_mut().processes.kept.take_news() {
-                // Nothing is allocated, so this cannot fail.
-                let _ = self.probes.set_variable(".data.kept", &inodes);
+                self.probes.set_variable(".data.kept", &inodes);
+            }
+            if self.tidied_at.elapsed() > TIDY_EVERY {
+                self.joiner.borrow_mut().processes.tidy_uprobes();
+                self.tidied_at = Instant::now();
             }
             let left = schedule.left_in_all().min(schedule.left_in_period());
             let wait = if is_behind { Duration::ZERO } else { left };
@@ -183,15 +221,20 @@ impl<'a> Session<'a> {
     ///
     /// After an error, only the waits that outlast the period are missing from it.
     fn end_period(&mut self, is_last: bool) -> Result<()> {
-        let lost_earlier = mem::replace(&mut self.stacks_lost, self.probes.losses().stacks);
+        let lost_earlier = mem::replace(&mut self.lost, self.probes.losses());
         self.periods = self.periods.wrapping_add(1);
         let period = wire::Period {
             number: self.periods,
             goes_on: (!is_last).into(),
         };
-        let set = self.probes.set_variable(".data.period", &[period]);
-        let listed = set.and_then(|()| self.for_each_task("at_end"));
+        self.probes.set_variable(".data.period", &[period]);
+        let mut listed = self.for_each_task("at_end");
         self.drain();
+        if is_last {
+            self.joiner.borrow_mut().processes.stop_probing();
+        } else if self.lost.notes > lost_earlier.notes {
+            listed = listed.and(self.forget_the_gone());
+        }
 
         let mut debts = self.joiner.borrow().debts();
         self.device.forget_stuck();
@@ -202,7 +245,7 @@ impl<'a> Session<'a> {
 
         // A thread that moved on before its walk has delivered the right stack by now.
         self.drain();
-        let stacks_were_lost = self.probes.losses().stacks > lost_earlier;
+        let stacks_were_lost = self.probes.losses().stacks > lost_earlier.stacks;
         if is_last {
             self.joiner.borrow_mut().finish(&debts, stacks_were_lost);
         } else {
@@ -218,7 +261,11 @@ impl<'a> Session<'a> {
             is_left_out: options.no_idle,
             ..Idle::default()
         };
-        joiner.count_leaks();
+        let mut missing = self.reported.news(&self.probes);
+        missing.blocks_in_doubt = joiner.count_leaks(missing.records.frees > 0);
+        if let Some(probing) = &mut joiner.processes.probing {
+            probing.end_period(&mut missing);
+        }
         debuginfod::use_background(!period.is_last);
         let names = Names::of(joiner.stacks.keys().flat_map(|user| &user.places));
         let profile = Profile {
@@ -231,7 +278,7 @@ impl<'a> Session<'a> {
             duration: period.duration,
             stacks: naming::name(&joiner, &names, &self.probes, &options.event, &mut idle),
         };
-        let missing = self.reported.news(&self.probes, names.unnamed);
+        missing.unnamed = names.unnamed;
         let stacks = profile.stacks.iter().map(|stack| &stack.locations[..]);
         let mut notes = joiner.processes.runtimes.take_notes(stacks);
         notes.extend(idle.summary(&profile));
@@ -273,7 +320,7 @@ pub fn run(options: &Options) -> Result<u8> {
     load_module("ustack_bpf")?;
     let device = Device::open(options.cut)?;
     let file_limit = raise_file_limit();
-    let probes = Probes::load(&source, &found, options.cut, options.verbose)?;
+    let mut probes = Probes::load(&source, &found, options.cut, options.verbose)?;
     let mut processes = Processes::new(Files::new(probes.identifier()?));
     if has_periods {
         processes.keep_files();
@@ -281,7 +328,7 @@ pub fn run(options: &Options) -> Result<u8> {
     let scripts = (!options.native).then_some(options.cut);
     processes.runtimes = Runtimes::new(scripts, Some(probes.runtimes()?));
     processes.first_is_target = scope == Scope::Command;
-    processes.allocators = probes.allocators(&source, scope)?;
+    processes.probing = probes.probing(&source, &found)?;
     let joiner = RefCell::new(Joiner::new(processes, outputs.detail()));
     let mut session = Session::new(probes, device, &joiner)?;
     if has_periods && source.is_slow() {
@@ -293,9 +340,12 @@ pub fn run(options: &Options) -> Result<u8> {
     // The first samples need a process's runtime to be known, but waits need their probes first.
     let has_waits = options.event.is_wait();
     if scope != Scope::Command && !has_waits {
-        session.for_each_task("at_start")?;
+        session.adopt_tasks()?;
     }
     session.probes.sample(&source)?;
+    if let Some(probing) = &mut joiner.borrow_mut().processes.probing {
+        probing.start()?;
+    }
     let mut schedule = Schedule::start(options.every, options.duration);
     let event = text::printable(options.event.to_string().as_bytes());
     let target = options.target.to_string();
@@ -305,7 +355,7 @@ pub fn run(options: &Options) -> Result<u8> {
         None => None,
     };
     if scope != Scope::Command && has_waits {
-        session.for_each_task("at_start")?;
+        session.adopt_tasks()?;
     }
     match options.target.thread() {
         Some(tid) => say(&format!(

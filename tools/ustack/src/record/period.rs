@@ -9,7 +9,6 @@ use std::time::{Duration, SystemTime};
 use super::probes::Probes;
 use super::summary::Missing;
 use super::wire::Losses;
-use crate::names::Unnamed;
 
 /// A larger difference between the two clocks means that the time of day was set.
 const CLOCK_JITTER: Duration = Duration::from_millis(100);
@@ -102,7 +101,7 @@ pub struct Reported {
 
 impl Reported {
     /// What has gone missing since the last call.
-    pub fn news(&mut self, probes: &Probes, unnamed: BTreeMap<Unnamed, u64>) -> Missing {
+    pub fn news(&mut self, probes: &Probes) -> Missing {
         let now = Self {
             records: probes.losses(),
             skipped: probes.skipped(),
@@ -118,7 +117,7 @@ impl Reported {
             records: self.records.since(then.records),
             skipped: self.skipped - then.skipped,
             gaps: gaps.collect(),
-            unnamed,
+            ..Missing::default()
         }
     }
 }

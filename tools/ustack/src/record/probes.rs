@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::thread;
@@ -13,14 +12,17 @@ use std::time::Duration;
 use anyhow::{anyhow, Context, Result};
 use libbpf_rs::libbpf_sys as sys;
 use libbpf_rs::{
-    Iter, Link, MapCore, MapFlags, Object, ObjectBuilder, PrintLevel, ProgramInput, ProgramMut,
-    RingBuffer, RingBufferBuilder,
+    Link, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, PrintLevel, Program, ProgramInput,
+    ProgramMut, RingBuffer, RingBufferBuilder,
 };
 
 use super::allocators::Allocators;
+use super::bpf;
 use super::event::Source;
+use super::probing::{Probing, Subject};
 use super::target::Found;
 use super::timers::Timers;
+use super::uprobes::{self, Client, Reach, Uprobes};
 use super::wire::{Config, Losses, Plain, Scope};
 use crate::process::{map_page, page_size, Identify, Identity};
 use crate::runtimes::Recording;
@@ -53,12 +55,18 @@ const TRACKING: [&str; 6] = [
     "on_stack",
 ];
 /// Those that the tool runs itself.
-const ON_DEMAND: [&str; 4] = [
+const ON_DEMAND: [&str; 6] = [
+    "meet_tool",
+    "list_processes",
     "at_start",
     "at_end",
     "identify_mapping",
     "name_kernel_address",
 ];
+
+/// The maps that only events with uprobes need, and those that only allocators do.
+const UPROBE_MAPS: [&str; 4] = ["holds", "delays", "uprobe_jumps", "exec_jumps"];
+const ALLOCATOR_MAPS: [&str; 3] = ["calls", "roles", "examined"];
 
 const REFUSED: &str = "the kernel refused the BPF programs (-v tells why)";
 
@@ -84,11 +92,29 @@ impl Source {
             Self::Timer { .. } | Self::PageFaults => &["on_timer", "on_hotplug"],
             Self::Sleeps => &["on_wake", "on_sleep"],
             Self::Locks => &["on_wake", "on_acquired", "on_sleep", "on_contention"],
-            Self::Allocators { .. } => &["on_allocator", "hold_mapper", "hold_child"],
+            Self::Allocators { .. } => &["on_allocator", "hold_mapper", "list_unprobed"],
             Self::Kprobe { .. } => &["on_kprobe"],
             Self::Tracepoint { .. } => &["on_tracepoint"],
-            Self::Uprobes { .. } => &["on_uprobe"],
+            Self::Function(_) => &["on_uprobe", "list_unprobed"],
         }
+    }
+
+    fn has_uprobes(&self) -> bool {
+        matches!(self, Self::Allocators { .. } | Self::Function(_))
+    }
+
+    /// The programs that follow tasks and their mappings, in the order of attaching.
+    fn tracking(&self, scope: Scope) -> Vec<&'static str> {
+        let mut programs = TRACKING.to_vec();
+
+        if scope == Scope::Cgroup {
+            programs.push("on_move");
+        }
+        if self.has_uprobes() && scope != Scope::All {
+            programs.extend(["check_child", "check_exec"]);
+            programs.extend((scope == Scope::Cgroup).then_some("check_moved"));
+        }
+        programs
     }
 }
 
@@ -148,6 +174,10 @@ fn attach_kprobe(program: &ProgramMut, function: &str) -> Result<Link> {
 pub struct Probes {
     timers: Option<Timers>,
     links: Vec<Link>,
+    tracking: Vec<&'static str>,
+    event_mark: u64,
+    /// The process that will own the uprobes, if there are any, until [`Self::probing`] takes it.
+    guard: Option<Client>,
     object: Object,
 }
 
@@ -156,14 +186,17 @@ impl Probes {
         let print: fn(PrintLevel, String) = |_, message| eprint!("{message}");
         libbpf_rs::set_print(verbose.then_some((PrintLevel::Info, print)));
 
+        let guard = source.has_uprobes().then(Client::start).transpose();
+        let guard = guard.context("cannot start the process that guards the uprobes")?;
         let bytes = if can_defer()? { DEFERRED } else { WALKED };
         let cpus = libbpf_rs::num_possible_cpus()?;
         let ring_bytes = source.ring_bytes(cpus);
         let config = Config {
             target: target.cgroup,
             wake_at: ring_bytes as u64 / 16,
+            event_mark: fastrand::u64(1..),
             scope: target.scope as u32,
-            tool: std::process::id(),
+            unused: 0,
             pid_namespace: fs::metadata("/proc/self/ns/pid")?.ino() as u32,
             max_stack: cut.max_stack,
             stack_skip: cut.stack_skip,
@@ -181,13 +214,15 @@ impl Probes {
                 Some(".rodata.config") => map.set_initial_value(config.as_bytes())?,
                 Some("targets") => map.set_max_entries(target.ids.len().max(1) as u32)?,
                 Some("walk_rooms") => map.set_max_entries((cpus + SPARE_WALK_ROOMS) as u32)?,
-                Some("holds" | "calls") => {
+                Some(name) if UPROBE_MAPS.contains(&name) => map.set_autocreate(guard.is_some())?,
+                Some(name) if ALLOCATOR_MAPS.contains(&name) => {
                     map.set_autocreate(matches!(source, Source::Allocators { .. }))?;
                 }
                 _ => {}
             }
         }
-        let wanted = [&TRACKING[..], &ON_DEMAND, source.programs()].concat();
+        let tracking = source.tracking(target.scope);
+        let wanted = [&tracking[..], &ON_DEMAND, source.programs()].concat();
         for mut program in object.progs_mut() {
             program.set_autoload(wanted.iter().any(|&name| program.name() == name));
         }
@@ -196,11 +231,30 @@ impl Probes {
             object: object.load().context(REFUSED)?,
             timers: None,
             links: Vec::new(),
+            tracking,
+            event_mark: config.event_mark,
+            guard,
         };
+        probes.meet_tool()?;
         for (id, flags) in &target.ids {
             (probes.map("targets")).update(id.as_bytes(), flags.as_bytes(), MapFlags::ANY)?;
         }
         Ok(probes)
+    }
+
+    /// Tells the programs which processes are the tool's. This thread must be the one that reads.
+    fn meet_tool(&self) -> Result<()> {
+        let guard = self.guard.as_ref().map_or(std::process::id(), Client::pid);
+        let mut guard = guard.to_ne_bytes();
+        let input = ProgramInput {
+            context_in: Some(&mut guard),
+            ..Default::default()
+        };
+
+        match self.program("meet_tool").test_run(input)?.return_value {
+            0 => Ok(()),
+            _ => Err(anyhow!("the process that guards the uprobes has gone")),
+        }
     }
 
     fn program(&self, name: &str) -> ProgramMut<'_> {
@@ -228,7 +282,7 @@ impl Probes {
 
     /// Starts to follow processes and their mappings.
     pub fn track(&mut self) -> Result<()> {
-        for name in TRACKING {
+        for &name in &self.tracking {
             if self.object.progs().any(|it| it.name() == name) {
                 self.links.push(self.attach(name)?);
             }
@@ -251,9 +305,8 @@ impl Probes {
                 links.push(self.attach("on_hotplug")?);
                 timers = Some(Timers::start(None, &program)?);
             }
-            Source::Allocators { .. } => {
-                links.extend([self.attach("hold_mapper")?, self.attach("hold_child")?]);
-            }
+            Source::Allocators { .. } => links.push(self.attach("hold_mapper")?),
+            Source::Function(_) => {}
             Source::Kprobe { function } => links.push(attach_kprobe(&program, function)?),
             Source::Sleeps | Source::Locks => {
                 for name in source.programs() {
@@ -264,12 +317,6 @@ impl Probes {
                 let link = program.attach_tracepoint(category, name);
                 links.push(link.with_context(|| format!("cannot attach to {category}:{name}"))?);
             }
-            Source::Uprobes { path, offsets } => {
-                for &offset in offsets {
-                    let link = program.attach_uprobe(false, -1, path, offset as usize);
-                    links.push(link.with_context(|| format!("cannot probe {}", text::path(path)))?);
-                }
-            }
         }
         self.links.append(&mut links);
         self.timers = timers;
@@ -279,7 +326,8 @@ impl Probes {
     /// Starts to sample the CPUs that have come online since the last call.
     pub fn follow_cpus(&mut self) {
         if let Some(mut timers) = self.timers.take() {
-            timers.renew(|| self.variable(".data.hotplug"), &self.program("on_timer"));
+            let steps = || bpf::get_variable(&self.map(".data.hotplug"));
+            timers.renew(steps, &self.program("on_timer"));
             self.timers = Some(timers);
         }
     }
@@ -301,17 +349,42 @@ impl Probes {
 
     /// The tool's side of the programs that read scripts.
     pub fn runtimes(&self) -> Result<Recording> {
-        Recording::new(self.identifier()?, |name| Ok((&self.map(name)).try_into()?))
+        Recording::new(self.identifier()?, |name| self.handle(name))
     }
 
-    /// What puts probes on allocators, if `source` needs that.
-    pub fn allocators(&self, source: &Source, scope: Scope) -> Result<Option<Allocators>> {
-        let &Source::Allocators { leaks } = source else {
+    fn handle(&self, name: &str) -> Result<MapHandle> {
+        Ok((&self.map(name)).try_into()?)
+    }
+
+    /// What looks after the uprobes of `source`, if it has any.
+    pub fn probing(&mut self, source: &Source, target: &Found) -> Result<Option<Probing>> {
+        let Some(guard) = self.guard.take() else {
             return Ok(None);
         };
-        let program = self.program("on_allocator").as_fd().try_clone_to_owned()?;
+        let programs = uprobes::Programs {
+            handler: Program::id_from_fd(self.program(source.programs()[0]).as_fd())?,
+            event_mark: self.event_mark,
+            list_unprobed: self.attach("list_unprobed")?,
+            wanted_slots: self.handle(".data.slots")?,
+            membership: self.handle(".data.members")?,
+        };
+        let reach = match target.scope {
+            Scope::All => Reach::Everywhere,
+            _ if target.threads_only => Reach::Threads,
+            _ => Reach::Family,
+        };
+        let subject = match source {
+            Source::Function(function) => Subject::Function(function.clone()),
+            _ => Subject::Allocators(Box::new(Allocators::new(
+                self.handle("roles")?,
+                self.handle("examined")?,
+                self.identifier()?,
+                matches!(source, Source::Allocators { leaks: true }),
+            ))),
+        };
+        let uprobes = Uprobes::new(guard, programs, reach)?;
 
-        Ok(Some(Allocators::new(program, leaks, scope == Scope::All)))
+        Ok(Some(Probing { uprobes, subject }))
     }
 
     /// The ring of records. A negative result of `take` interrupts reading.
@@ -323,25 +396,9 @@ impl Probes {
         Ok(builder.build()?)
     }
 
-    /// Runs `at_start` or `at_end` on each task, and passes on the records.
-    pub fn for_each_task(&self, name: &str, mut take: impl FnMut(&[u8])) -> Result<()> {
-        let mut bytes = Vec::new();
-        let mut tasks = Iter::new(&self.attach(name)?)?;
-
-        // The kernel pauses with EAGAIN after very many tasks without output.
-        while let Err(error) = tasks.read_to_end(&mut bytes) {
-            if error.kind() != io::ErrorKind::WouldBlock {
-                return Err(error).context("cannot list the tasks");
-            }
-        }
-        let mut rest = &bytes[..];
-        while let Some((record, next)) =
-            u64::split(rest).and_then(|(size, rest)| rest.split_at_checked(size as usize))
-        {
-            take(record);
-            rest = next;
-        }
-        Ok(())
+    /// Runs an iterator program on each task, and passes on the records.
+    pub fn for_each_task(&self, name: &str, take: impl FnMut(&[u8])) -> Result<()> {
+        bpf::iterate(&self.attach(name)?, take).context("cannot list the tasks")
     }
 
     /// The kernel function around `address`.
@@ -364,28 +421,18 @@ impl Probes {
         }
     }
 
-    /// The variable that has a section to itself.
-    fn variable<T: Plain + Default>(&self, section: &str) -> T {
-        let value = self.map(section).lookup(&[0; 4], MapFlags::ANY);
-        let value = value.ok().flatten().unwrap_or_default();
-
-        T::split(&value).unwrap_or_default().0
-    }
-
     /// Sets the variable that has a section to itself.
-    pub fn set_variable<T: Plain>(&self, section: &str, value: &[T]) -> Result<()> {
-        let bytes = bytemuck::cast_slice(value);
-
-        Ok(self.map(section).update(&[0; 4], bytes, MapFlags::ANY)?)
+    pub fn set_variable<T: Plain>(&self, section: &str, value: &[T]) {
+        bpf::set_variable(&self.map(section), value);
     }
 
     pub fn losses(&self) -> Losses {
-        self.variable(".data.losses")
+        bpf::get_variable(&self.map(".data.losses"))
     }
 
     /// How often the kernel skipped a program because the CPU was already in one.
     pub fn skipped(&self) -> u64 {
-        let misses = |program: libbpf_rs::Program| {
+        let misses = |program: Program| {
             let mut info = sys::bpf_prog_info::default();
             let mut size = size_of_val(&info) as u32;
             let fd = program.as_fd().as_raw_fd();

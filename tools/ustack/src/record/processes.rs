@@ -9,8 +9,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::allocators::Allocators;
 use super::kept::Kept;
+use super::probing::Probing;
 use super::wire::{Header, Mapping};
 use crate::device::Device;
 use crate::names::Place;
@@ -21,14 +21,21 @@ use crate::stack::{End, UserStack};
 /// A stack from before an `execve` arrives after the new program's mappings.
 const SPACES_KEPT: usize = 2;
 
+struct Process {
+    pid: u32,
+    /// The [`Header::epoch`] in which `spaces` are right.
+    epoch: u32,
+    /// By `exec_id`.
+    spaces: BTreeMap<u32, Space>,
+}
+
 #[derive(Default)]
 pub struct Processes {
-    /// By process and then by `exec_id`.
-    spaces: FxHashMap<u64, BTreeMap<u32, Space>>,
+    by_key: FxHashMap<u64, Process>,
     files: Files,
     pub kept: Kept,
     pub runtimes: Runtimes,
-    pub allocators: Option<Allocators>,
+    pub probing: Option<Probing>,
     /// The ID of the process that was asked for, if one was.
     pub target: Option<u32>,
     /// The target is a command, which is the first to map a program.
@@ -37,6 +44,21 @@ pub struct Processes {
     target_program: Option<Rc<MappedFile>>,
     /// The samples of each program, by the address of its entry.
     samples: FxHashMap<*const MappedFile, (Rc<MappedFile>, u64)>,
+}
+
+impl Process {
+    fn new(task: &Header, epoch: u32) -> Self {
+        Self {
+            pid: task.pid,
+            epoch,
+            spaces: BTreeMap::new(),
+        }
+    }
+
+    /// Whether a change of its mappings was lost before the record that `epoch` is from.
+    fn is_stale(&self, epoch: u32) -> bool {
+        epoch.wrapping_sub(self.epoch) as i32 > 0
+    }
 }
 
 impl Processes {
@@ -58,7 +80,7 @@ impl Processes {
 
     /// The path of the program that a task runs.
     pub fn program(&self, task: &Header) -> Option<&Path> {
-        let space = self.spaces.get(&task.process)?.get(&task.exec_id)?;
+        let space = self.by_key.get(&task.process)?.spaces.get(&task.exec_id)?;
 
         Some(space.program.as_ref()?.path())
     }
@@ -84,7 +106,10 @@ impl Processes {
     }
 
     fn space(&mut self, task: &Header) -> (&mut Space, &mut Files) {
-        let spaces = self.spaces.entry(task.process).or_default();
+        let process = self.by_key.entry(task.process);
+        let spaces = &mut process
+            .or_insert_with(|| Process::new(task, task.epoch))
+            .spaces;
 
         if !spaces.contains_key(&task.exec_id) && spaces.len() == SPACES_KEPT {
             spaces.pop_first();
@@ -92,37 +117,56 @@ impl Processes {
         (spaces.entry(task.exec_id).or_default(), &mut self.files)
     }
 
-    /// Takes in a process that ran before the recording.
+    /// Takes in a process that ran before it was recorded, or whose records were lost.
     pub fn adopt(&mut self, task: &Header) {
+        if self.is_stale(task) {
+            self.by_key
+                .insert(task.process, Process::new(task, task.epoch));
+        }
         if task.in_kernel_only == 0 {
             let (space, files) = self.space(task);
             space.load(task.pids(), files);
-            let space = &self.spaces[&task.process][&task.exec_id];
+            let space = &self.by_key[&task.process].spaces[&task.exec_id];
             self.runtimes.look_in(space);
             self.runtimes.ask(space, task.pid);
-            self.note_program(task);
-            self.probe_allocators(task);
-        }
-    }
-
-    fn probe_allocators(&mut self, task: &Header) {
-        if let Some(allocators) = &mut self.allocators {
-            for (_, file) in self.spaces[&task.process][&task.exec_id].files() {
-                allocators.follow(task, file);
+            if let Some(probing) = &mut self.probing {
+                space.files().for_each(|(_, file)| probing.follow(file));
             }
+            self.note_program(task);
         }
     }
 
-    pub fn fork(&mut self, parent: u64, child: &Header) {
-        let theirs = self.spaces.get(&parent).and_then(|s| s.get(&child.exec_id));
-        let space = theirs.map(Space::forked).unwrap_or_default();
+    fn is_stale(&self, task: &Header) -> bool {
+        let process = self.by_key.get(&task.process);
 
-        self.spaces
-            .insert(child.process, [(child.exec_id, space)].into());
-        self.probe_allocators(child);
+        process.map_or(task.epoch != 0, |it| it.is_stale(task.epoch))
+    }
+
+    /// Reads a process's mappings again, if a change of them was lost.
+    fn refresh(&mut self, task: &Header) {
+        if self.is_stale(task) {
+            self.adopt(task);
+        }
+    }
+
+    pub fn fork(&mut self, parent: u64, parent_epoch: u32, child: &Header) {
+        let parent = self.by_key.get(&parent);
+        let current = parent.filter(|it| !it.is_stale(parent_epoch));
+        let space = current.and_then(|it| it.spaces.get(&child.exec_id));
+        let mut process = Process::new(child, child.epoch);
+
+        process
+            .spaces
+            .extend(space.map(|it| (child.exec_id, it.forked())));
+        let is_known = !process.spaces.is_empty();
+        self.by_key.insert(child.process, process);
+        if !is_known {
+            self.adopt(child);
+        }
     }
 
     pub fn map(&mut self, task: &Header, mapping: &Mapping, path: &Path) {
+        self.refresh(task);
         let (space, files) = self.space(task);
         let range = Range {
             start: mapping.start,
@@ -143,11 +187,11 @@ impl Processes {
                     space.program = Some(file.clone());
                     self.note_program(task);
                 }
-                let space = &self.spaces[&task.process][&task.exec_id];
+                let space = &self.by_key[&task.process].spaces[&task.exec_id];
                 self.runtimes.ask(space, task.pid);
                 self.runtimes.look_at(&file);
-                if let Some(allocators) = &mut self.allocators {
-                    allocators.follow(task, &file);
+                if let Some(probing) = &mut self.probing {
+                    probing.follow(&file);
                 }
                 self.kept.keep(mapping.file, &file);
             }
@@ -155,17 +199,45 @@ impl Processes {
     }
 
     pub fn forget(&mut self, process: u64) {
-        self.spaces.remove(&process);
-        if let Some(allocators) = &mut self.allocators {
-            allocators.forget(process);
+        self.by_key.remove(&process);
+    }
+
+    /// The key and the ID of each process.
+    pub fn known(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
+        self.by_key.iter().map(|(&key, it)| (key, it.pid))
+    }
+
+    pub fn follow_arrivals(&mut self) {
+        if let Some(probing) = &mut self.probing {
+            probing.uprobes.follow_arrivals();
+        }
+    }
+
+    /// Brings the uprobes in line with the files that are mapped now.
+    pub fn tidy_uprobes(&mut self) {
+        if let Some(probing) = &mut self.probing {
+            let latest = self
+                .by_key
+                .values()
+                .filter_map(|it| it.spaces.values().next_back());
+            let mapped = latest.flat_map(Space::files).map(|(_, file)| file);
+
+            probing.tidy(self.by_key.len(), mapped);
+        }
+    }
+
+    pub fn stop_probing(&mut self) {
+        if let Some(probing) = &mut self.probing {
+            probing.uprobes.stop(self.by_key.len());
         }
     }
 
     /// The stack of a thread, now.
     pub fn walk(&mut self, device: &mut Device, task: &Header) -> io::Result<UserStack> {
-        let spaces = self.spaces.get(&task.process);
+        self.refresh(task);
+        let process = self.by_key.get(&task.process);
 
-        match spaces.and_then(|spaces| spaces.get(&task.exec_id)) {
+        match process.and_then(|it| it.spaces.get(&task.exec_id)) {
             Some(space) => self.runtimes.walk(device, space, task.pid, task.tid),
             None => device.walk(task.pid, task.tid),
         }
@@ -173,6 +245,7 @@ impl Processes {
 
     /// Where the frames are of a stack that has this many `samples`, and why there are no more.
     pub fn places(&mut self, task: &Header, stack: &UserStack, samples: u64) -> (Vec<Place>, End) {
+        self.refresh(task);
         let (space, files) = self.space(task);
         let mut places = space.places(&stack.frames, task.pids(), files);
 
@@ -180,7 +253,7 @@ impl Processes {
             let entry = self.samples.entry(Rc::as_ptr(&program));
             entry.or_insert((program, 0)).1 += samples;
         }
-        let space = &self.spaces[&task.process][&task.exec_id];
+        let space = &self.by_key[&task.process].spaces[&task.exec_id];
         self.runtimes.ask(space, task.pid);
         let end = self.runtimes.weave(space, stack, &mut places, samples).end;
         (places, end)

@@ -13,12 +13,18 @@ use crate::stack::End;
 use crate::text::{count, percent};
 
 /// What a profile lacks, beyond what its stacks show.
+#[derive(Default)]
 pub struct Missing {
     pub records: Losses,
     /// Events that the kernel ran no program for.
     pub skipped: u64,
     /// For each CPU that came online, the longest that it can have gone unsampled.
     pub gaps: BTreeMap<usize, Duration>,
+    /// Files and threads that lacked their uprobes for some of the time.
+    pub unprobed_files: u64,
+    pub unprobed_threads: u64,
+    /// Blocks that are shown as leaks, and whose frees may have been lost.
+    pub blocks_in_doubt: u64,
     /// Files that did not give their names.
     pub unnamed: BTreeMap<Unnamed, u64>,
 }
@@ -73,11 +79,18 @@ pub fn lines(profile: &Profile, missing: &Missing) -> Vec<String> {
         (losses.samples, "samples, buffer full"),
         (of(Ending::Lost), why_lost),
         (losses.notes, "notes of tasks and mappings, buffer full"),
+        (losses.frees, "frees, buffer full"),
+        (
+            missing.blocks_in_doubt,
+            "blocks that may have been freed unseen",
+        ),
         (losses.returns, "allocations, return not seen"),
         (
             losses.holds,
             "starts of processes or libraries, probed late",
         ),
+        (missing.unprobed_files, "files, not probed all the time"),
+        (missing.unprobed_threads, "threads, not probed"),
         (missing.skipped, "events, CPU already in a BPF program"),
     ];
     let records = records.map(|(number, what)| (number, what.to_owned()));

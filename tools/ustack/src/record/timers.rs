@@ -6,13 +6,14 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io;
-use std::os::fd::RawFd;
+use std::os::fd::{IntoRawFd, RawFd};
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, Context, Result};
 use libbpf_rs::libbpf_sys::{self as sys, perf_event_attr};
 use libbpf_rs::{Link, ProgramMut};
+
+use super::perf::{self, On};
 
 struct Timer {
     /// Owns `fd`.
@@ -25,7 +26,6 @@ impl Timer {
     fn start(cpu: usize, frequency: Option<u32>, program: &ProgramMut) -> Result<Option<Self>> {
         let mut attr = perf_event_attr {
             type_: sys::PERF_TYPE_SOFTWARE,
-            size: size_of::<perf_event_attr>() as u32,
             read_format: sys::PERF_FORMAT_TOTAL_TIME_ENABLED.into(),
             ..Default::default()
         };
@@ -38,15 +38,9 @@ impl Timer {
             attr.config = sys::PERF_COUNT_SW_PAGE_FAULTS.into();
             attr.__bindgen_anon_1.sample_period = 1;
         }
-        attr.set_disabled(1);
-
-        let flags = libc::c_ulong::from(sys::PERF_FLAG_FD_CLOEXEC);
-        // SAFETY: `attr` is a `struct perf_event_attr` that states its own size.
-        let fd = unsafe { libc::syscall(libc::SYS_perf_event_open, &attr, -1, cpu, -1, flags) };
-        let fd = match io::Error::last_os_error() {
-            _ if fd >= 0 => fd as RawFd,
-            error if error.raw_os_error() == Some(libc::ENODEV) => return Ok(None),
-            error => return Err(error.into()),
+        let fd = match perf::open(attr, On::Cpu(cpu)) {
+            Err(error) if error.raw_os_error() == Some(libc::ENODEV) => return Ok(None),
+            event => event?.into_raw_fd(),
         };
 
         let _link = program.attach_perf_event(fd).inspect_err(|_| {

@@ -45,8 +45,9 @@ plain! {
     pub struct Config {
         target: u64,
         wake_at: u64,
+        event_mark: u64,
         scope: u32,
-        tool: u32,
+        unused: u32,
         pid_namespace: u32,
         max_stack: u32,
         stack_skip: u32,
@@ -66,19 +67,26 @@ plain! {
         samples: u64,
         stacks: u64,
         notes: u64,
+        frees: u64,
         returns: u64,
         holds: u64,
     }
 
     pub struct Header {
-        kind: u32,
+        kind: u16,
+        in_kernel_only: u16,
         exec_id: u32,
         thread: u64,
         process: u64,
         pid: u32,
         tid: u32,
         own_pid: u32,
-        in_kernel_only: u32,
+        epoch: u32,
+    }
+
+    pub struct Membership {
+        arrivals: u64,
+        departures: u64,
     }
 
     pub struct Sample {
@@ -120,6 +128,7 @@ impl Losses {
             samples: self.samples - earlier.samples,
             stacks: self.stacks - earlier.stacks,
             notes: self.notes - earlier.notes,
+            frees: self.frees - earlier.frees,
             returns: self.returns - earlier.returns,
             holds: self.holds - earlier.holds,
         }
@@ -157,8 +166,10 @@ pub enum Record {
     /// With the address of a block.
     Release(u64, Release),
     Process,
-    /// With the parent's key.
-    Fork(u64),
+    /// With the parent's key and epoch.
+    Fork(u64, u32),
+    /// A task waits for its uprobes.
+    Unprobed,
     ThreadGone,
     ProcessGone,
     /// For [`crate::runtimes`] to read.
@@ -200,7 +211,10 @@ pub fn parse(bytes: &[u8]) -> Option<(Header, Record)> {
             Record::Mapping(mapping, path(names))
         }
         5 => Record::Process,
-        6 => Record::Fork(u64::split(body)?.0),
+        6 => {
+            let ([parent, epoch], _) = <[u64; 2]>::split(body)?;
+            Record::Fork(parent, epoch as u32)
+        }
         7 => Record::ThreadGone,
         8 => Record::ProcessGone,
         10 => {
@@ -209,6 +223,7 @@ pub fn parse(bytes: &[u8]) -> Option<(Header, Record)> {
             Record::Cgroup { id, path, is_whole }
         }
         11 => stack().map(|(cookie, stack)| Record::FirstStack(cookie, stack))?,
+        12 => Record::Unprobed,
         32 => {
             let ([block, how], _) = <[u64; 2]>::split(body)?;
             let kinds = [Release::Freed, Release::Resizing, Release::Undone];

@@ -54,7 +54,7 @@ pub struct Memory(File);
 impl Memory {
     /// That of a process, or of a thread's.
     pub fn of(id: u32) -> io::Result<Self> {
-        File::open(format!("/proc/{id}/mem")).map(Self)
+        File::open(format!("/proc/{}/mem", crate::process::live_thread(id))).map(Self)
     }
 
     /// Whether the process has exited or executed another program. A read then gives no error.

@@ -1,94 +1,69 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Putting probes on the allocators of the recorded processes, and on no other's.
+//! Probing the allocators in the files that the recorded processes map.
 //!
-//! A process that forks or maps a file is held in the kernel until the tool has read the record
-//! of that, so no call is missed. `bpf/allocations.h` is the other half.
+//! A process that maps a file for the first time in a recording is held in the kernel until the
+//! tool has examined it, so no call is missed. `bpf/allocations.h` is the other half.
 
 mod sites;
 
-use std::collections::hash_map::Entry;
-use std::collections::BTreeMap;
-use std::ffi::CString;
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::MetadataExt;
 use std::rc::Rc;
-use std::{io, mem, thread};
+use std::time::{Duration, Instant};
 
-use libbpf_rs::libbpf_sys as sys;
+use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use object::{Object, ObjectSection};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::wire::Header;
+use super::uprobes::{Refusal, Uprobes};
+use super::wire::Plain;
 use crate::names::sources::Image;
-use crate::process::{path_of, MappedFile};
+use crate::process::{Identify, Identity, MappedFile, Version};
 use crate::text;
 use sites::Role;
 
 /// How many files are remembered, and how many are complained about.
 const MAX_KNOWN: usize = 4096;
 const MAX_COMPLAINTS: usize = 5;
+/// How long a file that no process maps keeps its uprobes, which keep its filesystem busy.
+const UNUSED_TIME: Duration = Duration::from_secs(5);
 
-/// A file's device, inode, size and time.
-type FileId = (u64, u64, u64, i64, i64);
-type Sites = BTreeMap<u64, Role>;
-type Links = FxHashMap<FileId, OwnedFd>;
+/// File offsets, in the order in which they are probed.
+type Sites = Rc<[(u64, Role)]>;
+
+struct Probed {
+    /// What [`Uprobes`] knows the file by.
+    number: u64,
+    sites: Sites,
+    /// The file's key in the `examined` map. It changes with `chmod`, for one.
+    identity: Identity,
+    last_mapped: Instant,
+}
 
 pub struct Allocators {
-    /// `on_allocator`.
-    program: OwnedFd,
+    /// The maps of the same names.
+    roles: MapHandle,
+    examined: MapHandle,
+    identify: Identify,
     leaks: bool,
-    /// The whole machine is recorded, so each library needs only one set of probes.
-    for_all: bool,
-    known: FxHashMap<FileId, Rc<Sites>>,
-    /// By process, with its `exec_id`.
-    links: FxHashMap<u64, (u32, Links)>,
-    shared_links: Links,
+    known: FxHashMap<Identity, Sites>,
+    /// These are all by the address of the inode.
+    probed: FxHashMap<u64, Probed>,
+    /// Files that have an allocator and no uprobes, and whether another try may succeed.
+    refused: FxHashMap<u64, (Identity, bool)>,
     complaints: FxHashSet<String>,
 }
 
-/// Puts `program` on `sites` in process `pid`, or in all if that is 0.
-fn attach(program: &OwnedFd, file: &File, sites: &Sites, pid: u32) -> io::Result<OwnedFd> {
-    let path = CString::new(path_of(file).into_os_string().into_vec())?;
-    let (offsets, cookies): (Vec<u64>, Vec<u64>) =
-        sites.iter().map(|(&at, &role)| (at, role as u64)).unzip();
-    let mut options = sys::bpf_link_create_opts {
-        sz: size_of::<sys::bpf_link_create_opts>() as u64,
-        ..Default::default()
-    };
-    options.__bindgen_anon_1.uprobe_multi.path = path.as_ptr();
-    options.__bindgen_anon_1.uprobe_multi.offsets = offsets.as_ptr();
-    options.__bindgen_anon_1.uprobe_multi.cookies = cookies.as_ptr();
-    options.__bindgen_anon_1.uprobe_multi.cnt = offsets.len() as u32;
-    options.__bindgen_anon_1.uprobe_multi.pid = pid;
-
-    let kind = sys::BPF_TRACE_UPROBE_MULTI;
-    // SAFETY: `options` states its own size and the length of its arrays, which outlive the call.
-    match unsafe { sys::bpf_link_create(program.as_raw_fd(), 0, kind, &options) } {
-        // SAFETY: The descriptor is new, and so ours.
-        fd @ 0.. => Ok(unsafe { OwnedFd::from_raw_fd(fd) }),
-        error => Err(io::Error::from_raw_os_error(-error)),
-    }
-}
-
-/// Closing a link waits for a grace period, which the ring cannot.
-fn detach(links: Links) {
-    if !links.is_empty() {
-        let _ = thread::Builder::new().spawn(move || drop(links));
-    }
-}
-
 impl Allocators {
-    pub fn new(program: OwnedFd, leaks: bool, for_all: bool) -> Self {
+    pub fn new(roles: MapHandle, examined: MapHandle, identify: Identify, leaks: bool) -> Self {
         Self {
-            program,
+            roles,
+            examined,
+            identify,
             leaks,
-            for_all,
             known: FxHashMap::default(),
-            links: FxHashMap::default(),
-            shared_links: Links::default(),
+            probed: FxHashMap::default(),
+            refused: FxHashMap::default(),
             complaints: FxHashSet::default(),
         }
     }
@@ -108,7 +83,7 @@ impl Allocators {
         let image = Image::new(file, mapped.open_debug_files().unwrap_or_default())?;
         let sources = image.sources()?;
         let binary = &sources.binary;
-        let sites = sites::find(binary, &sources.symbols(), self.leaks);
+        let mut sites = Vec::from_iter(sites::find(binary, &sources.symbols(), self.leaks));
 
         let imports = binary.0.section_by_name(".dynstr");
         let is_static = imports.is_none_or(|names| names.size() <= 1);
@@ -117,58 +92,156 @@ impl Allocators {
         } else if sites.is_empty() && is_static && sources.is_stripped {
             self.complain(mapped, "it is linked statically, and has no symbols");
         }
-        binary.0.is_64().then_some(sites)
+        // In a running process, no call may be seen to begin before its end or its free can be.
+        sites.sort_by_key(|(_, role)| role.allocates());
+        binary.0.is_64().then(|| sites.into())
     }
 
-    /// Probes the allocator in a file that `task` maps, if it has one.
-    pub fn follow(&mut self, task: &Header, mapped: &MappedFile) {
-        let Ok(file) = mapped.open() else { return };
-        let Ok(it) = file.metadata() else { return };
-        let id = (it.dev(), it.ino(), it.size(), it.mtime(), it.mtime_nsec());
-
-        if !self.known.contains_key(&id) {
+    fn sites(&mut self, identity: Identity, mapped: &MappedFile, file: &File) -> Sites {
+        if !self.known.contains_key(&identity) {
             if self.known.len() == MAX_KNOWN {
                 self.known.clear();
             }
-            let sites = self.examine(mapped, &file).unwrap_or_default();
-            self.known.insert(id, sites.into());
+            let sites = self.examine(mapped, file).unwrap_or_default();
+            self.known.insert(identity, sites);
         }
-        let sites = self.known[&id].clone();
-        // A program may be overwritten once it has exited, and must have no probes by then.
-        let is_shared = self.for_all && text::path(mapped.path()).contains(".so");
-        if sites.is_empty() || (task.pid == 0 && !is_shared) {
-            return;
-        }
+        self.known[&identity].clone()
+    }
 
-        let (links, pid) = if is_shared {
-            (&mut self.shared_links, 0)
-        } else {
-            let (exec_id, links) = self.links.entry(task.process).or_default();
-            if mem::replace(exec_id, task.exec_id) != task.exec_id {
-                detach(mem::take(links));
+    fn identity(&self, mapped: &MappedFile) -> Option<Identity> {
+        *(mapped.identity).get_or_init(|| (self.identify)(&mapped.open().ok()?))
+    }
+
+    /// Lets processes map the file without waiting for the tool.
+    fn mark_examined(&self, identity: Identity) {
+        let _ = (self.examined).update(identity.as_bytes(), &[0], MapFlags::ANY);
+    }
+
+    fn forget(&self, probed: &Probed) {
+        let _ = self.examined.delete(probed.identity.as_bytes());
+        for &(offset, _) in probed.sites.iter() {
+            let _ = self.roles.delete([probed.number, offset].as_bytes());
+        }
+    }
+
+    /// Drops the files for which `goes` is true, with their uprobes.
+    fn drop_probed(&mut self, uprobes: &mut Uprobes, goes: impl Fn(&Uprobes, &Probed) -> bool) {
+        let gone = self.probed.iter().filter(|(_, it)| goes(uprobes, it));
+
+        for inode in gone.map(|(&inode, _)| inode).collect::<Vec<_>>() {
+            let probed = self.probed.remove(&inode).expect("it was just there");
+            self.forget(&probed);
+            if uprobes.has(probed.number) {
+                uprobes.remove(probed.number);
+            } else {
+                // It was opened for writing, and may be unchanged when that is over.
+                self.refused.insert(inode, (probed.identity, true));
             }
-            (links, task.pid)
+        }
+    }
+
+    fn probe(
+        &mut self,
+        uprobes: &mut Uprobes,
+        (file, version): (&File, Version),
+        probed: Probed,
+    ) -> Result<(), Refusal> {
+        let offsets: Vec<_> = probed.sites.iter().map(|site| site.0).collect();
+        let note_role = |&(offset, role): &(u64, Role)| {
+            let (key, role) = ([probed.number, offset], role as u64);
+            (self.roles).update(key.as_bytes(), role.as_bytes(), MapFlags::ANY)
         };
-        if let Entry::Vacant(entry) = links.entry(id) {
-            match attach(&self.program, &file, &sites, pid) {
-                Ok(link) => drop(entry.insert(link)),
-                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-                Err(error) => {
-                    let error = text::one_line(&error.into());
-                    self.complain(mapped, &format!("the kernel refused the probes: {error}"));
-                }
+
+        (probed.sites.iter().try_for_each(note_role))
+            .or(Err(Refusal::TooManyFiles))
+            .and_then(|()| uprobes.add(probed.number, file, version, &offsets))
+            .inspect_err(|_| self.forget(&probed))?;
+        self.probed.insert(probed.identity.address, probed);
+        Ok(())
+    }
+
+    /// Probes the allocator in a file that a followed process maps, if it has one.
+    pub fn follow(&mut self, uprobes: &mut Uprobes, mapped: &MappedFile) {
+        let Some(identity) = self.identity(mapped) else {
+            return;
+        };
+        uprobes.read_news();
+        self.drop_probed(uprobes, |uprobes, it| !uprobes.has(it.number));
+
+        if let Some(probed) = self.probed.get_mut(&identity.address) {
+            probed.last_mapped = Instant::now();
+            if probed.identity.changed < identity.changed {
+                let _ = self.examined.delete(probed.identity.as_bytes());
+                probed.identity = identity;
+            }
+            let identity = probed.identity;
+            return self.mark_examined(identity);
+        }
+        let refused = self.refused.get(&identity.address).copied();
+        if refused == Some((identity, false))
+            || self.known.get(&identity).is_some_and(|it| it.is_empty())
+        {
+            return self.mark_examined(identity);
+        }
+
+        let Some((file, version)) = mapped.open_with_version() else {
+            return;
+        };
+        let sites = self.sites(identity, mapped, &file);
+        self.refused.remove(&identity.address);
+        if sites.is_empty() {
+            return self.mark_examined(identity);
+        }
+        let probed = Probed {
+            number: uprobes.new_number(),
+            sites,
+            identity,
+            last_mapped: Instant::now(),
+        };
+        match self.probe(uprobes, (&file, version), probed) {
+            Ok(()) => self.mark_examined(identity),
+            Err(refusal) => {
+                uprobes.files_missed += u64::from(refused.is_none());
+                (self.refused).insert(identity.address, (identity, refusal.may_pass()));
+                self.complain(mapped, &text::one_line(&refusal.into()));
             }
         }
     }
 
-    pub fn forget(&mut self, process: u64) {
-        detach(self.links.remove(&process).unwrap_or_default().1);
-    }
-}
+    /// Lets go of the files that are not among the `mapped`, and tries the refused ones again.
+    pub fn tidy<'a>(
+        &mut self,
+        uprobes: &mut Uprobes,
+        mapped: impl Iterator<Item = &'a MappedFile>,
+    ) {
+        let now = Instant::now();
+        let by_identity = mapped.filter_map(|file| Some((self.identity(file)?, file)));
+        let mapped: FxHashMap<_, _> = by_identity.collect();
+        let inodes: FxHashSet<_> = mapped.keys().map(|it| it.address).collect();
+        // Room for the next file is worth more than the uprobes of an unused one.
+        let patience = if uprobes.is_full() {
+            Duration::ZERO
+        } else {
+            UNUSED_TIME
+        };
 
-impl Drop for Allocators {
-    /// Side by side, the links share their grace periods.
-    fn drop(&mut self) {
-        self.links.drain().for_each(|(_, (_, links))| detach(links));
+        for (_, probed) in (self.probed.iter_mut()).filter(|it| inodes.contains(it.0)) {
+            probed.last_mapped = now;
+        }
+        self.drop_probed(uprobes, |uprobes, it| {
+            !uprobes.has(it.number) || now - it.last_mapped > patience
+        });
+
+        self.refused.retain(|inode, _| inodes.contains(inode));
+        for (identity, file) in mapped {
+            if self.refused.contains_key(&identity.address) {
+                self.follow(uprobes, file);
+            }
+        }
+    }
+
+    /// How many files with an allocator have no uprobes now.
+    pub fn unprobed(&self) -> u64 {
+        self.refused.len() as u64
     }
 }

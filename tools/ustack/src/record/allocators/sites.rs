@@ -26,6 +26,13 @@ pub enum Role {
     Clear,
 }
 
+impl Role {
+    /// Whether this is the start of a call that gives a block.
+    pub fn allocates(self) -> bool {
+        !matches!(self, Self::Return | Self::Free | Self::Catch | Self::Clear)
+    }
+}
+
 /// What jemalloc, its Rust crate and tcmalloc put before the names, if they keep the C library's.
 const PREFIXES: [&[u8]; 3] = [b"je_", b"_rjem_", b"tc_"];
 
@@ -135,7 +142,7 @@ pub fn find(binary: &Elf, symbols: &Symbols, leaks: bool) -> BTreeMap<u64, Role>
             continue;
         };
         sites.insert(symbol.address, role);
-        if !matches!(role, Role::Free | Role::Catch) {
+        if role.allocates() {
             search.follow(
                 role,
                 symbol.address,

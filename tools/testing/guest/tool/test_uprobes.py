@@ -1,0 +1,228 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The events that have uprobes reach all of their target, and harm nobody."""
+
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import support
+
+from .server import (
+    LEAKY_BYTES,
+    PLUGIN_BYTES,
+    ROUNDS,
+    TIDY_BYTES,
+    ServerTest,
+    has_breakpoints,
+    scrambled,
+    state_of,
+)
+from .ustack import Folded, program, ustack
+
+LEAKY = f"uprobe:{program('server')}:leaky"
+# Each event, with the weight that it gives to one call of leaky().
+EVENTS = {"leak": LEAKY_BYTES, LEAKY: 1}
+UPROBE_EVENTS = Path("/sys/kernel/tracing/uprobe_events")
+
+
+@support.shared
+class Reach(ServerTest):
+    def test_more_threads_than_cpus(self):
+        threads = 4 * os.cpu_count()
+        for event, leaky, tidy in (
+            ("alloc", LEAKY_BYTES, TIDY_BYTES),
+            ("leak", LEAKY_BYTES, 0),
+            (LEAKY, 1, 0),
+        ):
+            command = (program("server"), f"threads {threads}")
+            done = ustack("record", "-e", event, "-o", self.folded, "--", *command)
+            self.assertIn("lost: nothing", done.stderr)
+            self.stacks = Folded(self.folded.read_text())
+            self.assertHits("leaky", threads * ROUNDS * leaky)
+            self.assertHits("tidy", threads * ROUNDS * tidy)
+
+    def test_new_workers_need_nothing_from_the_tool(self):
+        for event, weight in EVENTS.items():
+            server = self.start_server()
+            self.record("-e", event, "-p", server.pid)
+            with self.tool_stopped():
+                self.ask(server, "workers", 30)
+                self.ask(server, "workers", 3, program("server"))
+            self.finish()
+            self.assertHits("leaky", 33 * weight)
+        self.assertEqual(self.said.count("lost: nothing"), len(EVENTS), self.said)
+
+    def test_a_process_whose_main_thread_has_exited(self):
+        for event, weight in EVENTS.items():
+            before, during = self.start_server(), self.start_server()
+            self.ask(before, "retire")
+            self.record("-e", event, "-p", f"{before.pid},{during.pid}")
+            self.ask(during, "retire")
+            for server in (before, during):
+                self.ask(server, "leak")
+                self.ask(server, "load", program("plugin-old.so"))
+            self.finish()
+            self.assertHits("leaky", 2 * weight)
+            self.assertHits("use_plugin", 2 * PLUGIN_BYTES * (event == "leak"))
+
+    def test_a_setuid_program(self):
+        privileged = shutil.copy(program("server"), self.here)
+        os.chown(privileged, 65534, 65534)
+        os.chmod(privileged, 0o4755)
+        server = self.start_server()
+        self.record("-e", "leak", "-p", server.pid)
+        self.ask(server, "workers", 2, privileged)
+        self.finish()
+        self.assertHits("leaky", 2 * LEAKY_BYTES)
+
+    def test_a_process_that_joins_the_cgroup_and_leaves_it(self):
+        top = Path("/sys/fs/cgroup")
+        cgroup = top / self.here.name
+        cgroup.mkdir()
+        self.addCleanup(cgroup.rmdir)
+        for event, weight in EVENTS.items():
+            file = "/libc.so" if event == "leak" else "/server"
+            stays, leaves, other = (self.start_server() for _ in range(3))
+            self.record("-e", event, "--cgroup", cgroup)
+            for server in (stays, leaves):
+                (cgroup / "cgroup.procs").write_text(str(server.pid))
+                self.ask(server, "leak")
+            self.assertFalse(has_breakpoints(other.pid, file))
+
+            (top / "cgroup.procs").write_text(str(leaves.pid))
+            support.wait_for(lambda it=(leaves.pid, file): not has_breakpoints(*it))
+            for server in (stays, leaves, other):
+                self.ask(server, "leak")
+            self.finish()
+            self.assertHits("leaky", 3 * weight)
+
+
+@support.shared
+class Writes(ServerTest):
+    def test_a_library_that_is_overwritten_while_the_tool_is_stopped(self):
+        plugin = self.install_plugin("old")
+        for event, weight in (("alloc", PLUGIN_BYTES), (f"uprobe:{plugin}:je_malloc", 1)):
+            self.install_plugin("old")
+            server = self.start_server()
+            self.record("-e", event, "-p", server.pid)
+            self.assertEqual(self.ask(server, "load", plugin), scrambled())
+            self.assertTrue(has_breakpoints(server.pid, "/plugin.so"))
+            self.ask(server, "load")
+            with self.tool_stopped():
+                self.install_plugin("new")
+                self.assertEqual(self.ask(server, "load", plugin), scrambled())
+
+            # The new version gets probes of its own.
+            support.wait_for(lambda pid=server.pid: has_breakpoints(pid, "/plugin.so"))
+            self.assertEqual(self.ask(server, "load", plugin), scrambled())
+            self.said = ""
+            self.finish()
+            self.assertEqual(self.stacks.weight("use_library"), 2 * weight, self.stacks)
+            self.assertIn("1 (files, not probed all the time)", self.said)
+
+    def test_a_library_that_is_open_for_writing_is_probed_once_it_is_closed(self):
+        server = self.start_server()
+        self.record("-e", "alloc", "-p", server.pid)
+        plugin = self.install_plugin("old")
+        with plugin.open("r+b"):
+            self.ask(server, "load", plugin)
+            self.read_until(f"allocations in {plugin} are missed: it is open for writing")
+        support.wait_for(lambda: has_breakpoints(server.pid, "/plugin.so"))
+        self.finish()
+        self.assertIn("1 (files, not probed all the time)", self.said)
+
+    def test_a_function_in_a_library_that_is_replaced(self):
+        plugin = self.install_plugin("old")
+        server = self.start_server()
+        self.record("-e", f"uprobe:{plugin}:je_malloc", "-p", server.pid)
+        plugin.unlink()
+        self.ask(server, "load", self.install_plugin("new"))
+        support.wait_for(lambda: has_breakpoints(server.pid, "/plugin.so"))
+        self.assertEqual(self.ask(server, "load", plugin), scrambled())
+        self.finish()
+        self.assertWeighs("use_plugin;je_malloc", 1, 2)
+        self.assertIn("1 (files, not probed all the time)", self.said)
+
+
+class Machine(ServerTest):
+    def test_a_library_that_is_overwritten_under_two_tools(self):
+        self.record("-e", "alloc", "-a")
+        first = self.tool
+        self.start_tool("-e", "alloc", "-a", "-o", "second.folded")
+        for version in ("old", "new"):
+            printed = support.run(program("server"), f"load {self.install_plugin(version)}")
+            self.assertEqual(int(printed), scrambled())
+        self.stop()
+        self.tool = first
+        self.finish()
+
+        for name in ("out", "second"):
+            self.stacks = Folded((self.here / f"{name}.folded").read_text())
+            self.assertHits("use_library", 2 * PLUGIN_BYTES)
+            self.assertHits("", 0, thread="ustack")
+        self.assertNotIn("probed late", self.said)
+
+    def test_a_tool_that_is_killed_leaves_no_uprobes(self):
+        server = self.start_server()
+        self.record("-e", "alloc", "-p", server.pid)
+        self.assertTrue(has_breakpoints(server.pid) and UPROBE_EVENTS.read_text())
+        self.tool.kill()
+        support.wait_for(lambda: not UPROBE_EVENTS.read_text(), "the uprobes to go")
+        self.assertFalse(has_breakpoints(server.pid))
+
+        # What is left if the guard is killed too goes with the next recording.
+        self.record("-e", "alloc", "-p", server.pid)
+        guard = int(support.run("pgrep", "--parent", self.tool.pid))
+        os.kill(guard, signal.SIGKILL)
+        support.wait_for(lambda: state_of(guard) == "Z", "the guard to die")
+        self.finish()
+        self.assertIn("1 (files, not probed all the time)", self.said)
+        self.assertTrue(UPROBE_EVENTS.read_text())
+        support.run("ustack", "record", "-e", LEAKY, "--", "true")
+        self.assertEqual(UPROBE_EVENTS.read_text(), "")
+
+    def test_tracefs_need_not_be_mounted(self):
+        hide = 'for it in /sys/kernel/{tracing,debug}; do mount -t tmpfs none $it; done; exec "$@"'
+        record = ("ustack", "record", "-e", LEAKY, "-o", self.folded, "--")
+        command = ("unshare", "--mount", "bash", "-ec", hide)
+        support.run(*command, "sh", *record, program("server"), "leak")
+        self.assertEqual(Folded(self.folded.read_text()).weight("leaky"), 1)
+
+
+class Waits(ServerTest):
+    """A process that maps a new file waits for the tool to look for allocators in it."""
+
+    def assertWaitsOnce(self, server):
+        """With this priority, all the time that it does not run is sleep."""
+        os.sched_setscheduler(server.pid, os.SCHED_FIFO, os.sched_param(2))
+        self.assertLessEqual(self.ask(server, "map", 20), 1000)
+
+    def test_a_stopped_tool_delays_a_process_by_a_second_at_most(self):
+        server = self.start_server()
+        self.record("-e", "alloc", "-p", server.pid)
+        with self.tool_stopped():
+            self.assertWaitsOnce(server)
+        self.finish()
+        self.assertIn("lost: 20 (starts of processes or libraries, probed late)", self.said)
+
+    def test_a_starved_tool_delays_a_process_by_a_second_at_most(self):
+        server = self.start_server()
+        self.record("-e", "alloc", "-p", server.pid)
+        hog = self.start(
+            "taskset", "1", "chrt", "--fifo", "1", "sh", "-c", "echo; while :; do :; done"
+        )
+        hog.stdout.readline()
+        os.sched_setaffinity(self.tool.pid, {0})
+        self.assertWaitsOnce(server)
+        hog.kill()
+        self.finish()
+
+    def test_real_time_tasks_let_the_tool_run(self):
+        """They have the tool's one CPU, so they must sleep for it to get anywhere."""
+        command = ("chrt", "--fifo", "1", program("server"), "map 3", "leak")
+        record = ("ustack", "record", "-e", "leak", "-o", self.folded, "--")
+        done = subprocess.run(("taskset", "1", *record, *command), capture_output=True, text=True)
+        self.assertIn("lost: nothing", done.stderr)
+        self.assertEqual(Folded(self.folded.read_text()).weight("leaky"), LEAKY_BYTES)

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Reading and writing the BPF programs' variables, and running their iterators.
+
+use std::io::{self, Read};
+
+use libbpf_rs::{Iter, Link, MapCore, MapFlags};
+
+use super::wire::Plain;
+
+/// The variable that has a section, and so a map, to itself.
+pub fn get_variable<T: Plain + Default>(section: &impl MapCore) -> T {
+    let value = section.lookup(&[0; 4], MapFlags::ANY);
+    let value = value.ok().flatten().unwrap_or_default();
+
+    T::split(&value).unwrap_or_default().0
+}
+
+pub fn set_variable<T: Plain>(section: &impl MapCore, value: &[T]) {
+    (section.update(&[0; 4], bytemuck::cast_slice(value), MapFlags::ANY))
+        .expect("nothing is allocated, and the types have the same size");
+}
+
+/// Runs an iterator program on each task, and passes on the records that it prints.
+pub fn iterate(link: &Link, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    let mut tasks = Iter::new(link).map_err(io::Error::other)?;
+
+    // The kernel pauses with EAGAIN after very many tasks without output.
+    while let Err(error) = tasks.read_to_end(&mut bytes) {
+        if error.kind() != io::ErrorKind::WouldBlock {
+            return Err(error);
+        }
+    }
+    let mut rest = &bytes[..];
+    while let Some((record, next)) =
+        u64::split(rest).and_then(|(size, rest)| rest.split_at_checked(size as usize))
+    {
+        take(record);
+        rest = next;
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A recording's uprobes, together with what decides where they go.
+
+use std::mem;
+
+use super::allocators::Allocators;
+use super::function::Function;
+use super::summary::Missing;
+use super::uprobes::Uprobes;
+use crate::process::MappedFile;
+
+pub enum Subject {
+    Allocators(Box<Allocators>),
+    Function(Box<Function>),
+}
+
+pub struct Probing {
+    pub uprobes: Uprobes,
+    pub subject: Subject,
+}
+
+impl Probing {
+    /// Starts to probe what does not depend on the processes' mappings.
+    pub fn start(&mut self) -> anyhow::Result<()> {
+        match &mut self.subject {
+            Subject::Allocators(_) => Ok(()),
+            Subject::Function(function) => function.probe(&mut self.uprobes),
+        }
+    }
+
+    /// Takes in a file that a followed process maps.
+    pub fn follow(&mut self, file: &MappedFile) {
+        if let Subject::Allocators(allocators) = &mut self.subject {
+            allocators.follow(&mut self.uprobes, file);
+        }
+    }
+
+    /// Does what is not urgent, given how many `processes` there are and what they have `mapped`.
+    pub fn tidy<'a>(&mut self, processes: usize, mapped: impl Iterator<Item = &'a MappedFile>) {
+        self.uprobes.tidy(processes);
+        match &mut self.subject {
+            Subject::Allocators(allocators) => allocators.tidy(&mut self.uprobes, mapped),
+            Subject::Function(function) => function.tidy(&mut self.uprobes),
+        }
+    }
+
+    /// Fills in what was missed in the period. A file that is still unprobed counts in the next too.
+    pub fn end_period(&mut self, missing: &mut Missing) {
+        let unprobed = match &self.subject {
+            Subject::Allocators(allocators) => allocators.unprobed(),
+            Subject::Function(function) => function.is_unprobed().into(),
+        };
+
+        missing.unprobed_files = mem::replace(&mut self.uprobes.files_missed, unprobed);
+        missing.unprobed_threads = mem::take(&mut self.uprobes.threads_missed);
+    }
+}
