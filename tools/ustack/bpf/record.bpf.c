@@ -244,43 +244,40 @@ int list_unprobed(struct bpf_iter__task *ctx)
 	return 0;
 }
 
-/* Lists the processes that are followed. */
+/* Starts to time the sleep that a thread was in before the recording. */
+static __always_inline void adopt_sleep(struct task_struct *task)
+{
+	struct thread *thread = make_thread(task);
+	__u64 now = bpf_ktime_get_ns();
+
+	/* If it woke meanwhile, on_wake() may have looked too early. */
+	if (thread && !thread->contending_since &&
+	    !__sync_val_compare_and_swap(&thread->asleep_since, 0, now) &&
+	    task->__state == TASK_RUNNING)
+		__sync_val_compare_and_swap(&thread->asleep_since, now, 0);
+}
+
+/* Lists the followed processes. Before the first period, it takes in the tasks that are there. */
 SEC("iter/task")
 int list_processes(struct bpf_iter__task *ctx)
 {
 	struct task_struct *task = ctx->task;
+	bool is_start = !period.number;
 	struct header header;
-
-	if (task && task->pid == task->tgid && is_followed(task)) {
-		describe(&header, KIND_PROCESS, task);
-		print(ctx, &header, sizeof(header));
-	}
-	return 0;
-}
-
-/* Takes in the tasks that were there first. */
-SEC("iter/task")
-int at_start(struct bpf_iter__task *ctx)
-{
-	struct task_struct *task = ctx->task;
 
 	if (!task)
 		return 0;
-	if (config.scope == SCOPE_PROCESS && !is_tool(task))
+	if (is_start && config.scope == SCOPE_PROCESS && !is_tool(task))
 		adopt(task);
 	if (!is_followed(task))
 		return 0;
 
-	if (config.waits && is_traced(task) && task->__state != TASK_RUNNING &&
-	    !(task->__state & TASK_DEAD)) {
-		struct thread *thread = make_thread(task);
-		__u64 now = bpf_ktime_get_ns();
-
-		/* If it woke meanwhile, on_wake() may have looked too early. */
-		if (thread && !thread->contending_since &&
-		    !__sync_val_compare_and_swap(&thread->asleep_since, 0, now) &&
-		    task->__state == TASK_RUNNING)
-			__sync_val_compare_and_swap(&thread->asleep_since, now, 0);
+	if (is_start && config.waits && is_traced(task) && task->__state != TASK_RUNNING &&
+	    !(task->__state & TASK_DEAD))
+		adopt_sleep(task);
+	if (task->pid == task->tgid) {
+		describe(&header, KIND_PROCESS, task);
+		print(ctx, &header, sizeof(header));
 	}
 	return 0;
 }

@@ -23,9 +23,11 @@ def defined_programs() -> set[str]:
     files = (path for it in SOURCES for path in (support.CHECKOUT / it).rglob("*.[ch]"))
     text = "".join(path.read_text() for path in files)
     names = set(re.findall(r'^SEC\(".*"\)\nint (?:BPF_PROG\()?(\w+)', text, re.MULTILINE))
-    # The first is loaded for an instant, and only one of the tool's objects has the second.
+    # Two are loaded only for an instant, and each of the tool's objects lacks one.
     return (
-        names - {"can_defer"} - ({"forget_walks"} if support.DEFERRED else {"on_stack", "on_open"})
+        names
+        - {"can_defer", "meet_tool"}
+        - ({"forget_walks"} if support.DEFERRED else {"on_stack", "on_open"})
     )
 
 

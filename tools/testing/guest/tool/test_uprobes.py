@@ -162,7 +162,7 @@ class Machine(ServerTest):
             self.stacks = Folded((self.here / f"{name}.folded").read_text())
             self.assertHits("use_library", 2 * PLUGIN_BYTES)
             self.assertHits("", 0, thread="ustack")
-        self.assertNotIn("probed late", self.said)
+        self.assertNotRegex(self.said, "probed late|return not seen")
 
     def test_a_tool_that_is_killed_leaves_no_uprobes(self):
         server = self.start_server()

@@ -38,9 +38,12 @@ pub fn map(file: &File) -> Option<Mmap> {
         action.sa_flags = libc::SA_SIGINFO;
         libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
     });
+    // The kernel writes uprobes' breakpoints into a private mapping, even one that cannot be
+    // executed. But FUSE with `direct_io` allows no other.
+    let options = MmapOptions::new();
     // SAFETY: Not quite promised: another program could write to the file meanwhile. It is only
     // parsed, with checks, and callers skip files that have changed since they were mapped.
-    unsafe { MmapOptions::new().map_copy_read_only(file) }.ok()
+    unsafe { (options.map(file)).or_else(|_| options.map_copy_read_only(file)) }.ok()
 }
 
 #[cfg(test)]

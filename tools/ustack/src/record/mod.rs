@@ -151,12 +151,6 @@ impl<'a> Session<'a> {
             .for_each_task(program, |bytes| take(self.joiner, bytes))
     }
 
-    /// Takes in the tasks that were there first.
-    fn adopt_tasks(&self) -> Result<()> {
-        self.for_each_task("at_start")?;
-        self.for_each_task("list_processes")
-    }
-
     /// Forgets the processes that have gone, after the records of that may have been lost.
     fn forget_the_gone(&self) -> Result<()> {
         let mut gone: FxHashSet<_> = self.joiner.borrow().processes.known().collect();
@@ -340,7 +334,7 @@ pub fn run(options: &Options) -> Result<u8> {
     // The first samples need a process's runtime to be known, but waits need their probes first.
     let has_waits = options.event.is_wait();
     if scope != Scope::Command && !has_waits {
-        session.adopt_tasks()?;
+        session.for_each_task("list_processes")?;
     }
     session.probes.sample(&source)?;
     if let Some(probing) = &mut joiner.borrow_mut().processes.probing {
@@ -355,7 +349,7 @@ pub fn run(options: &Options) -> Result<u8> {
         None => None,
     };
     if scope != Scope::Command && has_waits {
-        session.adopt_tasks()?;
+        session.for_each_task("list_processes")?;
     }
     match options.target.thread() {
         Some(tid) => say(&format!(

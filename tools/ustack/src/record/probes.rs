@@ -12,8 +12,8 @@ use std::time::Duration;
 use anyhow::{anyhow, Context, Result};
 use libbpf_rs::libbpf_sys as sys;
 use libbpf_rs::{
-    Link, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, PrintLevel, Program, ProgramInput,
-    ProgramMut, RingBuffer, RingBufferBuilder,
+    AsRawLibbpf, Link, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, PrintLevel, Program,
+    ProgramInput, ProgramMut, RingBuffer, RingBufferBuilder,
 };
 
 use super::allocators::Allocators;
@@ -55,18 +55,32 @@ const TRACKING: [&str; 6] = [
     "on_stack",
 ];
 /// Those that the tool runs itself.
-const ON_DEMAND: [&str; 6] = [
+const ON_DEMAND: [&str; 5] = [
     "meet_tool",
     "list_processes",
-    "at_start",
     "at_end",
     "identify_mapping",
     "name_kernel_address",
 ];
 
-/// The maps that only events with uprobes need, and those that only allocators do.
-const UPROBE_MAPS: [&str; 4] = ["holds", "delays", "uprobe_jumps", "exec_jumps"];
-const ALLOCATOR_MAPS: [&str; 3] = ["calls", "roles", "examined"];
+/// Maps that are made only if one of these programs is loaded. Each takes a descriptor.
+const OPTIONAL_MAPS: [(&[&str], &[&str]); 5] = [
+    (&["on_allocator"], &["calls", "roles", "examined"]),
+    (
+        &["on_allocator", "on_uprobe"],
+        &[
+            "holds",
+            "delays",
+            "uprobe_jumps",
+            "exec_jumps",
+            ".data.slots",
+            ".data.members",
+        ],
+    ),
+    (&["on_tracepoint"], &["tracepoint_jumps"]),
+    (&["on_acquired"], &["contention_jumps"]),
+    (&["on_hotplug"], &[".data.hotplug"]),
+];
 
 const REFUSED: &str = "the kernel refused the BPF programs (-v tells why)";
 
@@ -214,11 +228,12 @@ impl Probes {
                 Some(".rodata.config") => map.set_initial_value(config.as_bytes())?,
                 Some("targets") => map.set_max_entries(target.ids.len().max(1) as u32)?,
                 Some("walk_rooms") => map.set_max_entries((cpus + SPARE_WALK_ROOMS) as u32)?,
-                Some(name) if UPROBE_MAPS.contains(&name) => map.set_autocreate(guard.is_some())?,
-                Some(name) if ALLOCATOR_MAPS.contains(&name) => {
-                    map.set_autocreate(matches!(source, Source::Allocators { .. }))?;
+                Some(name) => {
+                    let optional = OPTIONAL_MAPS.iter().find(|(_, maps)| maps.contains(&name));
+                    let is_loaded = |program| source.programs().contains(program);
+                    map.set_autocreate(optional.is_none_or(|it| it.0.iter().any(is_loaded)))?;
                 }
-                _ => {}
+                None => {}
             }
         }
         let tracking = source.tracking(target.scope);
@@ -251,7 +266,12 @@ impl Probes {
             ..Default::default()
         };
 
-        match self.program("meet_tool").test_run(input)?.return_value {
+        let program = self.program("meet_tool");
+        let status = program.test_run(input)?.return_value;
+
+        // SAFETY: The program is loaded, and nothing uses its descriptor again.
+        unsafe { sys::bpf_program__unload(program.as_libbpf_object().as_ptr()) };
+        match status {
             0 => Ok(()),
             _ => Err(anyhow!("the process that guards the uprobes has gone")),
         }
@@ -444,7 +464,7 @@ impl Probes {
 
         self.object
             .progs()
-            .filter(|it| it.autoload())
+            .filter(|it| it.autoload() && !ON_DEMAND.iter().any(|&name| it.name() == name))
             .map(misses)
             .sum()
     }
