@@ -14,6 +14,14 @@ struct {
 	__uint(max_entries, 4 << 20);
 } records SEC(".maps");
 
+/* Stays empty. See on_open(). */
+struct {
+	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} no_programs SEC(".maps");
+
 struct openat_arguments {
 	__u64		common[2];
 	__u64		folder;
@@ -36,9 +44,16 @@ static __always_inline void *reserve(__u64 size)
 SEC("tracepoint/syscalls/sys_enter_openat")
 int on_open(struct openat_arguments *arguments)
 {
-	struct open_record *open = reserve(sizeof(*open));
+	struct open_record *open;
 	long size;
 
+	/*
+	 * This program can be preempted. A tail call, even one that never jumps, keeps its
+	 * variables on the task's stack and off the CPU's. Documentation/bpf.rst has more.
+	 */
+	bpf_tail_call(arguments, &no_programs, 0);
+
+	open = reserve(sizeof(*open));
 	if (!open)
 		return 1;
 
