@@ -24,8 +24,8 @@ MAKEFLAGS += --no-print-directory
 TEST_ENV := tools/env --with test
 FOR_ARCH := $(if $(ARCH),--arch $(ARCH))
 
-.PHONY: modules demo test lint test-programs guest-test vanilla-test arm64-test python-test
-.PHONY: java-test peer-test install-test stress fuzz bench clean help
+.PHONY: modules demo test test-all lint test-programs guest-test debug-test vanilla-test arm64-test
+.PHONY: python-test java-test peer-test install-test stress fuzz bench bench-quick clean help
 
 modules:
 	@+$(KBUILD) modules
@@ -38,6 +38,12 @@ demo:
 
 test:
 	@$(TEST_ENV) tools/testing/run
+
+test-all:
+	@tools/testing/run all
+
+debug-test:
+	@$(TEST_ENV) tools/testing/run debug $(if $(IF_BUILT),--if-built)
 
 lint:
 	@$(TEST_ENV) tools/lint $(T)
@@ -69,13 +75,16 @@ install-test:
 	@$(TEST_ENV) tools/testing/tools/run $(or $(T),install.)
 
 stress:
-	@$(TEST_ENV) tools/testing/run --stress
+	@$(TEST_ENV) tools/testing/run stress
 
 fuzz:
 	@$(TEST_ENV) tools/testing/fuzz/run $(T)
 
 bench:
 	@$(TEST_ENV) tools/bench/run
+
+bench-quick:
+	@$(TEST_ENV) tools/bench/run counts allocations sampling --only perl python3 --rows
 
 clean:
 	rm -rf build
@@ -88,8 +97,10 @@ help:
 	@echo 'make deb            make Debian packages in build/; takes ARCH=arm64'
 	@echo 'make demo           show whole stacks in a guest'
 	@echo 'make test           run the linters, the host tests and the guest tests'
+	@echo 'make test-all       run all tests, on every kernel and runtime'
 	@echo 'make lint           run the linters; T=NAME picks some'
 	@echo 'make guest-test     run the guest tests on KERNEL=stock, debug or 7.2; T=PATTERN picks some'
+	@echo 'make debug-test     run those of the modules under KASAN and lockdep'
 	@echo 'make vanilla-test   run them on a small, unpatched Linux 7.0'
 	@echo 'make arm64-test     run them on arm64; KERNEL=16k has pages of 16 KiB'
 	@echo 'make python-test    test the tool on the Pythons of conda-forge; needs micromamba'
@@ -99,4 +110,5 @@ help:
 	@echo 'make stress         run the long versions of the stress tests'
 	@echo 'make fuzz           fuzz the walker, for an hour of CPU time a target; T=NAME picks some'
 	@echo 'make bench          measure ustack beside its peers'
+	@echo 'make bench-quick    measure a walk, a sample and an allocation'
 	@echo 'make clean          remove build/'

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Instructions that -e alloc and -e leak add to a malloc and its free, beside bpftrace."""
+"""Instructions that -e alloc and -e leak add to a malloc and to a fork, beside bpftrace."""
 
 import subprocess
 
-from bench import OUT, in_guest, table
+from bench import OUT, in_guest, table, verdict
 
 LIBC = "/usr/lib/x86_64-linux-gnu/libc.so.6"
 # As bcc's memleak does it, with a return probe and frame pointers.
@@ -31,6 +31,12 @@ def compare() -> None:
 
     rows = [(name, instructions(command)) for name, command in recorders.items()]
     table(("", "instructions a pair"), rows)
+
+    starts = []
+    for name in list(recorders)[:2]:
+        few, many = (instructions([*recorders[name], count]) for count in ("10", "100"))
+        starts.append((name, few, many, f"{many / few:.1f}", verdict(many / few, 20)))
+    table(("thousands to start", "10 workers", "100 workers", "ratio", "target"), starts)
 
 
 def run() -> None:

@@ -108,13 +108,20 @@ def _make_own(download: Path, kernel: Kernel) -> None:
     shutil.copy(kernel.kdir / "arch/x86/boot/bzImage", kernel.image)
 
 
+def _place(name: str, download: Path, arch: Arch) -> Kernel:
+    config = sorted(settings(CONFIGS[name].read_text()).items()) if name in CONFIGS else []
+    name += arch.suffix
+    return Kernel(name, cache.entry(f"kernel-{name}", ROOT.name, download.name, config), arch)
+
+
+def is_built(name: str) -> bool:
+    """Whether the cache has the named kernel."""
+    return cache.is_made(_place(name, download(name), NATIVE).folder)
+
+
 def get(name: str, download: Path, arch: Arch = NATIVE) -> Kernel:
     """The named kernel, built from its download if the cache lacks it."""
-    if name in CONFIGS:
-        make, gib, config = _make_own, 4, sorted(settings(CONFIGS[name].read_text()).items())
-    else:
-        make, gib, config = _make_stock, 1, []
-    name += arch.suffix
-    kernel = Kernel(name, cache.entry(f"kernel-{name}", ROOT.name, download.name, config), arch)
+    make, gib = (_make_own, 4) if name in CONFIGS else (_make_stock, 1)
+    kernel = _place(name, download, arch)
     cache.once(kernel.folder, lambda _: make(download, kernel), gib, resume=True)
     return kernel
