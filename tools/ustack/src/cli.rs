@@ -234,6 +234,7 @@ pub fn print_completions(shell: Shell) -> anyhow::Result<()> {
 /// Exits because of the command line.
 fn refuse(message: &str) -> ! {
     text::say(&format!("{message} (see --help)"));
+    crate::streams::finish();
     exit(2)
 }
 

@@ -17,6 +17,7 @@ mod profile;
 mod record;
 mod runtimes;
 mod stack;
+mod streams;
 mod text;
 #[expect(
     dead_code,
@@ -42,7 +43,7 @@ fn main() -> ExitCode {
         Action::Completions(shell) => cli::print_completions(shell).map(|()| 0),
     };
 
-    match result {
+    let status = match result {
         Ok(status) => ExitCode::from(status),
         Err(error) => {
             let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
@@ -52,5 +53,7 @@ fn main() -> ExitCode {
             let not_run = error.downcast_ref::<record::NotRun>();
             ExitCode::from(not_run.map_or(1, record::NotRun::status))
         }
-    }
+    };
+    streams::finish();
+    status
 }

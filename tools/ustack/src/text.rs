@@ -3,7 +3,6 @@
 //! Turning names from programs, which may hold any bytes, into text.
 
 use std::fmt::Write;
-use std::io::{self, Write as _};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -106,9 +105,9 @@ pub fn one_line(error: &anyhow::Error) -> String {
     printable(gist.as_bytes())
 }
 
-/// Tells the user something. It never fails, though the terminal may have hung up.
+/// Tells the user something. It never fails, and does not wait for a reader that has stalled.
 pub fn say(line: &str) {
-    let _ = io::stderr().write_all(format!("ustack: {line}\n").as_bytes());
+    crate::streams::print_lines(format!("ustack: {line}\n"));
 }
 
 /// `part` as a share of `whole`, which reads 100% only if it is all.

@@ -5,7 +5,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{fchown, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{fchown, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 
 use tempfile::{Builder, NamedTempFile};
@@ -91,8 +91,19 @@ fn overwrite(path: &Path, bytes: &[u8]) -> io::Result<()> {
 }
 
 impl Destination {
+    /// Opening a FIFO waits for its reader.
     pub fn open(path: &Path) -> io::Result<Self> {
-        let exists = match File::options().write(true).open(path) {
+        Self::open_with(path, 0)
+    }
+
+    /// A pipe or a device gives an error where it would block, now and in [`Self::write`].
+    pub fn open_without_waiting(path: &Path) -> io::Result<Self> {
+        // For a regular file the flag would only turn another process's lease into an error.
+        Self::open_with(path, if path.is_file() { 0 } else { libc::O_NONBLOCK })
+    }
+
+    fn open_with(path: &Path, flags: i32) -> io::Result<Self> {
+        let exists = match File::options().write(true).custom_flags(flags).open(path) {
             Ok(file) if !file.metadata()?.is_file() => return Ok(Self::Stream(file)),
             Ok(_) => true,
             Err(error) if error.kind() == ErrorKind::NotFound => false,

@@ -15,17 +15,18 @@ mod series;
 mod table;
 mod timeline;
 
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
-use std::{env, fs};
+use std::{env, fs, mem};
 
 use anyhow::{anyhow, Context, Error, Result};
 use flate2::write::GzEncoder;
 use flate2::Compression;
 
 use crate::profile::{Detail, Profile};
+use crate::streams::Stream;
 use crate::text::{self, say};
 use file::Destination;
 pub use push::Endpoint;
@@ -105,11 +106,14 @@ impl Format {
     }
 }
 
-fn to_stdout(writer: Writer, profile: &Profile) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
+/// Prints folded stacks, waits for the reader, and tells whether that has worked.
+fn print_folded(profile: &Profile) -> bool {
+    let mut stdout = Stream::new(io::stdout());
 
-    writer(profile, &mut out)?;
-    out.flush()
+    FOLDED.encode(profile).is_ok_and(|bytes| {
+        stdout.send(bytes);
+        stdout.finish().iter().all(Result::is_ok)
+    })
 }
 
 /// Keeps a profile that `error` has stopped, and adds to the error where it is.
@@ -119,7 +123,7 @@ fn rescue(profile: &Profile, format: Format, error: &Error) -> Error {
 
     match saved.or_else(|| FOLDED.save_elsewhere(profile)) {
         Some(path) => anyhow!("{error}; the recording is in {}", text::path(&path)),
-        None if to_stdout(folded::write, profile).is_ok() => {
+        None if print_folded(profile) => {
             anyhow!("{error}; the recording is on standard output, as folded stacks")
         }
         None => anyhow!("{error}; nowhere else takes the recording either"),
@@ -140,19 +144,50 @@ fn name_at(pattern: &Path, start: SystemTime) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// One place for profiles, which could be written when it was opened.
-enum Output {
-    Stdout(Writer),
-    /// The one file of a recording, or a pipe or a device that takes each period in turn.
-    Fixed(Format, PathBuf, Destination),
+/// The name of the file that a profile was written to, unless that was standard output.
+type Written = Result<Option<PathBuf>>;
+
+fn written(path: Option<&Path>, result: io::Result<()>) -> Written {
+    let what = || path.map_or("cannot write to standard output".into(), cannot_write);
+
+    result.with_context(what).map(|()| path.map(PathBuf::from))
+}
+
+enum Place {
+    /// A pipe or a device, or without a path standard output. It takes each period in turn.
+    Stream(Option<PathBuf>, Stream),
+    /// The one file of a recording.
+    File(PathBuf, Destination),
     /// A file for each period, by a pattern.
-    Series(Format, PathBuf, Series),
+    Series(PathBuf, Series),
+}
+
+/// One place for profiles, which could be written when it was opened.
+struct Output {
+    format: Format,
+    place: Place,
+    /// The results that have not been reported yet.
+    results: Vec<Written>,
 }
 
 impl Output {
+    fn new(format: Format, place: Place) -> Self {
+        Self {
+            format,
+            place,
+            results: Vec::new(),
+        }
+    }
+
+    fn stdout(writer: Writer) -> Self {
+        let place = Place::Stream(None, Stream::new(io::stdout()));
+
+        Self::new(Format { writer, ..FOLDED }, place)
+    }
+
     fn open(given: &Path, has_periods: bool) -> Result<Self> {
         if given == Path::new("-") {
-            return Ok(Self::Stdout(folded::write));
+            return Ok(Self::stdout(folded::write));
         }
         let format = Format::of(given)?;
         let path = match has_periods {
@@ -160,42 +195,47 @@ impl Output {
             false => given.into(),
         };
 
-        match Destination::open(&path).with_context(|| cannot_write(&path))? {
-            Destination::Path(_) if has_periods => {
-                Ok(Self::Series(format, given.into(), Series::default()))
-            }
-            destination => Ok(Self::Fixed(format, path, destination)),
-        }
+        let place = match Destination::open(&path).with_context(|| cannot_write(&path))? {
+            Destination::Stream(file) => Place::Stream(Some(path), Stream::new(file)),
+            _ if has_periods => Place::Series(given.into(), Series::default()),
+            destination => Place::File(path, destination),
+        };
+        Ok(Self::new(format, place))
     }
 
-    fn format(&self) -> Format {
-        match *self {
-            Self::Stdout(_) => FOLDED,
-            Self::Fixed(format, ..) | Self::Series(format, ..) => format,
-        }
-    }
-
-    /// Writes the whole profile, or else leaves the file alone. Gives the file's name.
-    fn write(&mut self, profile: &Profile) -> Result<Option<PathBuf>> {
-        let (path, written) = match self {
-            Self::Stdout(writer) => {
-                to_stdout(*writer, profile).context("cannot write to standard output")?;
-                return Ok(None);
+    /// Writes the whole profile, or else leaves the file alone. For a stream it is only queued.
+    fn write(&mut self, profile: &Profile) {
+        let bytes = self.format.encode(profile);
+        let result = match &mut self.place {
+            Place::Stream(path, stream) => match bytes {
+                Ok(bytes) => return stream.send(bytes),
+                Err(error) => written(path.as_deref(), Err(error)),
+            },
+            Place::File(path, destination) => {
+                written(Some(path), bytes.and_then(|it| destination.write(&it)))
             }
-            Self::Fixed(format, path, destination) => {
-                let bytes = format.encode(profile);
-                (path.clone(), bytes.and_then(|it| destination.write(&it)))
-            }
-            Self::Series(format, pattern, series) => {
-                let path = series.next(name_at(pattern, profile.start)?, format.extension);
-                let write = |bytes: Vec<u8>| Destination::open(&path)?.write(&bytes);
-                let written = format.encode(profile).and_then(write);
-                (path, written)
-            }
+            Place::Series(pattern, series) => name_at(pattern, profile.start).and_then(|name| {
+                let path = series.next(name, self.format.extension);
+                let write =
+                    |bytes: Vec<u8>| Destination::open_without_waiting(&path)?.write(&bytes);
+                written(Some(&path), bytes.and_then(write))
+            }),
         };
 
-        written.with_context(|| cannot_write(&path))?;
-        Ok(Some(path))
+        self.results.push(result);
+    }
+
+    /// What has become of profiles since the last call. If `is_over`, it waits for a stream.
+    fn take_results(&mut self, is_over: bool) -> Vec<Written> {
+        if let Place::Stream(path, stream) = &mut self.place {
+            let results = match is_over {
+                true => stream.finish(),
+                false => stream.results(),
+            };
+            let results = results.into_iter().map(|it| written(path.as_deref(), it));
+            self.results.extend(results);
+        }
+        mem::take(&mut self.results)
     }
 }
 
@@ -220,7 +260,7 @@ impl Outputs {
         let mut outputs = each.collect::<Result<Vec<_>>>()?;
 
         if outputs.is_empty() && push.is_none() {
-            outputs.push(Output::Stdout(report::write));
+            outputs.push(Output::stdout(report::write));
         }
         Ok(Self {
             outputs,
@@ -232,7 +272,7 @@ impl Outputs {
 
     /// What the recording must keep for them.
     pub fn detail(&self) -> Detail {
-        let files = self.outputs.iter().map(|output| output.format().detail);
+        let files = self.outputs.iter().map(|output| output.format.detail);
         let pushed = self.pusher.as_ref().map(|_| Detail::Origins);
 
         files.chain(pushed).max().unwrap_or_default()
@@ -243,40 +283,59 @@ impl Outputs {
         self.outputs.is_empty() && self.pusher.is_none()
     }
 
-    /// Writes and queues a profile, and says how that went.
-    pub fn write(&mut self, finished: Finished) {
-        let (profile, mut lines) = (&finished.profile, finished.summary);
+    /// A line for each result so far. Outputs whose reader has gone are closed.
+    ///
+    /// `only` is the profile of a recording without periods, which is saved elsewhere on an error.
+    fn results(&mut self, is_over: bool, only: Option<&Profile>) -> Vec<String> {
+        let mut lines = Vec::new();
 
         self.outputs.retain_mut(|output| {
-            let error = match output.write(profile) {
-                Ok(path) => {
-                    lines.extend(path.map(|path| format!("wrote {}", text::path(&path))));
-                    return true;
+            for result in output.take_results(is_over) {
+                let error = match result {
+                    Ok(path) => {
+                        lines.extend(path.map(|path| format!("wrote {}", text::path(&path))));
+                        continue;
+                    }
+                    Err(error) => error,
+                };
+                let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
+                let is_closed = cause == Some(ErrorKind::BrokenPipe);
+
+                self.has_failed = true;
+                lines.push(text::one_line(&match (&output.place, only) {
+                    // A reader may stop when it has enough.
+                    (Place::Stream(None, _), _) if is_closed => return false,
+                    (_, Some(profile)) => rescue(profile, output.format, &error),
+                    // Saving every period elsewhere would only fill another disk.
+                    (_, None) => error,
+                }));
+                if is_closed && !matches!(output.place, Place::Series(..)) {
+                    return false;
                 }
-                Err(error) => error,
-            };
-            let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
-            let is_closed = cause == Some(ErrorKind::BrokenPipe);
-
-            self.has_failed = true;
-            match output {
-                // A reader may stop when it has enough.
-                Output::Stdout(_) if is_closed => {}
-                // Saving every period elsewhere would only fill another disk.
-                _ if self.has_periods => lines.push(text::one_line(&error)),
-                _ => lines.push(text::one_line(&rescue(profile, output.format(), &error))),
             }
-            !is_closed || matches!(output, Output::Series(..))
+            true
         });
-        lines.iter().for_each(|line| say(line));
+        lines
+    }
 
-        if let Some(pusher) = &self.pusher {
-            pusher.push(profile);
-        }
+    /// Writes and queues a profile, and says how that went. A period never waits for a reader.
+    pub fn write(&mut self, finished: Finished) {
+        let Finished { profile, summary } = finished;
+        let only = (!self.has_periods).then_some(&profile);
+
+        self.outputs.iter_mut().for_each(|it| it.write(&profile));
+        let backlog = self.pusher.as_ref().and_then(|it| it.push(&profile));
+        let results = self.results(only.is_some(), only);
+
+        let lines = summary.iter().chain(&results).chain(&backlog);
+        lines.for_each(|line| say(line));
     }
 
     /// Tells whether every profile got everywhere. If not, that has been said.
-    pub fn close(self) -> bool {
-        self.pusher.is_none_or(Pusher::close) && !self.has_failed
+    pub fn close(mut self) -> bool {
+        let is_pushed = self.pusher.take().is_none_or(Pusher::close);
+
+        self.results(true, None).iter().for_each(|line| say(line));
+        is_pushed && !self.has_failed
     }
 }

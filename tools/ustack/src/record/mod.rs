@@ -34,7 +34,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, Result};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::ProgressBar;
 use libbpf_rs::RingBuffer;
 use rustc_hash::FxHashSet;
 
@@ -97,11 +97,8 @@ fn check_privileges() -> Result<()> {
 
 /// A status line on a terminal.
 fn progress(event: &str) -> ProgressBar {
-    let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr_with_hz(5));
-    let line = "{spinner} {prefix}, {elapsed}: {wide_msg}";
-
-    bar.set_style(ProgressStyle::with_template(line).expect("the template is valid"));
-    bar.with_prefix(event.to_owned())
+    crate::streams::status_line("{spinner} {prefix}, {elapsed}: {wide_msg}")
+        .with_prefix(event.to_owned())
 }
 
 /// A recording under way.

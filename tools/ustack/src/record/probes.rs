@@ -197,7 +197,7 @@ pub struct Probes {
 
 impl Probes {
     pub fn load(source: &Source, target: &Found, cut: Cut, verbose: bool) -> Result<Self> {
-        let print: fn(PrintLevel, String) = |_, message| eprint!("{message}");
+        let print: fn(PrintLevel, String) = |_, message| crate::streams::print_lines(message);
         libbpf_rs::set_print(verbose.then_some((PrintLevel::Info, print)));
 
         let guard = source.has_uprobes().then(Client::start).transpose();

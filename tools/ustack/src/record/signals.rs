@@ -44,6 +44,7 @@ extern "C" fn note(number: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void
     FROM_TERMINAL.store(unsafe { (*info).si_code } == libc::SI_KERNEL, SeqCst);
     CAUGHT.store(number, SeqCst);
     crate::names::debuginfod::interrupt();
+    crate::streams::note_signal();
 }
 
 extern "C" fn end_period(_: i32, _: *mut libc::siginfo_t, _: *mut libc::c_void) {

@@ -12,16 +12,16 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use anyhow::{bail, ensure, Result};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use memmap2::Mmap;
 use rustc_hash::FxHashMap;
 use tempfile::NamedTempFile;
 
-use super::{clear_line, Settings, Wanted};
+use super::{Settings, Wanted};
 use crate::http;
 use crate::names::mmap;
 use crate::process::open_regular;
-use crate::text;
+use crate::{streams, text};
 
 const THREADS: usize = 4;
 /// How long a server that is down, or a file that was asked for, is left alone.
@@ -243,11 +243,8 @@ impl Client {
         }
         let count = text::count(files.len() as u64, "debug file");
         let servers: Vec<_> = self.settings.servers.iter().map(|it| shown(it)).collect();
-        clear_line();
         text::say(&format!("asking {} for {count}", servers.join(", ")));
-        let line = "{spinner} {bytes} in {elapsed}; Ctrl-C gives up";
-        let style = ProgressStyle::with_template(line).expect("the template is valid");
-        let bar = ProgressBar::no_length().with_style(style);
+        let bar = streams::status_line("{spinner} {bytes} in {elapsed}; Ctrl-C gives up");
 
         let queue = Arc::new(Mutex::new(files));
         let receiver = self.start(&queue, deadline, &bar);

@@ -7,7 +7,6 @@ mod settings;
 
 use std::collections::BTreeSet;
 use std::env;
-use std::io::{self, IsTerminal};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
@@ -135,19 +134,11 @@ impl Fetched {
     /// Tells the user what went wrong.
     pub fn report(&self) {
         for problem in &self.problems {
-            clear_line();
             crate::text::say(&format!("debuginfod: {problem}"));
         }
     }
 
     pub fn get(&self, wanted: &Wanted) -> Option<Rc<Mmap>> {
         self.files.get(wanted).cloned()
-    }
-}
-
-/// Takes away a status line that the terminal may show.
-fn clear_line() {
-    if io::stderr().is_terminal() {
-        let _ = io::Write::write_all(&mut io::stderr(), b"\r\x1b[2K");
     }
 }

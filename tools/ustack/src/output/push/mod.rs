@@ -164,8 +164,8 @@ impl Pusher {
         (line, troubles.iter().all(|trouble| trouble.0 == 0))
     }
 
-    /// Queues a profile. If earlier ones have not all arrived, it says so.
-    pub fn push(&self, profile: &Profile) {
+    /// Queues a profile. If earlier ones have not all arrived, gives a line that says so.
+    pub fn push(&self, profile: &Profile) -> Option<String> {
         let mut body = otlp::encode(profile, &self.settings.resource);
         if self.settings.gzip {
             body = gzip(&body);
@@ -177,9 +177,7 @@ impl Pusher {
         state.queue.add(body);
         drop(state);
         self.shared.changed.notify_all();
-        if !is_well {
-            say(&format!("so far {line}"));
-        }
+        (!is_well).then(|| format!("so far {line}"))
     }
 
     /// Gives the queue one timeout to empty, and tells whether every profile has arrived.
