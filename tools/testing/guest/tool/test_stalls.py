@@ -132,8 +132,8 @@ class Profiles(StallTest):
     def test_a_fifo_in_the_place_of_a_later_period(self):
         os.mkfifo(self.here / "p.1.folded")
         self.launch_periods(stderr=subprocess.PIPE)
-        self.read_until("cannot write p.1.folded")
-        self.read_until("wrote p.2.folded")
+        self.read_until("p.1.folded: No such device or address")
+        self.read_until("wrote ./p.2.folded")
         self.stop(status=1)
 
     def test_a_recording_that_is_never_read_is_saved_on_a_signal(self):
