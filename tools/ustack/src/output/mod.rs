@@ -305,6 +305,7 @@ impl Outputs {
                 lines.push(text::one_line(&match (&output.place, only) {
                     // A reader may stop when it has enough.
                     (Place::Stream(None, _), _) if is_closed => return false,
+                    (Place::Stream(None, _), Some(profile)) => rescue(profile, FOLDED, &error),
                     (_, Some(profile)) => rescue(profile, output.format, &error),
                     // Saving every period elsewhere would only fill another disk.
                     (_, None) => error,
