@@ -10,6 +10,7 @@ import shutil
 import signal
 import time
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
 
 import support
@@ -73,6 +74,43 @@ class Periods(PeriodTest):
         self.tool.stdout.close()
         self.hit(1)
         self.assertEqual(self.tool.wait(), 1)
+
+
+@support.stock_only
+class Clock(PeriodTest):
+    """These set the guest's clock, so they run alone."""
+
+    def setUp(self):
+        super().setUp()
+        offset = time.time() - time.monotonic()
+        self.addCleanup(lambda: time.clock_settime(time.CLOCK_REALTIME, time.monotonic() + offset))
+
+    def names(self, pattern, *starts):
+        """The files of periods that begin at these times of UTC, in a zone with summer time."""
+
+        def set_clock(start):
+            time.clock_settime(time.CLOCK_REALTIME, datetime.fromisoformat(f"{start}Z").timestamp())
+
+        set_clock(starts[0])
+        zone = {**os.environ, "TZ": "CET-1CEST,M3.5.0,M10.5.0/3"}
+        self.record_obey("--every", "1day", "-o", f"{pattern}.folded", env=zone)
+        names = []
+        for following in (*starts[1:], starts[-1]):
+            set_clock(following)
+            names.append(self.end_period().stem)
+        self.stop()
+        return names
+
+    def test_a_clock_that_is_set_back_replaces_nothing_and_the_next_day_does(self):
+        hours = ("02T09", "02T10", "02T09", "02T10", "03T09")
+        names = self.names("%H", *(f"2027-01-{hour}:00" for hour in hours))
+        self.assertEqual(names, ["10", "11", "10.1", "11.1", "10"])
+
+    def test_nor_does_the_end_of_summer_time(self):
+        # Summer time ends at 01:00 UTC, and the local clock shows the hour before that again.
+        starts = ("00:10", "00:50", "01:10", "01:50")
+        names = self.names("%H%M", *(f"2027-10-31T{start}" for start in starts))
+        self.assertEqual(names, ["0210", "0250", "0210.1", "0250.1"])
 
 
 @support.shared

@@ -31,7 +31,7 @@ use crate::text::{self, say};
 use file::Destination;
 pub use push::Endpoint;
 use push::Pusher;
-use series::Series;
+use series::{LocalTime, Series};
 
 type Writer = fn(&Profile, &mut dyn Write) -> io::Result<()>;
 
@@ -159,7 +159,7 @@ enum Place {
     /// The one file of a recording.
     File(PathBuf, Destination),
     /// A file for each period, by a pattern.
-    Series(PathBuf, Series),
+    Series(Series),
 }
 
 /// One place for profiles, which could be written when it was opened.
@@ -197,7 +197,7 @@ impl Output {
 
         let place = match Destination::open(&path).with_context(|| cannot_write(&path))? {
             Destination::Stream(file) => Place::Stream(Some(path), Stream::new(file)),
-            _ if has_periods => Place::Series(given.into(), Series::default()),
+            _ if has_periods => Place::Series(Series::new(given, format.extension)),
             destination => Place::File(path, destination),
         };
         Ok(Self::new(format, place))
@@ -214,8 +214,8 @@ impl Output {
             Place::File(path, destination) => {
                 written(Some(path), bytes.and_then(|it| destination.write(&it)))
             }
-            Place::Series(pattern, series) => name_at(pattern, profile.start).and_then(|name| {
-                let path = series.next(name, self.format.extension);
+            Place::Series(series) => name_at(series.pattern(), profile.start).and_then(|name| {
+                let path = series.next(&name, LocalTime::of(profile.start));
                 let write =
                     |bytes: Vec<u8>| Destination::open_without_waiting(&path)?.write(&bytes);
                 written(Some(&path), bytes.and_then(write))
