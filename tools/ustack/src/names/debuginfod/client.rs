@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Downloading debug files, a few at a time and against a deadline.
+//! Downloading debug files, a few at a time and each on a thread.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::{env, mem, thread};
 
 use anyhow::{bail, ensure, Result};
 use indicatif::ProgressBar;
@@ -27,17 +27,44 @@ const THREADS: usize = 4;
 /// How long a server that is down, or a file that was asked for, is left alone.
 const REST: Duration = Duration::from_secs(600);
 const TICK: Duration = Duration::from_millis(100);
+/// How many files may wait in the background for a thread. A later period asks for the others.
+const MAX_QUEUED: usize = 1024;
 
-/// A file, or what to tell the user.
-type Outcome = Result<(Wanted, Mmap), String>;
+/// The downloads that have not ended, and what the others have left.
+#[derive(Default)]
+struct Downloads {
+    /// The files that no thread has begun.
+    queued: BTreeSet<Wanted>,
+    running: BTreeSet<Wanted>,
+    threads: usize,
+    /// The files that the cache did not take, and when each was last wanted.
+    uncached: FxHashMap<Wanted, (File, Instant)>,
+    /// What the user has yet to be told.
+    problems: BTreeSet<String>,
+}
+
+impl Downloads {
+    fn is_pending(&self, wanted: &Wanted) -> bool {
+        self.queued.contains(wanted) || self.running.contains(wanted)
+    }
+}
 
 pub struct Client {
     settings: Settings,
     agent: ureq::Agent,
     /// The URLs of servers and of files that are not to be asked for, and since when.
     resting: Mutex<FxHashMap<String, Instant>>,
-    /// The results of downloads that nobody waits for, while there are any.
-    background: Mutex<Option<mpsc::Receiver<Outcome>>>,
+    downloads: Mutex<Downloads>,
+    one_has_ended: Condvar,
+    /// Counts the bytes that arrive. It is never drawn.
+    received: ProgressBar,
+}
+
+fn gave_up(after: Duration) -> String {
+    format!(
+        "gave up after {} s (see DEBUGINFOD_MAXTIME)",
+        after.as_secs()
+    )
 }
 
 /// A server's URL without the password that it may have.
@@ -63,6 +90,7 @@ impl Client {
         let config = http::client(http::tls(http::system_roots()))
             .proxy(ureq::Proxy::try_from_env().filter(|_| settings.has_proxy))
             .http_status_as_error(false)
+            .timeout_global(Some(settings.max_download))
             .timeout_resolve(timeout)
             .timeout_connect(timeout)
             .timeout_send_request(timeout)
@@ -72,12 +100,18 @@ impl Client {
             settings,
             agent: config.build().into(),
             resting: Mutex::default(),
-            background: Mutex::default(),
+            downloads: Mutex::default(),
+            one_has_ended: Condvar::new(),
+            received: ProgressBar::hidden(),
         })
     }
 
     pub fn deadline(&self) -> Instant {
-        Instant::now() + self.settings.max_time
+        Instant::now() + self.settings.max_wait
+    }
+
+    fn downloads(&self) -> MutexGuard<'_, Downloads> {
+        self.downloads.lock().expect("no thread panics with it")
     }
 
     fn cache_path(&self, wanted: &Wanted) -> Option<PathBuf> {
@@ -86,7 +120,12 @@ impl Client {
         Some(cache.join(text::hex(&wanted.id)).join("debuginfo"))
     }
 
+    /// A file that has been downloaded, now or earlier.
     pub fn cached(&self, wanted: &Wanted) -> Option<Mmap> {
+        if let Some((file, last_wanted)) = self.downloads().uncached.get_mut(wanted) {
+            *last_wanted = Instant::now();
+            return mmap::map(file);
+        }
         mmap::map(&open_regular(&self.cache_path(wanted)?, 0)?).filter(|bytes| wanted.is(bytes))
     }
 
@@ -114,7 +153,7 @@ impl Client {
     }
 
     /// The body of the answer, or nothing if the server does not have the file.
-    fn request(&self, server: &str, url: &str, left: Duration) -> Result<Option<Box<dyn Read>>> {
+    fn request(&self, server: &str, url: &str) -> Result<Option<Box<dyn Read>>> {
         if let Some(path) = url.strip_prefix("file://") {
             return Ok(open_regular(path.as_ref(), 0).map(|file| Box::new(file) as _));
         }
@@ -122,9 +161,8 @@ impl Client {
         for (name, value) in &self.settings.headers {
             request = request.header(name, value);
         }
-        let answer = request.config().timeout_global(Some(left)).build().call();
 
-        match answer.inspect_err(|_| self.rest(server)) {
+        match request.call().inspect_err(|_| self.rest(server)) {
             Ok(it) if it.status() == 200 => Ok(Some(Box::new(it.into_body().into_reader()))),
             Ok(it) if it.status() == 404 => Ok(None),
             Ok(it) => bail!("it answered {}", it.status()),
@@ -135,18 +173,24 @@ impl Client {
         }
     }
 
-    fn receive(&self, body: impl Read, wanted: &Wanted, bar: &ProgressBar) -> Result<Mmap> {
+    /// Checks the file in `body`, and keeps it for [`Self::cached`].
+    fn receive(&self, body: impl Read, wanted: &Wanted) -> Result<()> {
         let limit = self.settings.max_size;
         let mut file = self.scratch_file()?;
 
-        let size = io::copy(&mut bar.wrap_read(body.take(limit + 1)), &mut file)?;
+        let size = io::copy(
+            &mut self.received.wrap_read(body.take(limit + 1)),
+            &mut file,
+        )?;
         ensure!(size <= limit, "a file is larger than DEBUGINFOD_MAXSIZE");
-        let Some(bytes) = mmap::map(&file).filter(|bytes| wanted.is(bytes)) else {
-            bail!("it sent something other than the file that was asked for");
-        };
-        // Without a cache, the file still serves this once.
-        let _ = self.cache_path(wanted).map(|path| keep(&file, &path));
-        Ok(bytes)
+        ensure!(
+            mmap::map(&file).is_some_and(|bytes| wanted.is(&bytes)),
+            "it sent something other than the file that was asked for"
+        );
+        if (self.cache_path(wanted)).is_none_or(|path| keep(&file, &path).is_err()) {
+            (self.downloads().uncached).insert(wanted.clone(), (file, Instant::now()));
+        }
+        Ok(())
     }
 
     /// The servers that may have a file, each with the file's URL.
@@ -159,116 +203,113 @@ impl Client {
     }
 
     /// Asks each server in turn, until one gives the file.
-    fn fetch(&self, wanted: &Wanted, deadline: Instant, bar: &ProgressBar) -> Vec<Outcome> {
-        let mut outcomes = Vec::new();
-
+    fn fetch(&self, wanted: &Wanted) {
         for (server, url) in self.places(wanted) {
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
-                break;
-            };
-            let body = self.request(server, &url, left).transpose();
-            let received = body.map(|body| self.receive(body?, wanted, bar));
+            let (start, limit) = (Instant::now(), self.settings.max_download);
+            let body = self.request(server, &url).transpose();
+            let received = body.map(|body| self.receive(body?, wanted));
             self.rest(&url);
-            match received {
-                Some(Ok(file)) => {
-                    outcomes.push(Ok((wanted.clone(), file)));
-                    break;
+
+            let problem = match received {
+                None => continue,
+                Some(Ok(())) => break,
+                Some(Err(_)) if start.elapsed() >= limit => gave_up(limit),
+                Some(Err(error)) => text::one_line(&error),
+            };
+            (self.downloads().problems).insert(format!("{}: {problem}", shown(server)));
+        }
+    }
+
+    /// The work of one thread, which ends when the queue is empty.
+    fn fetch_queued(&self) {
+        let mut downloads = self.downloads();
+
+        while let Some(wanted) = downloads.queued.pop_first() {
+            downloads.running.insert(wanted.clone());
+            drop(downloads);
+            self.fetch(&wanted);
+            downloads = self.downloads();
+            downloads.running.remove(&wanted);
+            self.one_has_ended.notify_all();
+        }
+        downloads.threads -= 1;
+    }
+
+    /// Queues up to `most` of `files`, if a server may have them and they are not under way.
+    fn start(self: &Arc<Self>, downloads: &mut Downloads, files: &[Wanted], most: usize) {
+        let is_new = |it: &&Wanted| !downloads.is_pending(it) && self.places(it).next().is_some();
+        let new = Vec::from_iter(files.iter().filter(is_new).take(most).cloned());
+        downloads.queued.extend(new);
+
+        while downloads.threads < THREADS.min(downloads.queued.len() + downloads.running.len()) {
+            let client = self.clone();
+            match thread::Builder::new().spawn(move || client.fetch_queued()) {
+                Ok(_) => downloads.threads += 1,
+                Err(_) if downloads.threads > 0 => break,
+                Err(_) => {
+                    downloads.queued.clear();
+                    downloads.problems.insert("cannot start a thread".into());
                 }
-                Some(Err(error)) if Instant::now() < deadline => {
-                    outcomes.push(Err(format!(
-                        "{}: {}",
-                        shown(server),
-                        text::one_line(&error)
-                    )));
-                }
-                _ => {}
             }
         }
-        outcomes
     }
 
-    /// Starts the threads. The channel closes when they have finished.
-    fn start(
-        self: &Arc<Self>,
-        queue: &Arc<Mutex<Vec<Wanted>>>,
-        deadline: Instant,
-        bar: &ProgressBar,
-    ) -> mpsc::Receiver<Outcome> {
-        let (sender, receiver) = mpsc::channel();
-
-        for _ in 0..THREADS {
-            let (client, queue) = (self.clone(), queue.clone());
-            let (sender, bar) = (sender.clone(), bar.clone());
-            let _ = thread::Builder::new().spawn(move || {
-                while let Some(wanted) = queue.lock().ok().and_then(|mut queue| queue.pop()) {
-                    for outcome in client.fetch(&wanted, deadline, &bar) {
-                        let _ = sender.send(outcome);
-                    }
-                }
-            });
-        }
-        receiver
+    /// Closes the files outside the cache that have not been wanted for a while.
+    pub fn close_unused(&self) {
+        (self.downloads().uncached).retain(|_, (_, last_wanted)| last_wanted.elapsed() < REST);
     }
 
-    /// Gives what has come since the last call, and starts on `files` unless others are under way.
-    pub fn download_in_background(self: &Arc<Self>, mut files: Vec<Wanted>) -> Vec<Outcome> {
-        let mut background = self.background.lock().expect("no thread panics with it");
-        let mut outcomes = Vec::new();
+    /// Starts on `files` without waiting. Gives what the user should hear of earlier downloads.
+    pub fn download_in_background(self: &Arc<Self>, files: &[Wanted]) -> BTreeSet<String> {
+        let mut downloads = self.downloads();
+        let late = files.iter().filter(|it| downloads.is_pending(it)).count();
+        let room = MAX_QUEUED.saturating_sub(downloads.queued.len());
 
-        while let Some(receiver) = &*background {
-            match receiver.try_recv() {
-                Ok(outcome) => outcomes.push(outcome),
-                Err(TryRecvError::Empty) => return outcomes,
-                Err(TryRecvError::Disconnected) => *background = None,
-            }
+        if late > 0 {
+            let files = text::count(late as u64, "debug file");
+            (downloads.problems).insert(format!("still downloading {files}"));
         }
-        files.retain(|wanted| self.places(wanted).next().is_some());
-        if !files.is_empty() {
-            let queue = Arc::new(Mutex::new(files));
-            *background = Some(self.start(&queue, self.deadline(), &ProgressBar::hidden()));
-        }
-        outcomes
+        self.start(&mut downloads, files, room);
+        mem::take(&mut downloads.problems)
     }
 
-    /// Downloads files until all have come, the deadline has passed, or `is_interrupted`.
+    /// Waits until `files` have come, the deadline has passed, or `is_interrupted`.
+    ///
+    /// A download that is under way in the background goes on. Gives what went wrong.
     pub fn download(
         self: &Arc<Self>,
-        mut files: Vec<Wanted>,
+        files: &[Wanted],
         deadline: Instant,
         is_interrupted: impl Fn() -> bool,
-    ) -> Vec<Outcome> {
-        files.retain(|wanted| self.places(wanted).next().is_some());
-        if files.is_empty() {
-            return Vec::new();
+    ) -> BTreeSet<String> {
+        let pending = |all: &Downloads| files.iter().filter(|it| all.is_pending(it)).count();
+        let mut downloads = self.downloads();
+        downloads.queued.clear();
+        self.start(&mut downloads, files, usize::MAX);
+        if pending(&downloads) == 0 {
+            return mem::take(&mut downloads.problems);
         }
-        let count = text::count(files.len() as u64, "debug file");
+
+        let count = text::count(pending(&downloads) as u64, "debug file");
         let servers: Vec<_> = self.settings.servers.iter().map(|it| shown(it)).collect();
         text::say(&format!("asking {} for {count}", servers.join(", ")));
         let bar = streams::status_line("{spinner} {bytes} in {elapsed}; Ctrl-C gives up");
+        self.received.set_position(0);
 
-        let queue = Arc::new(Mutex::new(files));
-        let receiver = self.start(&queue, deadline, &bar);
-        let mut outcomes = Vec::new();
-        loop {
-            let next = receiver.recv_timeout(TICK);
-            let is_done = matches!(next, Err(RecvTimeoutError::Disconnected));
-            outcomes.extend(next);
-            bar.tick();
-
+        while pending(&downloads) > 0 {
             if Instant::now() >= deadline {
-                let seconds = self.settings.max_time.as_secs();
-                outcomes.push(Err(format!(
-                    "gave up after {seconds} s (see DEBUGINFOD_MAXTIME)"
-                )));
+                downloads.problems.insert(gave_up(self.settings.max_wait));
+                break;
             } else if is_interrupted() {
-                outcomes.push(Err("interrupted".into()));
-            } else if !is_done {
-                continue;
+                downloads.problems.insert("interrupted".into());
+                break;
             }
-            break;
+            bar.set_position(self.received.position());
+            let woken = self.one_has_ended.wait_timeout(downloads, TICK);
+            downloads = woken.expect("no thread panics with it").0;
         }
-        queue.lock().expect("no thread panics with it").clear();
+        downloads.queued.clear();
         bar.finish_and_clear();
-        outcomes
+        mem::take(&mut downloads.problems)
     }
 }

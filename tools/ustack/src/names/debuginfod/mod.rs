@@ -108,27 +108,29 @@ impl Fetched {
         INTERRUPTED.store(false, Relaxed);
         // Only a debug file tells which supplement it needs.
         for _ in ["debug files", "supplements"] {
-            let mut missing = Vec::new();
-            for wanted in wanted(&fetched) {
-                if asked.insert(wanted.clone()) {
-                    match client.cached(&wanted) {
-                        Some(file) => drop(fetched.files.insert(wanted, file.into())),
-                        None => missing.push(wanted),
-                    }
-                }
-            }
-            let outcomes = match may_wait {
-                true => client.download(missing, deadline, || INTERRUPTED.load(Relaxed)),
-                false => client.download_in_background(missing),
-            };
-            for outcome in outcomes {
-                match outcome {
-                    Ok((wanted, file)) => drop(fetched.files.insert(wanted, file.into())),
-                    Err(problem) => drop(fetched.problems.insert(problem)),
-                }
+            let mut missing = Vec::from_iter(wanted(&fetched));
+            missing.retain(|it| asked.insert(it.clone()) && !fetched.take_from(client, it));
+            fetched.problems.extend(match may_wait {
+                true => client.download(&missing, deadline, || INTERRUPTED.load(Relaxed)),
+                false => client.download_in_background(&missing),
+            });
+            if may_wait {
+                missing
+                    .iter()
+                    .for_each(|it| _ = fetched.take_from(client, it));
             }
         }
+        client.close_unused();
         fetched
+    }
+
+    /// Adds a file if it has been downloaded, and tells whether it has.
+    fn take_from(&mut self, client: &Client, wanted: &Wanted) -> bool {
+        let Some(file) = client.cached(wanted) else {
+            return false;
+        };
+        self.files.insert(wanted.clone(), file.into());
+        true
     }
 
     /// Tells the user what went wrong.

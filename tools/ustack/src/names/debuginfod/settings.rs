@@ -20,8 +20,10 @@ pub struct Settings {
     pub has_proxy: bool,
     /// For a server to begin its answer.
     pub timeout: Duration,
-    /// For all downloads together.
-    pub max_time: Duration,
+    /// How long the tool waits for all downloads together.
+    pub max_wait: Duration,
+    /// How long one download may take, even if nobody waits for it.
+    pub max_download: Duration,
     pub max_size: u64,
 }
 
@@ -69,7 +71,8 @@ impl Settings {
             headers: (headers.map(|(name, it)| (name.trim().into(), it.trim().into()))).collect(),
             has_proxy: PROXIES.into_iter().any(|name| variable(name).is_some()),
             timeout: seconds("DEBUGINFOD_TIMEOUT", 10),
-            max_time: seconds("DEBUGINFOD_MAXTIME", 30),
+            max_wait: seconds("DEBUGINFOD_MAXTIME", 30),
+            max_download: seconds("DEBUGINFOD_MAXTIME", 3600),
             max_size: limit("DEBUGINFOD_MAXSIZE", 4 << 30, 1 << 60),
         })
     }

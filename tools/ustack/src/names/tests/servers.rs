@@ -5,6 +5,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{mpsc, Arc};
 use std::thread;
 use std::time::Duration;
@@ -46,6 +47,24 @@ fn endless(piece: &'static [u8], pause: Duration) -> String {
     })
 }
 
+/// A server that sends half of `body`, and the rest when it is told to. It does that only once.
+fn pausing(body: Vec<u8>) -> (String, mpsc::Sender<()>) {
+    let (go_on, gate) = mpsc::channel();
+    let has_answered = AtomicBool::new(false);
+    let url = server(move |stream| {
+        let (first, second) = body.split_at(body.len() / 2);
+        if has_answered.swap(true, Ordering::Relaxed) {
+            return Ok(());
+        }
+        stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")?;
+        stream.write_all(first)?;
+        let _ = gate.recv();
+        stream.write_all(second)
+    });
+
+    (url, go_on)
+}
+
 struct Case {
     shop: Workshop,
     addresses: Vec<u64>,
@@ -75,12 +94,16 @@ impl Case {
     }
 
     fn client(&self, urls: &str, limit: &str) -> Arc<Client> {
+        Client::new(self.settings(urls, limit))
+    }
+
+    fn settings(&self, urls: &str, limit: &str) -> Settings {
         let variable = |name: &str| match name {
             "DEBUGINFOD_URLS" => Some(urls.into()),
             "HOME" => Some(self.shop.path("home").into()),
             _ => Some(limit.strip_prefix(name)?.strip_prefix('=')?.into()),
         };
-        Client::new(Settings::read(variable).unwrap())
+        Settings::read(variable).unwrap()
     }
 
     fn fetch_with(&self, client: &Arc<Client>, may_wait: bool) -> (bool, String) {
@@ -95,6 +118,15 @@ impl Case {
             assert_same(&named, &self.expected, "fetched");
         }
         (has_names, Vec::from_iter(fetched.problems).join("\n"))
+    }
+
+    /// Ends periods until the result of one `is_awaited`.
+    fn periods_until(&self, client: &Arc<Client>, is_awaited: impl Fn(bool, &str) -> bool) {
+        assert!((0..2400).any(|_| {
+            thread::sleep(Duration::from_millis(50));
+            let (has_names, said) = self.fetch_with(client, false);
+            is_awaited(has_names, &said)
+        }));
     }
 
     fn cached(&self) -> String {
@@ -163,22 +195,53 @@ fn a_later_server_gives_the_file_and_the_cache_keeps_it() {
 }
 
 #[test]
-fn a_period_does_not_wait_and_a_later_one_has_the_names() {
+fn a_period_does_not_wait_and_a_download_may_outlast_the_limit_on_waiting() {
     let case = Case::new();
-    let (debug, (open, gate)) = (case.read("debug"), mpsc::channel());
-    let url = server(move |stream| {
-        gate.recv().unwrap();
-        stream.write_all(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")?;
-        stream.write_all(&debug)
+    let (url, go_on) = pausing(case.read("debug"));
+    // In place of the default of 30 seconds, so that any download is a slow one.
+    let client = Client::new(Settings {
+        max_wait: Duration::ZERO,
+        ..case.settings(&url, "")
     });
-    let client = case.client(&url, "");
 
     assert_eq!(case.fetch_with(&client, false), (false, String::new()));
-    open.send(()).unwrap();
-    assert!((0..600).any(|_| {
-        thread::sleep(Duration::from_millis(50));
-        case.fetch_with(&client, false).0
-    }));
+    let slow = (false, "still downloading 1 debug file".into());
+    assert_eq!(case.fetch_with(&client, false), slow);
+    go_on.send(()).unwrap();
+    case.periods_until(&client, |has_names, _| has_names);
+    assert!(case.settings(&url, "").max_download > Duration::from_secs(1800));
+}
+
+#[test]
+fn a_period_says_that_a_download_was_given_up() {
+    let case = Case::new();
+    let (url, _never) = pausing(case.read("debug"));
+    let client = case.client(&url, "DEBUGINFOD_MAXTIME=1");
+
+    case.periods_until(&client, |_, said| said.contains("gave up after 1 s"));
+}
+
+#[test]
+fn the_last_period_waits_for_the_download_that_is_under_way() {
+    let case = Case::new();
+    let (url, go_on) = pausing(case.read("debug"));
+    let client = case.client(&url, "DEBUGINFOD_MAXTIME=0");
+    let wanted = Vec::from_iter(case.shop.image("stripped").wanted());
+
+    assert!(!case.fetch_with(&client, false).0);
+    let problems = client.download(&wanted, client.deadline(), || go_on.send(()).is_err());
+    assert!(problems.is_empty(), "{problems:?}");
+    assert!(client.cached(&wanted[0]).is_some());
+}
+
+#[test]
+fn without_a_cache_a_file_serves_every_later_period() {
+    let case = Case::new();
+    case.shop.run("touch home");
+    let client = case.client(&sending(200, case.read("debug")), "");
+
+    case.periods_until(&client, |has_names, _| has_names);
+    assert!(case.fetch_with(&client, false).0);
 }
 
 #[test]
