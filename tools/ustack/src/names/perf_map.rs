@@ -2,8 +2,10 @@
 
 //! The names that a process gives its generated code in `/tmp/perf-PID.map`.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -14,12 +16,43 @@ use crate::text;
 
 pub const UNNAMED: &str = "[generated code]";
 const MAX_SIZE: u64 = 1 << 30;
+/// How many of a map's last bytes an [`Ending`] has.
+const ENDING_SIZE: u64 = 512;
+
+/// Where a map ended at some time, and with what. A map that has only grown since still has that.
+#[derive(Default)]
+struct Ending {
+    offset: u64,
+    bytes: Vec<u8>,
+}
+
+impl Ending {
+    fn read(file: &File, offset: u64, size: usize) -> Option<Self> {
+        let mut bytes = vec![0; size];
+
+        file.read_exact_at(&mut bytes, offset).ok()?;
+        Some(Self { offset, bytes })
+    }
+
+    fn of(file: &File) -> Self {
+        let size = file.metadata().map_or(0, |it| it.len());
+        let offset = size.saturating_sub(ENDING_SIZE);
+
+        Self::read(file, offset, (size - offset) as usize).unwrap_or_default()
+    }
+
+    fn is_in(&self, file: &File) -> bool {
+        Self::read(file, self.offset, self.bytes.len()).is_some_and(|now| now.bytes == self.bytes)
+    }
+}
 
 /// A process may write its map late or delete it early, so this holds the folder and the file.
 pub struct PerfMap {
     folder: Option<Rc<Held>>,
     early: Option<Held>,
     name: String,
+    /// As of the first sample in generated code, and then as of the end of the last period.
+    ending: RefCell<Ending>,
 }
 
 /// A line's start, size and name.
@@ -68,9 +101,11 @@ impl PerfMap {
             folder: folders.find_map(|path| files.folder(&path)),
             early: None,
             name: format!("perf-{}.map", pid.own),
+            ending: RefCell::default(),
         };
 
         let early = map.in_folder().ok().flatten();
+        map.ending = early.as_ref().map(Ending::of).unwrap_or_default().into();
         map.early = early.map(|file| Held::new(file, &tmp.join(&map.name)));
         map
     }
@@ -93,11 +128,22 @@ impl PerfMap {
         }
     }
 
+    /// A map that was written anew, as by a later process with the same ID, has lost the names
+    /// that its addresses had before. So all of its names are then guesses.
+    fn look_up(&self, file: &File, addresses: &[u64]) -> Vec<Location> {
+        let mut found = look_up(BufReader::new(file.take(MAX_SIZE)), addresses);
+
+        if !self.ending.replace(Ending::of(file)).is_in(file) {
+            found.iter_mut().for_each(|it| it.guessed = !it.unnamed);
+        }
+        found
+    }
+
     /// The frame at each of `addresses`, and why the map could not be read if there is one.
     pub fn locations(&self, addresses: &[u64]) -> (Vec<Location>, Option<Unnamed>) {
         let file = self.file();
         let found = match &file {
-            Ok(Some(file)) => look_up(BufReader::new(file.take(MAX_SIZE)), addresses),
+            Ok(Some(file)) => self.look_up(file, addresses),
             _ => look_up(&[][..], addresses),
         };
 
@@ -123,6 +169,27 @@ mod tests {
             labels(map, &[0x1085, 0x1000, 0x1100, 0x2000]),
             [r"new one\xff", "old", UNNAMED, UNNAMED]
         );
+    }
+
+    #[test]
+    fn a_map_that_was_written_anew_has_only_guesses_for_one_period() {
+        let map = PerfMap {
+            folder: None,
+            early: None,
+            name: String::new(),
+            ending: RefCell::default(),
+        };
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        let is_guess = |text: &str| {
+            std::fs::write(&path, text).unwrap();
+            map.look_up(&File::open(&path).unwrap(), &[0x1000])[0].guessed
+        };
+
+        assert!(!is_guess("1000 8 old\n"));
+        assert!(!is_guess("1000 8 old\n2000 8 more\n"));
+        assert!(is_guess("1000 8 new\n2000 8 more\n"));
+        assert!(!is_guess("1000 8 new\n2000 8 more\n"));
+        assert!(is_guess("1000 8 a\n"));
     }
 
     #[test]
