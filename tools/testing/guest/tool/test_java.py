@@ -3,6 +3,7 @@
 
 import os
 import re
+import signal
 import sys
 import unittest
 from collections import Counter
@@ -71,6 +72,35 @@ class Java(ToolTest):
         self.assertIn("100.0% of user stacks whole", self.summary)
         inner = "Natives.bounce (*;Java_Natives_bounce;rebound;*;call_stub;Known$Task.run (*"
         self.assertHits(f"JavaMain;*;call_stub;Known.main (*;{inner}", 22)
+
+    def check_unloading(self, *arguments):
+        """The tool is stopped meanwhile, so all but the last copy are gone when it reads names."""
+        java = self.start_java("-XX:+UseSerialGC", "-Xmx32m", *arguments)
+        with self.recording("-e", HIT, "-p", java.pid) as tool:
+            tool.send_signal(signal.SIGSTOP)
+            print(file=java.stdin, end=".", flush=True)
+            *unloaded, last = (line.strip() for line in iter(java.stdout.readline, "done\n"))
+            tool.send_signal(signal.SIGCONT)
+
+        found = Counter()
+        for stack, hits in self.stacks.stacks:
+            found[";".join(java_frames(stack))] += hits
+        self.assertEqual(found.pop(last, 0), 1, self.stacks)
+        # The others may only have the names that all copies share.
+        shared = set(last.split(";")) & set(unloaded[0].split(";"))
+        self.assertLessEqual(set(";".join(found).split(";")), shared)
+        self.assertHits("Unloads.main (*;[unloaded method];*Natives.hitIf *", len(unloaded))
+        self.assertIn(f"before their names were read, in {len(unloaded)} samples", self.summary)
+
+    def test_an_unloaded_class_does_not_get_the_name_of_the_next(self):
+        self.check_unloading("-Xint", "Unloads", "Script", 0)
+
+    def test_nor_does_a_method_of_a_class_that_is_loaded_again(self):
+        self.check_unloading("-Xint", "Unloads", "method", 0)
+
+    def test_nor_does_a_compiled_method(self):
+        only = ("-XX:CompileCommand=quiet", "-XX:CompileCommand=compileonly,*Script*::*")
+        self.check_unloading("-Xbatch", "-XX:TieredStopAtLevel=1", *only, "Unloads", "Script", 500)
 
     def test_a_uprobe_on_a_native_method(self):
         event = f"uprobe:{program('java')}/libnatives.so:Java_Natives_hitIf"

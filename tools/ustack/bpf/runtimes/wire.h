@@ -7,7 +7,7 @@
 
 #define MAX_STEPS	2000
 #define MAX_UNWOUND	1024
-#define LAYOUT_WORDS	40
+#define LAYOUT_WORDS	44
 
 enum language {
 	LANGUAGE_NONE,

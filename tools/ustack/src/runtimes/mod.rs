@@ -28,6 +28,7 @@ use crate::names::{Code, Place};
 use crate::process::{MappedFile, Space};
 use crate::profile::Location;
 use crate::stack::{Cut, UserStack};
+use crate::text;
 use file::Exports;
 pub use file::RuntimeFile;
 use generated::{Processes, Unwinder};
@@ -100,6 +101,8 @@ pub struct Runtimes {
     waiting: Vec<Weak<RuntimeFile>>,
     /// The samples that lack their script's frames, by language and reason.
     unread: BTreeMap<&'static str, BTreeMap<String, u64>>,
+    /// The samples with a function that was freed before its name was read.
+    unloaded: u64,
 }
 
 impl Runtimes {
@@ -227,6 +230,8 @@ impl Runtimes {
         let (woven, result) = script.weave(stack, places, cut, evaluating.is_some());
         if let Err(why) = result {
             self.count(script.language, why.reason(), samples);
+        } else if script.has_unloaded() {
+            self.unloaded += samples;
         }
         Cow::Owned(woven)
     }
@@ -254,7 +259,14 @@ impl Runtimes {
         (self.outside, self.compilers) = Default::default();
         let unread = std::mem::take(&mut self.unread);
         let hints = self.cut.map(|_| perf_maps::hints(stacks));
-        let lines = unread.into_iter().map(line);
+        let unloaded = match std::mem::take(&mut self.unloaded) {
+            0 => None,
+            samples => Some(format!(
+                "methods were unloaded before their names were read, in {}",
+                text::count(samples, "sample")
+            )),
+        };
+        let lines = unread.into_iter().map(line).chain(unloaded);
         lines.chain(hints.into_iter().flatten()).collect()
     }
 }

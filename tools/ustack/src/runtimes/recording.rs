@@ -19,7 +19,7 @@ use super::{
 use crate::process::{Identify, Identity};
 use crate::stack::{End, Frame, UserStack};
 
-const LAYOUT_WORDS: usize = 40;
+const LAYOUT_WORDS: usize = 44;
 /// The size of a `struct script_stack` after its header.
 const STACK_HEAD: usize = 56;
 /// How much memory the routines of one epoch may take. Those of two are kept.

@@ -14,6 +14,9 @@ use crate::names::{Code, Place};
 use crate::profile::Function;
 use crate::stack::{Cut, End, UserStack};
 
+/// The name of a function that its runtime had freed before the tool could read the real one.
+pub const UNLOADED: &str = "[unloaded method]";
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct ScriptFunction {
     pub language: &'static Language,
@@ -191,6 +194,13 @@ impl Script {
             }
         }
         Ok(runs)
+    }
+
+    /// Whether any of its functions is [`UNLOADED`].
+    pub(super) fn has_unloaded(&self) -> bool {
+        let mut steps = self.steps.iter().flatten();
+
+        steps.any(|step| matches!(step, Step::Call { function, .. } if function.name == UNLOADED))
     }
 
     /// Whether each marker lies in a frame that `is_evaluator`.

@@ -10,6 +10,7 @@
 #include "../../stacks/frames.h"
 #include "../process.h"
 #include "../unwound.h"
+#include "identity.h"
 #include "innermost.h"
 
 #define JAVA_NATIVE_FRAMES	256
@@ -24,6 +25,7 @@ struct java_walk {
 	__u32				kind;	/* of the last frame */
 	__u32				nr_native;
 	__u64				fixed[FIXED_WORDS + 2];	/* a copy of an interpreted frame */
+	struct java_const_method	method;
 	struct ustack_bpf_walk_from	from;
 	struct basic_frame		native[JAVA_NATIVE_FRAMES];
 };
@@ -50,7 +52,8 @@ __noinline int java_step_interpreted(struct java_walk *walk __arg_nonnull)
 	struct java_layout *layout = &walk->cache.layout;
 	struct java_registers *regs = &walk->regs;
 	__u64 pc = regs->pc, *fp = walk->fixed + FIXED_WORDS;
-	__u64 constant, pool, name, code, size, position;
+	struct java_const_method *method = &walk->method;
+	__u64 pool, code, size, position;
 	bool is_running = walk->flags & USTACK_FRAME_EXACT;
 
 	if (is_running && java_leave_entering(&walk->cache, regs))
@@ -67,21 +70,21 @@ __noinline int java_step_interpreted(struct java_walk *walk __arg_nonnull)
 	if (regs->fp < regs->sp || (is_running && fp[LAST_SP] > regs->sp + 16))
 		return WALK_TORN;
 
-	constant = user_word(fp[METHOD] + layout->method_const);
-	pool = user_word(constant + layout->const_pool);
+	method->address = user_word(fp[METHOD] + layout->method_const);
+	size = layout->const_size;
+	if (size > sizeof(method->bytes) || !read_user(method->bytes, size, method->address))
+		return WALK_TORN;
+	pool = CONST_METHOD(__u64, method, layout, const_pool);
 	if (!pool || user_word(pool + layout->pool_cache) != fp[POOL_CACHE])
 		return WALK_TORN;
-	name = user_word(user_word(pool + layout->pool_holder) + layout->class_name);
-	code = constant + layout->const_size;
-	size = (__u16)user_word(constant + layout->const_code_size);
+	code = method->address + layout->const_size;
+	size = CONST_METHOD(__u16, method, layout, const_code_size);
 	position = is_running && regs->r13 - code < size ? regs->r13 - code : fp[BYTECODE] - code;
 
 	regs->pc = fp[1];
 	regs->sp = fp[SENDER_SP];
 	regs->fp = fp[0];
-	/* The name's random hash tells a class from an unloaded one that had the same addresses. */
-	return java_add(walk, pc, JAVA_INTERPRETED, fp[METHOD],
-			mix(mix(constant, name), (__u32)user_word(name) >> 16),
+	return java_add(walk, pc, JAVA_INTERPRETED, fp[METHOD], java_identity(method, layout),
 			position < size ? position : NO_POSITION);
 }
 
@@ -150,7 +153,7 @@ __noinline int java_step(struct java_walk *walk __arg_nonnull, __u32 candidate)
 			java_leave(regs, sp + java_frame_size(cache));
 		else if (!java_leave_stub(cache, regs, candidate, walk->flags & USTACK_FRAME_EXACT))
 			return WALK_TORN;
-		progress = java_add(walk, pc, JAVA_STUB, cache->blob, 0, 0);
+		progress = java_add(walk, pc, JAVA_STUB, cache->blob, BLOB(__u32, cache, blob_name), 0);
 	}
 	return regs->sp < sp ? WALK_TORN : progress;
 }

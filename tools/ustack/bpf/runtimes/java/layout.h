@@ -64,6 +64,10 @@ struct java_layout {
 	__u64	wrapper_anchor;
 	__u64	anchor_sp;
 	__u64	anchor_fp;
+	__u64	blob_name;
+	__u64	const_words;
+	__u64	const_name;
+	__u64	pool_size;
 };
 
 _Static_assert(sizeof(struct java_layout) <= LAYOUT_WORDS * sizeof(__u64), "too large");

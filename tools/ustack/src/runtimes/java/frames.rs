@@ -11,6 +11,7 @@
 
 use super::super::generated::{Generated, Registers, Resume, Unwound, MAX_UNWOUND};
 use super::code_cache::CodeCache;
+use super::identity;
 use super::names::{CALLING, COMPILED, ENTRY, INTERPRETED, NO_POSITION, STUB};
 use crate::stack::{End, Frame, UserStack};
 
@@ -69,7 +70,7 @@ impl Walk<'_> {
         let code = Generated {
             kind: INTERPRETED,
             object: method,
-            identity: constant as u32,
+            identity: identity::of_method(memory, layout, method)?,
             position: position.try_into().unwrap_or(NO_POSITION),
         };
         let sp = self.word(fp, SENDER_SP)?;
@@ -101,7 +102,7 @@ impl Walk<'_> {
         let mut code = Generated {
             kind: STUB,
             object: blob,
-            identity: 0,
+            identity: identity::of_stub(memory, layout, blob)?,
             position: 0,
         };
         if u64::from(memory.u32(blob, layout.blob_header_size)?) != layout.nmethod_size {

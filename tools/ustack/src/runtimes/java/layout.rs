@@ -77,8 +77,11 @@ layout! {
     wrapper_anchor = "JavaCallWrapper::_anchor",
     anchor_sp = "JavaFrameAnchor::_last_Java_sp",
     anchor_fp = "JavaFrameAnchor::_last_Java_fp",
-    // Only names need these.
     blob_name = "CodeBlob::_name",
+    const_words = "ConstMethod::_constMethod_size",
+    const_name = "ConstMethod::_name_index",
+    pool_size = "ConstantPool",
+    // Only names need these.
     nmethod_method = "CompiledMethod::_method",
     nmethod_scopes = "CompiledMethod::_scopes_data_begin",
     nmethod_metadata = "nmethod::_metadata_offset",
@@ -87,13 +90,12 @@ layout! {
     pc_size = "PcDesc",
     pc_offset = "PcDesc::_pc_offset",
     pc_scope = "PcDesc::_scope_decode_offset",
-    const_words = "ConstMethod::_constMethod_size",
     const_flags = "ConstMethod::_flags._flags",
-    const_name = "ConstMethod::_name_index",
-    pool_size = "ConstantPool",
     pool_file = "ConstantPool::_source_file_name_index",
     symbol_length = "Symbol::_length",
     symbol_body = "Symbol::_body",
+    archive_start = "MetaspaceObj::_shared_metaspace_base",
+    archive_end = "MetaspaceObj::_shared_metaspace_top",
 }
 
 #[derive(Clone, Copy)]

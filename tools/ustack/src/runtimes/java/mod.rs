@@ -4,6 +4,7 @@
 
 mod code_cache;
 mod frames;
+mod identity;
 mod layout;
 mod methods;
 mod names;
@@ -58,7 +59,7 @@ impl super::Compiler for Arc<HotSpot> {
         Box::new(Process {
             build: self.clone(),
             bias,
-            names: Names::default(),
+            names: Names::new(bias),
         })
     }
 }

@@ -5,16 +5,21 @@
 //! Compiled code has a `PcDesc` at each call and safepoint, which leads to a chain of scopes: the
 //! method that was inlined last, and then each that it was inlined into. Any other instruction is
 //! taken to belong to the next `PcDesc`.
+//!
+//! The process runs on between a sample and this reading. So whatever is read is kept only if the
+//! frame's code is, after that, still what the sample saw.
 
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::super::generated::Generated;
 use super::super::memory::{u32_at, u64_at};
+use super::super::script::UNLOADED;
 use super::super::{Memory, Routine, ScriptFunction, Step};
-use super::{methods, Layout, JAVA};
+use super::{identity, methods, Layout, JAVA};
 use crate::text;
 
 // `enum java_kind`.
@@ -30,6 +35,17 @@ const MAX_DEBUG_INFO: u64 = 4 << 20;
 const MAX_INLINED: usize = 256;
 /// How much is kept of one process. Then it is read again.
 const MAX_BYTES: usize = 16 << 20;
+
+/// Whether the process still has the code that the sample saw, as far as that can be told.
+fn is_current(memory: &Memory, layout: &Layout, code: &Generated) -> bool {
+    match (code.kind, code.object) {
+        (CALLING | COMPILED, _) => identity::is_nmethod_alive(memory, layout, code),
+        (INTERPRETED, _) if code.identity == identity::UNKNOWN => true,
+        (INTERPRETED, method) => identity::of_method(memory, layout, method) == Some(code.identity),
+        (_, 0) => true,
+        (_, blob) => identity::of_stub(memory, layout, blob) == Some(code.identity),
+    }
+}
 
 /// A copy of what an `nmethod` says of its code.
 struct Compiled {
@@ -67,8 +83,7 @@ impl Compiled {
             places,
         };
 
-        // It may have been freed, and another have taken its place.
-        (memory.u32(blob, layout.nmethod_id)? == code.identity).then_some(compiled)
+        is_current(memory, layout, code).then_some(compiled)
     }
 
     /// Each method and its place in the bytecode, innermost first.
@@ -96,6 +111,11 @@ impl Compiled {
 /// What has been read of one process.
 #[derive(Default)]
 pub struct Names {
+    bias: u64,
+    /// Where the methods lie that are never freed.
+    archive: Option<Range<u64>>,
+    /// The object and the identity of each frame whose code had gone before it was read.
+    unloaded: FxHashSet<(u64, u32)>,
     /// By address and `compile_id`.
     compiled: FxHashMap<(u64, u32), Compiled>,
     /// By address, and by the object and identity of the frame that it was read for.
@@ -115,7 +135,22 @@ fn stub_name(memory: &Memory, layout: &Layout, code: &Generated) -> Option<Strin
     })
 }
 
+fn in_no_file(name: String) -> ScriptFunction {
+    ScriptFunction {
+        language: &JAVA,
+        name,
+        file: String::new(),
+    }
+}
+
 impl Names {
+    pub fn new(bias: u64) -> Self {
+        Self {
+            bias,
+            ..Self::default()
+        }
+    }
+
     /// The call in `method`, or with 0 in the stub of `code`.
     fn call(
         &mut self,
@@ -124,7 +159,7 @@ impl Names {
         code: &Generated,
         (method, position): (u64, u32),
     ) -> Option<Step> {
-        let identity = if method == 0 {
+        let identity = if code.object == 0 {
             code.kind
         } else {
             code.identity
@@ -134,16 +169,12 @@ impl Names {
             Entry::Vacant(new) => new,
         };
         let (function, lines) = match method {
-            0 => {
-                let stub = ScriptFunction {
-                    language: &JAVA,
-                    name: stub_name(memory?, layout, code)?,
-                    file: String::new(),
-                };
-                (stub, Vec::new())
-            }
+            0 => (in_no_file(stub_name(memory?, layout, code)?), Vec::new()),
             _ => methods::read(memory?, layout, method)?,
         };
+        if !is_current(memory?, layout, code) {
+            return None;
+        }
 
         let known = self.functions.get(&function).cloned();
         let function = known.unwrap_or_else(|| Arc::new(function));
@@ -156,16 +187,13 @@ impl Names {
         routine.call(position)
     }
 
-    /// Without `memory`, this fails unless all that it needs was read before.
-    pub fn calls(
+    /// The calls of a frame whose code is current, or was read while it was.
+    fn current_calls(
         &mut self,
         memory: Option<&Memory>,
         layout: &Layout,
         code: &Generated,
     ) -> Option<Vec<Step>> {
-        if self.bytes > MAX_BYTES && memory.is_some() {
-            *self = Self::default();
-        }
         let scopes = match code.kind {
             INTERPRETED => vec![(code.object, code.position)],
             CALLING | COMPILED => match self.compiled.entry((code.object, code.identity)) {
@@ -181,5 +209,54 @@ impl Names {
 
         let call = |scope| self.call(memory, layout, code, scope);
         scopes.into_iter().map(call).collect()
+    }
+
+    /// The call that stands for a frame whose code has gone. `None` if that has not.
+    fn unloaded_call(
+        &mut self,
+        memory: Option<&Memory>,
+        layout: &Layout,
+        code: &Generated,
+    ) -> Option<Step> {
+        let key = (code.object, code.identity);
+
+        if !self.unloaded.contains(&key) {
+            if is_current(memory?, layout, code) || memory?.is_gone() {
+                return None;
+            }
+            self.unloaded.insert(key);
+            self.bytes += 2 * size_of_val(&key);
+        }
+        Some(Step::Call {
+            function: in_no_file(UNLOADED.into()).into(),
+            line: 0,
+            guessed: false,
+        })
+    }
+
+    /// Without `memory`, this fails unless all that it needs was read before.
+    pub fn calls(
+        &mut self,
+        memory: Option<&Memory>,
+        layout: &Layout,
+        code: &Generated,
+    ) -> Option<Vec<Step>> {
+        if self.bytes > MAX_BYTES && memory.is_some() {
+            *self = Self::new(self.bias);
+        }
+        let Some(mut calls) = self.current_calls(memory, layout, code) else {
+            return Some(vec![self.unloaded_call(memory, layout, code)?]);
+        };
+
+        // A name that cannot be checked is a guess, unless its method cannot have been freed.
+        if let (INTERPRETED, identity::UNKNOWN, [Step::Call { guessed, .. }]) =
+            (code.kind, code.identity, &mut calls[..])
+        {
+            if self.archive.is_none() {
+                self.archive = identity::archive(memory?, layout, self.bias);
+            }
+            *guessed = !self.archive.as_ref()?.contains(&code.object);
+        }
+        Some(calls)
     }
 }
