@@ -133,6 +133,23 @@ class Writes(ServerTest):
         self.finish()
         self.assertIn("1 (files, not probed all the time)", self.said)
 
+    def test_a_program_that_has_exited_keeps_no_filesystem_busy(self):
+        support.run("mount", "-t", "tmpfs", "none", self.here)
+        self.addCleanup(subprocess.run, ("umount", "--quiet", "--lazy", self.here))
+        plugin, server = self.install_plugin("old"), self.start_server()
+        job = self.start_server()
+        self.here, mount = self.folder, self.here
+        self.record("-e", "alloc", "-p", f"{server.pid},{job.pid}", "--every", "1h")
+        self.ask(job, "load", plugin)
+        job.communicate()
+
+        def unmounts():
+            self.end_period()
+            return subprocess.run(("umount", mount), capture_output=True).returncode == 0
+
+        support.wait_for(unmounts)
+        self.stop()
+
     def test_a_function_in_a_library_that_is_replaced(self):
         plugin = self.install_plugin("old")
         server = self.start_server()

@@ -187,7 +187,7 @@ impl<'a> Session<'a> {
                 self.probes.set_variable(".data.kept", &inodes);
             }
             if self.tidied_at.elapsed() > TIDY_EVERY {
-                self.joiner.borrow_mut().processes.tidy_uprobes();
+                self.joiner.borrow_mut().processes.tidy_uprobes(!is_behind);
                 self.tidied_at = Instant::now();
             }
             let left = schedule.left_in_all().min(schedule.left_in_period());

@@ -214,7 +214,9 @@ impl Processes {
     }
 
     /// Brings the uprobes in line with the files that are mapped now.
-    pub fn tidy_uprobes(&mut self) {
+    ///
+    /// `is_read` says that the ring has just been read to its end.
+    pub fn tidy_uprobes(&mut self, is_read: bool) {
         if let Some(probing) = &mut self.probing {
             let latest = self
                 .by_key
@@ -222,7 +224,7 @@ impl Processes {
                 .filter_map(|it| it.spaces.values().next_back());
             let mapped = latest.flat_map(Space::files).map(|(_, file)| file);
 
-            probing.tidy(self.by_key.len(), mapped);
+            probing.tidy(self.by_key.len(), mapped, is_read);
         }
     }
 

@@ -38,6 +38,8 @@ struct Probed {
     /// The file's key in the `examined` map. It changes with `chmod`, for one.
     identity: Identity,
     last_mapped: Instant,
+    /// It is unused, and out of the `examined` map, so a process that maps it now is held.
+    is_retiring: bool,
 }
 
 pub struct Allocators {
@@ -169,7 +171,7 @@ impl Allocators {
         self.drop_probed(uprobes, |uprobes, it| !uprobes.has(it.number));
 
         if let Some(probed) = self.probed.get_mut(&identity.address) {
-            probed.last_mapped = Instant::now();
+            (probed.last_mapped, probed.is_retiring) = (Instant::now(), false);
             if probed.identity.changed < identity.changed {
                 let _ = self.examined.delete(probed.identity.as_bytes());
                 probed.identity = identity;
@@ -197,6 +199,7 @@ impl Allocators {
             sites,
             identity,
             last_mapped: Instant::now(),
+            is_retiring: false,
         };
         match self.probe(uprobes, (&file, version), probed) {
             Ok(()) => self.mark_examined(identity),
@@ -209,10 +212,14 @@ impl Allocators {
     }
 
     /// Lets go of the files that are not among the `mapped`, and tries the refused ones again.
+    ///
+    /// A record of a new mapping may still be in the ring, so a file retires first. It goes at a
+    /// later call, once the ring `is_read` to its end.
     pub fn tidy<'a>(
         &mut self,
         uprobes: &mut Uprobes,
         mapped: impl Iterator<Item = &'a MappedFile>,
+        is_read: bool,
     ) {
         let now = Instant::now();
         let by_identity = mapped.filter_map(|file| Some((self.identity(file)?, file)));
@@ -225,12 +232,18 @@ impl Allocators {
             UNUSED_TIME
         };
 
-        for (_, probed) in (self.probed.iter_mut()).filter(|it| inodes.contains(it.0)) {
-            probed.last_mapped = now;
-        }
         self.drop_probed(uprobes, |uprobes, it| {
-            !uprobes.has(it.number) || now - it.last_mapped > patience
+            let is_unused = it.is_retiring && !inodes.contains(&it.identity.address);
+            !uprobes.has(it.number) || (is_unused && is_read)
         });
+        for (inode, probed) in &mut self.probed {
+            if inodes.contains(inode) {
+                probed.last_mapped = now;
+            } else if now - probed.last_mapped > patience {
+                probed.is_retiring = true;
+                let _ = self.examined.delete(probed.identity.as_bytes());
+            }
+        }
 
         self.refused.retain(|inode, _| inodes.contains(inode));
         for (identity, file) in mapped {

@@ -113,7 +113,8 @@ impl Leased {
             unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) } == 0;
         let error = io::Error::last_os_error();
 
-        if !has_lease && !is_read_only(&file) {
+        // A lack of privilege says nothing of who else can write, through another mount.
+        if !has_lease && (error.kind() == io::ErrorKind::PermissionDenied || !is_read_only(&file)) {
             return Err(error);
         }
         Ok(Self {
