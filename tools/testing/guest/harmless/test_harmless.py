@@ -139,8 +139,9 @@ class Harmless(unittest.TestCase):
             log = support.run("dmesg")
             deep = set(re.findall(rf"ustack_sample_c: stack (\w+) #{DEEP - 1} ", log))
             requests = re.findall(r"ustack_sample_c: request (\w+) by (\d+)", log)
-            tids = {int(tid) for cookie, tid in requests if cookie in deep}
-            return {name for name, pid in pids.items() if pid in tids}
+            # The first requests with a program's PID are those of the shell that starts it.
+            last = {int(tid): cookie for cookie, tid in requests}
+            return {name for name, pid in pids.items() if last.get(pid) in deep}
 
         self.enterContext(support.loaded("ustack_sample_c", symbol=OPENAT))
         self.check(trace)
