@@ -54,7 +54,7 @@ struct {
 
 /* The files that need nothing more from the tool: they have their uprobes, or no allocator. */
 struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 4096);
 	__type(key, struct identity);
 	__type(value, __u8);

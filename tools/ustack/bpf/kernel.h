@@ -113,6 +113,7 @@ struct task_struct {
 	struct mutex *blocked_on;
 	unsigned long blocker;
 	unsigned int frozen:1;
+	unsigned int in_execve:1;
 	struct sched_entity se;
 	struct perf_event_context *perf_event_ctxp;
 	struct uprobe_task *utask;

@@ -15,6 +15,7 @@ struct thread {
 	__u64	asleep_since;
 	__u64	contending_since;
 	__u64	lock;
+	__u32	first_exec_id;
 	bool	before_exec;	/* the tool's child, which is not yet the command */
 	bool	is_chosen;	/* see config.threads_only */
 };
@@ -85,12 +86,27 @@ static bool descends_from_target(struct task_struct *task)
 	return false;
 }
 
+static __always_inline bool is_in_execve(struct task_struct *task)
+{
+	return BPF_CORE_READ_BITFIELD_PROBED(task, in_execve);
+}
+
+/* on_exec() notes the very moment, but the kernel may skip it. */
+static __always_inline bool is_before_exec(struct thread *thread, struct task_struct *task)
+{
+	if (thread->before_exec && (__u32)task->self_exec_id != thread->first_exec_id &&
+	    !is_in_execve(task))
+		thread->before_exec = false;
+	return thread->before_exec;
+}
+
 static bool is_traced(struct task_struct *task)
 {
 	if (follows_family()) {
 		struct thread *thread = find_thread(task);
 
-		return thread && !thread->before_exec && (!config.threads_only || thread->is_chosen);
+		return thread && !is_before_exec(thread, task) &&
+		       (!config.threads_only || thread->is_chosen);
 	}
 	if (!task->pid || is_tool(task))
 		return false;
@@ -139,8 +155,10 @@ int BPF_PROG(on_fork, struct task_struct *child)
 	if (config.scope == SCOPE_COMMAND && is_tool(parent) && child->tgid != parent->tgid) {
 		struct thread *thread = make_thread(child);
 
-		if (thread)
+		if (thread) {
+			thread->first_exec_id = child->self_exec_id;
 			thread->before_exec = true;
+		}
 	} else if (config.threads_only) {
 		if (child->tgid == parent->tgid && find_thread(parent))
 			make_thread(child);

@@ -81,15 +81,15 @@ int BPF_PROG(check_child, struct task_struct *child)
 	return 0;
 }
 
-DEFINE_EMPTY_JUMPS(exec_jumps);
-
-SEC("tp_btf/sched_process_exec")
-int BPF_PROG(check_exec, struct task_struct *task)
+/* A setuid program has lost its events by the time that it is mapped. */
+SEC("kprobe/perf_event_mmap")
+int check_program(struct pt_regs *regs)
 {
-	use_task_stack(ctx, &exec_jumps);
-	if (is_followed(task) && lacking_slots(task))
+	struct task_struct *task = bpf_get_current_task_btf();
+
+	if (is_in_execve(task) && is_followed(task) && lacking_slots(task))
 		note_arrival(task);
-	return 0;
+	return 1;
 }
 
 /* The record of on_move() makes the tool look for the process's allocators. */

@@ -78,7 +78,7 @@ $(OUT)/tool/idler: $(GUEST)/tool/idler.c $(GUEST)/tool/known.h
 
 PROGRAMS += $(addprefix $(OUT)/tool/,server plugin-old.so plugin-new.so private_stacks.bpf.o)
 $(OUT)/tool/server: $(GUEST)/tool/server.c $(GUEST)/tool/known.h
-	$(CC) $(TOOL_CFLAGS) -o $@ $<
+	$(CC) $(TOOL_CFLAGS) -fno-builtin -o $@ $<
 $(OUT)/tool/plugin-old.so $(OUT)/tool/plugin-new.so: $(GUEST)/tool/plugin.c $(GUEST)/tool/known.h
 	$(CC) $(TOOL_CFLAGS) $(if $(findstring new,$(@F)),-DIS_NEW) -fno-toplevel-reorder -shared -fPIC -o $@ $<
 $(OUT)/tool/private_stacks.bpf.o: $(GUEST)/tool/private_stacks.bpf.c

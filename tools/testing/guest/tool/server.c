@@ -13,19 +13,14 @@
 #define ROUNDS		100
 #define MAX_THREADS	256
 
-static void *volatile block;
-
 static FRAME void leaky(void)
 {
-	block = malloc(1000);
+	MUST(malloc(1000));
 }
 
 static FRAME void tidy(void)
 {
-	void *volatile brief = malloc(24);
-
-	brief = realloc(brief, 5000);
-	free(brief);
+	free(realloc(malloc(24), 5000));
 }
 
 static void *work(void *unused)
@@ -113,7 +108,7 @@ static void *serve(void *main_thread);
 
 static unsigned long obey(char *line)
 {
-	const char *verb = strtok(line, " \n"), *word = strtok(NULL, " \n");
+	const char *verb = strtok(line, "\n "), *word = strtok(NULL, "\n ");
 	int number = word ? atoi(word) : 0;
 	pthread_t heir;
 
@@ -122,7 +117,7 @@ static unsigned long obey(char *line)
 	} else if (!strcmp(verb, "threads")) {
 		run_threads(number);
 	} else if (!strcmp(verb, "workers")) {
-		run_workers(number, strtok(NULL, " \n"));
+		run_workers(number, strtok(NULL, "\n "));
 	} else if (!strcmp(verb, "load")) {
 		return load_library(word);
 	} else if (!strcmp(verb, "use")) {

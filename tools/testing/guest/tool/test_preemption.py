@@ -2,6 +2,7 @@
 """No BPF program of ours that can be preempted keeps its variables on a stack of the CPU's."""
 
 import re
+import signal
 from pathlib import Path
 
 import support
@@ -11,7 +12,7 @@ from .ustack import HIT, program
 
 # The kernel runs these with preemption off, so they may have such a stack.
 ATOMIC = {
-    *("on_timer", "on_kprobe", "on_mapping", "hold_mapper", "on_stack"),
+    *("on_timer", "on_kprobe", "on_mapping", "hold_mapper", "check_program", "on_stack"),
     *("on_sleep", "on_wake", "on_fork", "check_child", "on_move", "check_moved"),
     *("on_free", "forget_walks"),
 }
@@ -55,6 +56,9 @@ class Preemption(ServerTest):
             self.start_tool("-e", event, "--cgroup", cgroup, "-o", self.folded)
             self.look()
             self.stop()
+        self.start_tool("-o", self.folded, "--", "cat")
+        self.look()
+        self.stop(status=128 + signal.SIGTERM)
         if support.DEFERRED:
             sample = self.start(support.program("bpf/opens"), self.start_server().pid)
             support.wait_for(lambda: self.look() or "on_open" in self.seen, "the sample to load")

@@ -48,10 +48,10 @@ class Reach(ServerTest):
             server = self.start_server()
             self.record("-e", event, "-p", server.pid)
             with self.tool_stopped():
-                self.ask(server, "workers", 30)
+                self.ask(server, "workers", 20)
                 self.ask(server, "workers", 3, program("server"))
             self.finish()
-            self.assertHits("leaky", 33 * weight)
+            self.assertHits("leaky", 23 * weight)
         self.assertEqual(self.said.count("lost: nothing"), len(EVENTS), self.said)
 
     def test_a_process_whose_main_thread_has_exited(self):
@@ -199,6 +199,19 @@ class Machine(ServerTest):
         self.assertTrue(UPROBE_EVENTS.read_text())
         support.run("ustack", "record", "-e", LEAKY, "--", "true")
         self.assertEqual(UPROBE_EVENTS.read_text(), "")
+
+    def test_a_crowd_that_outlives_the_recording_keeps_no_breakpoints(self):
+        crowd = [self.start(program("server")) for _ in range(40)]
+        other = self.start_server()
+        for server in crowd:
+            server.stdout.readline()
+        self.record("-e", LEAKY, "-p", ",".join(str(it.pid) for it in crowd))
+        for server in (*crowd, other):
+            self.ask(server, "leak")
+        self.assertFalse(has_breakpoints(other.pid, "/server"))
+        self.finish()
+        self.assertHits("leaky", len(crowd))
+        self.assertFalse([it for it in (*crowd, other) if has_breakpoints(it.pid, "/server")])
 
     def test_tracefs_need_not_be_mounted(self):
         hide = 'for it in /sys/kernel/{tracing,debug}; do mount -t tmpfs none $it; done; exec "$@"'

@@ -61,7 +61,7 @@ use wire::Scope;
 const TICK: Duration = Duration::from_millis(100);
 /// The same for a slow timer that runs all day, where waking up would be much of the cost.
 const SLOW_TICK: Duration = Duration::from_secs(1);
-/// How often the uprobes are brought in line with the files.
+/// How often [`Session::tidy`] runs.
 const TIDY_EVERY: Duration = Duration::from_millis(500);
 /// How many records are read before looking at the time and at signals.
 const BATCH: u32 = 4096;
@@ -112,6 +112,7 @@ struct Session<'a> {
     tidied_at: Instant,
     /// What had been lost before the last period ended.
     lost: wire::Losses,
+    skipped_mappings: u64,
     reported: Reported,
 }
 
@@ -139,6 +140,7 @@ impl<'a> Session<'a> {
             periods: 0,
             tidied_at: Instant::now(),
             lost: wire::Losses::default(),
+            skipped_mappings: 0,
             reported: Reported::default(),
         })
     }
@@ -166,6 +168,18 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    /// Does what is not urgent. `is_read` says that the ring has just been read to its end.
+    fn tidy(&mut self, is_read: bool) {
+        let processes = &mut self.joiner.borrow_mut().processes;
+        let skipped = self.probes.skipped_mappings();
+
+        if mem::replace(&mut self.skipped_mappings, skipped) != skipped {
+            processes.doubt_all();
+        }
+        processes.tidy_uprobes(is_read);
+        self.tidied_at = Instant::now();
+    }
+
     /// Reads a batch, and tells whether there may be more.
     fn read(&self) -> bool {
         self.ring.consume_raw() < 0
@@ -187,8 +201,7 @@ impl<'a> Session<'a> {
                 self.probes.set_variable(".data.kept", &inodes);
             }
             if self.tidied_at.elapsed() > TIDY_EVERY {
-                self.joiner.borrow_mut().processes.tidy_uprobes(!is_behind);
-                self.tidied_at = Instant::now();
+                self.tidy(!is_behind);
             }
             let left = schedule.left_in_all().min(schedule.left_in_period());
             let wait = if is_behind { Duration::ZERO } else { left };

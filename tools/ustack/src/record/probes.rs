@@ -3,6 +3,7 @@
 //! Loading and attaching the BPF programs.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
@@ -46,10 +47,9 @@ static CAN_DEFER: &Aligned<[u8]> = compiled!("can_defer.bpf.o");
 
 /// The programs that every event needs attached, in that order. Only [`WALKED`] has the first,
 /// and only [`DEFERRED`] the last.
-const TRACKING: [&str; 6] = [
+const TRACKING: [&str; 5] = [
     "forget_walks",
     "on_free",
-    "on_exec",
     "on_mapping",
     "on_fork",
     "on_stack",
@@ -72,7 +72,6 @@ const OPTIONAL_MAPS: [(&[&str], &[&str]); 5] = [
             "holds",
             "delays",
             "uprobe_jumps",
-            "exec_jumps",
             ".data.slots",
             ".data.members",
         ],
@@ -121,11 +120,13 @@ impl Source {
     fn tracking(&self, scope: Scope) -> Vec<&'static str> {
         let mut programs = TRACKING.to_vec();
 
-        if scope == Scope::Cgroup {
-            programs.push("on_move");
+        match scope {
+            Scope::Command => programs.push("on_exec"),
+            Scope::Cgroup => programs.push("on_move"),
+            Scope::Process | Scope::All => {}
         }
         if self.has_uprobes() && scope != Scope::All {
-            programs.extend(["check_child", "check_exec"]);
+            programs.extend(["check_child", "check_program"]);
             programs.extend((scope == Scope::Cgroup).then_some("check_moved"));
         }
         programs
@@ -450,22 +451,29 @@ impl Probes {
         bpf::get_variable(&self.map(".data.losses"))
     }
 
-    /// How often the kernel skipped a program because the CPU was already in one.
+    /// How often the kernel skipped a program that matters, because the CPU was already in one.
     pub fn skipped(&self) -> u64 {
-        let misses = |program: Program| {
-            let mut info = sys::bpf_prog_info::default();
-            let mut size = size_of_val(&info) as u32;
-            let fd = program.as_fd().as_raw_fd();
+        let is_harmless =
+            |name: &OsStr| name == "on_exec" || ON_DEMAND.iter().any(|&it| name == it);
+        let programs = self.object.progs();
 
-            // SAFETY: `info` is as large as `size` says, and its null pointers ask for nothing.
-            unsafe { sys::bpf_obj_get_info_by_fd(fd, (&raw mut info).cast(), &mut size) };
-            info.recursion_misses
-        };
-
-        self.object
-            .progs()
-            .filter(|it| it.autoload() && !ON_DEMAND.iter().any(|&name| it.name() == name))
-            .map(misses)
+        (programs.filter(|it| it.autoload() && !is_harmless(it.name())))
+            .map(times_skipped)
             .sum()
     }
+
+    /// How many of those were changes of mappings, by processes that are not known.
+    pub fn skipped_mappings(&self) -> u64 {
+        times_skipped(self.program("on_mapping"))
+    }
+}
+
+fn times_skipped(program: impl AsFd) -> u64 {
+    let mut info = sys::bpf_prog_info::default();
+    let mut size = size_of_val(&info) as u32;
+    let fd = program.as_fd().as_raw_fd();
+
+    // SAFETY: `info` is as large as `size` says, and its null pointers ask for nothing.
+    unsafe { sys::bpf_obj_get_info_by_fd(fd, (&raw mut info).cast(), &mut size) };
+    info.recursion_misses
 }

@@ -37,7 +37,12 @@ impl Probing {
     }
 
     /// Does what is not urgent, given how many `processes` there are and what they have `mapped`.
-    pub fn tidy<'a>(&mut self, processes: usize, mapped: impl Iterator<Item = &'a MappedFile>, is_read: bool) {
+    pub fn tidy<'a>(
+        &mut self,
+        processes: usize,
+        mapped: impl Iterator<Item = &'a MappedFile>,
+        is_read: bool,
+    ) {
         self.uprobes.tidy(processes);
         match &mut self.subject {
             Subject::Allocators(allocators) => allocators.tidy(&mut self.uprobes, mapped, is_read),

@@ -142,6 +142,15 @@ impl Processes {
         process.map_or(task.epoch != 0, |it| it.is_stale(task.epoch))
     }
 
+    /// Has each process's mappings read again at its next record, if it is still there now.
+    pub fn doubt_all(&mut self) {
+        let is_there = |pid| Path::new(&format!("/proc/{pid}")).exists();
+
+        for process in self.by_key.values_mut().filter(|it| is_there(it.pid)) {
+            process.epoch = process.epoch.wrapping_sub(1);
+        }
+    }
+
     /// Reads a process's mappings again, if a change of them was lost.
     fn refresh(&mut self, task: &Header) {
         if self.is_stale(task) {

@@ -5,6 +5,7 @@
 //! A process that maps a file for the first time in a recording is held in the kernel until the
 //! tool has examined it, so no call is missed. `bpf/allocations.h` is the other half.
 
+mod examined;
 mod sites;
 
 use std::fs::File;
@@ -20,6 +21,7 @@ use super::wire::Plain;
 use crate::names::sources::Image;
 use crate::process::{Identify, Identity, MappedFile, Version};
 use crate::text;
+use examined::Examined;
 use sites::Role;
 
 /// How many files are remembered, and how many are complained about.
@@ -45,7 +47,7 @@ struct Probed {
 pub struct Allocators {
     /// The maps of the same names.
     roles: MapHandle,
-    examined: MapHandle,
+    examined: Examined,
     identify: Identify,
     leaks: bool,
     known: FxHashMap<Identity, Sites>,
@@ -60,7 +62,7 @@ impl Allocators {
     pub fn new(roles: MapHandle, examined: MapHandle, identify: Identify, leaks: bool) -> Self {
         Self {
             roles,
-            examined,
+            examined: Examined::new(examined),
             identify,
             leaks,
             known: FxHashMap::default(),
@@ -114,13 +116,8 @@ impl Allocators {
         *(mapped.identity).get_or_init(|| (self.identify)(&mapped.open().ok()?))
     }
 
-    /// Lets processes map the file without waiting for the tool.
-    fn mark_examined(&self, identity: Identity) {
-        let _ = (self.examined).update(identity.as_bytes(), &[0], MapFlags::ANY);
-    }
-
-    fn forget(&self, probed: &Probed) {
-        let _ = self.examined.delete(probed.identity.as_bytes());
+    fn forget(&mut self, probed: &Probed) {
+        self.examined.remove(probed.identity);
         for &(offset, _) in probed.sites.iter() {
             let _ = self.roles.delete([probed.number, offset].as_bytes());
         }
@@ -173,17 +170,16 @@ impl Allocators {
         if let Some(probed) = self.probed.get_mut(&identity.address) {
             (probed.last_mapped, probed.is_retiring) = (Instant::now(), false);
             if probed.identity.changed < identity.changed {
-                let _ = self.examined.delete(probed.identity.as_bytes());
+                self.examined.remove(probed.identity);
                 probed.identity = identity;
             }
-            let identity = probed.identity;
-            return self.mark_examined(identity);
+            return self.examined.insert(probed.identity);
         }
         let refused = self.refused.get(&identity.address).copied();
         if refused == Some((identity, false))
             || self.known.get(&identity).is_some_and(|it| it.is_empty())
         {
-            return self.mark_examined(identity);
+            return self.examined.insert(identity);
         }
 
         let Some((file, version)) = mapped.open_with_version() else {
@@ -192,7 +188,7 @@ impl Allocators {
         let sites = self.sites(identity, mapped, &file);
         self.refused.remove(&identity.address);
         if sites.is_empty() {
-            return self.mark_examined(identity);
+            return self.examined.insert(identity);
         }
         let probed = Probed {
             number: uprobes.new_number(),
@@ -202,7 +198,7 @@ impl Allocators {
             is_retiring: false,
         };
         match self.probe(uprobes, (&file, version), probed) {
-            Ok(()) => self.mark_examined(identity),
+            Ok(()) => self.examined.insert(identity),
             Err(refusal) => {
                 uprobes.files_missed += u64::from(refused.is_none());
                 (self.refused).insert(identity.address, (identity, refusal.may_pass()));
@@ -241,7 +237,7 @@ impl Allocators {
                 probed.last_mapped = now;
             } else if now - probed.last_mapped > patience {
                 probed.is_retiring = true;
-                let _ = self.examined.delete(probed.identity.as_bytes());
+                self.examined.remove(probed.identity);
             }
         }
 

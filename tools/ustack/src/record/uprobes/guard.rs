@@ -96,6 +96,11 @@ struct Leased {
     defined: Option<Defined>,
 }
 
+fn fcntl(file: &File, command: i32, argument: i32) -> i32 {
+    // SAFETY: The commands for leases take no pointers.
+    unsafe { libc::fcntl(file.as_raw_fd(), command, argument) }
+}
+
 fn is_read_only(file: &File) -> bool {
     let mut status = MaybeUninit::<libc::statvfs>::uninit();
 
@@ -108,9 +113,7 @@ fn is_read_only(file: &File) -> bool {
 
 impl Leased {
     fn new(file: File) -> io::Result<Self> {
-        // SAFETY: The call takes no pointers.
-        let has_lease =
-            unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) } == 0;
+        let has_lease = fcntl(&file, libc::F_SETLEASE, libc::F_RDLCK) == 0;
         let error = io::Error::last_os_error();
 
         // A lack of privilege says nothing of who else can write, through another mount.
@@ -125,9 +128,7 @@ impl Leased {
     }
 
     fn writer_waits(&self) -> bool {
-        // SAFETY: The call takes no pointers.
-        self.has_lease
-            && unsafe { libc::fcntl(self.file.as_raw_fd(), libc::F_GETLEASE) } != libc::F_RDLCK
+        self.has_lease && fcntl(&self.file, libc::F_GETLEASE, 0) != libc::F_RDLCK
     }
 }
 
