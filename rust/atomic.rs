@@ -49,7 +49,8 @@ pub struct Start {
 ///
 /// Where a table is not ready it goes by frame pointer, and ends with
 /// [`End::WouldWait`](crate::End::WouldWait). It fails with `EINVAL` if the task has no user stack,
-/// and with `EAGAIN` if that cannot be read at this moment or there is no [`AtomicWalks`].
+/// and with `EAGAIN` if that cannot be read at this moment, too little of the kernel stack is left,
+/// or there is no [`AtomicWalks`].
 #[inline]
 pub fn walk_atomic<'a, E: Element>(
     from: Option<&Start>,

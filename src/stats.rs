@@ -8,7 +8,7 @@ use crate::sys::{c, percpu};
 use crate::walk::trace::{End, Method};
 
 /// The counters' names, in the order of their numbers.
-const NAMES: [&str; 39] = [
+const NAMES: [&str; 40] = [
     "requests",
     "repeats",
     "deliveries",
@@ -48,6 +48,7 @@ const NAMES: [&str; 39] = [
     "background_misses",
     "background_pages",
     "background_dropped",
+    "atomic_refused_stack",
 ];
 
 static_assert!(NAMES.len() <= c::USTACK_COUNTERS as usize);
@@ -75,6 +76,8 @@ impl Counter {
     pub(crate) const BACKGROUND_PAGES: Self = Self(37);
     /// Work that it has left undone, for want of room or of the user's credit.
     pub(crate) const BACKGROUND_DROPPED: Self = Self(38);
+    /// The refused atomic walks for which too little kernel stack was left.
+    pub(crate) const ATOMIC_REFUSED_STACK: Self = Self(39);
 
     /// The frames that were found by `method`.
     pub(crate) const fn frames(method: Method) -> Self {

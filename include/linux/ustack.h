@@ -158,8 +158,9 @@ struct ustack_start {
  *
  * Context: Any in which RCU is watching, NMI included.
  * Return: The number of frames written; -EINVAL or -E2BIG as for
- * ustack_walk_task(); -EAGAIN if the task's registers are being changed, three
- * walks are under way on this CPU, or ustack_atomic_get() was not called.
+ * ustack_walk_task(); -EAGAIN if the task's registers are being changed, too
+ * little of the kernel stack is left, three walks are under way on this CPU, or
+ * ustack_atomic_get() was not called.
  */
 int ustack_walk_atomic(const struct ustack_start *from, const struct ustack_opts *opts,
 		       void *frames, size_t frame_size, unsigned int max_frames,

@@ -75,6 +75,14 @@ unsafe extern "C" fn ustack_rust_walk_atomic(
     })
 }
 
+/// Counts an atomic walk for which too little kernel stack was left, and returns its error.
+#[no_mangle]
+extern "C" fn ustack_rust_refuse_for_stack() -> c_int {
+    Counter::ATOMIC_REFUSED.add(1);
+    Counter::ATOMIC_REFUSED_STACK.add(1);
+    EAGAIN.to_errno()
+}
+
 #[no_mangle]
 extern "C" fn ustack_prepare_start() {
     WORKER.get().want_early(true);

@@ -24,7 +24,7 @@ pub(crate) enum Interrupted {
     NoKernelCode,
     /// Perhaps by preempting it.
     Kernel,
-    /// The code that saves and restores user registers, or an NMI with no stack left for a walk.
+    /// The code that saves and restores user registers.
     NoWalk,
 }
 
@@ -49,6 +49,13 @@ impl Drop for NmiWatch {
 pub(crate) fn is_online(number: u32) -> bool {
     // SAFETY: The number is checked.
     number < kernel::cpu::nr_cpu_ids() && unsafe { c::ustack_glue_cpu_online(number) }
+}
+
+/// Whether enough of the kernel stack is left to run DWARF expressions.
+pub(crate) fn has_stack_for_expressions() -> bool {
+    // SAFETY: Preemption is off.
+    ThisCpu::with(|_| unsafe { c::ustack_glue_spare_stack() })
+        >= c::USTACK_EXPRESSION_STACK as c_long
 }
 
 /// The current CPU.

@@ -24,7 +24,10 @@ int notrace unwind_deferred_request(struct unwind_work *work, u64 *cookie)
 }
 EXPORT_SYMBOL_GPL(unwind_deferred_request);
 
-/* Not traced, for the same reason. With preemption off the walk stays on one CPU. */
+/*
+ * Not traced, for the same reason. With preemption off the walk stays on one CPU.
+ * The stack is checked here because the first Rust frame is already a large one.
+ */
 int notrace ustack_walk_atomic(const struct ustack_start *from, const struct ustack_opts *opts,
 			       void *frames, size_t frame_size, unsigned int max_frames,
 			       enum ustack_end *end)
@@ -32,7 +35,11 @@ int notrace ustack_walk_atomic(const struct ustack_start *from, const struct ust
 	int ret;
 
 	preempt_disable_notrace();
-	ret = ustack_rust_walk_atomic(from, opts, frames, frame_size, max_frames, end, current);
+	if (ustack_glue_spare_stack() < USTACK_WALK_STACK)
+		ret = ustack_rust_refuse_for_stack();
+	else
+		ret = ustack_rust_walk_atomic(from, opts, frames, frame_size, max_frames, end,
+					      current);
 	preempt_enable_notrace();
 
 	return ret;

@@ -90,7 +90,10 @@ bool ustack_glue_has_hit_uprobes(struct task_struct *task);
 
 /* interrupt.c */
 
-/* Calls @job in interrupts of @task, until it succeeds or a tick has passed. Sleeps. */
+/*
+ * Calls @job in interrupts of @task, with enough stack for an atomic walk, until it
+ * succeeds or a tick has passed. Sleeps.
+ */
 void ustack_glue_interrupt_task(struct task_struct *task, bool (*job)(void *data), void *data);
 
 /* mm.c */
@@ -284,7 +287,22 @@ struct mm_struct *ustack_glue_proc_mem(struct file *file);
 enum ustack_interrupted {
 	USTACK_INTERRUPTED_NO_KERNEL_CODE,	/* user code, or the caller is in neither */
 	USTACK_INTERRUPTED_KERNEL,		/* perhaps by preempting it */
-	USTACK_INTERRUPTED_NO_WALK,		/* entry code, or an NMI with little stack left */
+	USTACK_INTERRUPTED_NO_WALK,		/* entry code */
+};
+
+/*
+ * The kernel stack that an atomic walk needs, from the deepest chain of calls in
+ * the object code. DWARF expressions go deeper than all else, so they are run only
+ * after a check of their own. callchain/stack_room.c measures what walks take.
+ */
+enum {
+	USTACK_STACK_SCALE	= IS_ENABLED(CONFIG_KASAN) ? 2 : 1,
+	/* Below ustack_walk_atomic(). */
+	USTACK_WALK_STACK	= (IS_ENABLED(CONFIG_ARM64) ? 6144 : 4928) * USTACK_STACK_SCALE,
+	/* Below LiveProcess::evaluate(). */
+	USTACK_EXPRESSION_STACK	= (IS_ENABLED(CONFIG_ARM64) ? 2560 : 2176) * USTACK_STACK_SCALE,
+	/* For what can land on top of a walk: an interrupt, and a tracer inside that. */
+	USTACK_STACK_MARGIN	= 4096 * USTACK_STACK_SCALE,
 };
 
 void ustack_glue_arch_init(void);
@@ -292,6 +310,11 @@ int ustack_glue_watch_nmis(void);
 void ustack_glue_unwatch_nmis(void);
 /* Needs preemption off, and NMIs to be watched. */
 enum ustack_interrupted ustack_glue_interrupted(void);
+/*
+ * How much of the current kernel stack the caller may use, which leaves a margin.
+ * Not positive on a stack whose bounds are unknown. Needs preemption off.
+ */
+long ustack_glue_spare_stack(void);
 struct pt_regs *ustack_glue_user_regs(struct task_struct *task);
 /* Whether the current task is in a system call, whatever its registers say. */
 bool ustack_glue_entered_by_syscall(void);
@@ -328,6 +351,7 @@ void ustack_rust_signal(struct task_struct *task);
 int ustack_rust_walk_atomic(const struct ustack_start *from, const struct ustack_opts *opts,
 			    void *frames, size_t frame_size, unsigned int max_frames,
 			    enum ustack_end *end, struct task_struct *task);
+int ustack_rust_refuse_for_stack(void);
 bool ustack_rust_background(void);
 void ustack_rust_upkeep(void);
 unsigned long ustack_rust_cache_count(void);

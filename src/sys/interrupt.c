@@ -31,6 +31,10 @@ static bool run_job(struct catcher *catcher)
 
 	if (current != catcher->task || ktime_before(ktime_get(), __this_cpu_read(next_job)))
 		return false;
+	if (ustack_glue_spare_stack() < USTACK_WALK_STACK) {
+		ustack_rust_refuse_for_stack();
+		return false;
+	}
 	is_done = catcher->job(catcher->data);
 	__this_cpu_write(next_job, ktime_add_ns(ktime_get(), PERIOD_NS));
 	return is_done;

@@ -2,6 +2,7 @@
 
 //! A live process, as the walker sees it.
 
+use crate::sys::cpu;
 use crate::sys::mm::Kind;
 use crate::sys::task::Thread;
 use crate::target::budget::Budget;
@@ -117,6 +118,9 @@ impl Process for LiveProcess<'_> {
     fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
         self.code.budget.spend(READS_AN_EVALUATION)?;
         self.code.pay_for_expressions()?;
+        if self.code.known.meter.is_some() && !cpu::has_stack_for_expressions() {
+            return Err(End::Budget);
+        }
 
         let mut memory = BudgetedMemory(&mut self.memory, &mut self.code.budget);
 

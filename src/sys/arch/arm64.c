@@ -132,6 +132,14 @@ static notrace bool has_own_page_tables(void)
 	       phys_to_ttbr(virt_to_phys(current->mm->pgd));
 }
 
+/* The stacks of tasks, interrupts and firmware events all have one size, and are aligned to it. */
+long notrace ustack_glue_spare_stack(void)
+{
+	static_assert(IRQ_STACK_SIZE == THREAD_SIZE);
+
+	return (current_stack_pointer & (THREAD_SIZE - 1)) - USTACK_STACK_MARGIN;
+}
+
 /* Entry code masks even NMIs, so nothing needs to be known of them. */
 int ustack_glue_watch_nmis(void)
 {

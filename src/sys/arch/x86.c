@@ -8,6 +8,7 @@
 #include <asm/irq_regs.h>
 #include <asm/nmi.h>
 #include <asm/trapnr.h>
+#include <asm/unwind.h>
 #include <asm/vdso.h>
 
 #include "../glue.h"
@@ -42,8 +43,54 @@ bool notrace ustack_glue_entered_by_syscall(void)
 	return entry_point() == syscall_entry;
 }
 
-/* The most stack that a walk takes, with a page fault inside it. */
-#define WALK_STACK_BYTES	(5 * SZ_1K << KASAN_STACK_ORDER)
+/*
+ * Interrupts are off on an exception stack, and other exceptions have their own.
+ * What can land on a walk there is a page fault that it takes, or a probe.
+ */
+#define EXCEPTION_STACK_MARGIN	(640 << KASAN_STACK_ORDER)
+
+/* The lowest addresses of this CPU's interrupt stack, and of the exception stack last used. */
+static DEFINE_PER_CPU(unsigned long, irq_stack);
+static DEFINE_PER_CPU(unsigned long, exception_stack);
+
+/* The kernel does not export where its stacks are, but its unwinder finds that out. */
+static noinline notrace void find_current_stack(void)
+{
+	struct unwind_state state;
+
+	unwind_start(&state, current, NULL, (unsigned long *)current_stack_pointer);
+	switch (state.stack_info.type) {
+	case STACK_TYPE_IRQ:
+		this_cpu_write(irq_stack, (unsigned long)state.stack_info.begin);
+		break;
+	case STACK_TYPE_EXCEPTION ... STACK_TYPE_EXCEPTION_LAST:
+		this_cpu_write(exception_stack, (unsigned long)state.stack_info.begin);
+		break;
+	default:
+		break;
+	}
+}
+
+long notrace ustack_glue_spare_stack(void)
+{
+	unsigned long sp = current_stack_pointer;
+	unsigned long left = sp - (unsigned long)task_stack_page(current);
+
+	if (left < THREAD_SIZE)
+		return left - USTACK_STACK_MARGIN;
+
+	for (bool has_searched = false; ; has_searched = true) {
+		left = sp - this_cpu_read(irq_stack);
+		if (left < IRQ_STACK_SIZE)
+			return left - USTACK_STACK_MARGIN;
+		left = sp - this_cpu_read(exception_stack);
+		if (left < EXCEPTION_STKSZ)
+			return left - EXCEPTION_STACK_MARGIN;
+		if (has_searched)
+			return 0;
+		find_current_stack();
+	}
+}
 
 /* The registers of this CPU's last NMI if that came in the kernel, and what it interrupted. */
 static DEFINE_PER_CPU(unsigned long, nmi_frame);
@@ -92,8 +139,6 @@ enum ustack_interrupted notrace ustack_glue_interrupted(void)
 		/* A breakpoint counts as an NMI too, but is not on the NMI's stack. */
 		if (used >= EXCEPTION_STKSZ)
 			return USTACK_INTERRUPTED_NO_KERNEL_CODE;
-		if (used > EXCEPTION_STKSZ - WALK_STACK_BYTES)
-			return USTACK_INTERRUPTED_NO_WALK;
 		return this_cpu_read(nmi_interrupted);
 	}
 
