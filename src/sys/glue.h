@@ -87,6 +87,8 @@ bool ustack_glue_task_work_cancel(struct task_struct *task, struct callback_head
 unsigned long ustack_glue_hijacked_return(struct task_struct *task, unsigned long slot);
 unsigned long ustack_glue_stepped_address(struct task_struct *task, unsigned long ip);
 bool ustack_glue_has_hit_uprobes(struct task_struct *task);
+/* Whether the kernel may be moving the current task's registers for a uprobe. */
+bool ustack_glue_may_be_in_uprobe(void);
 
 /* interrupt.c */
 
@@ -318,6 +320,8 @@ long ustack_glue_spare_stack(void);
 struct pt_regs *ustack_glue_user_regs(struct task_struct *task);
 /* Whether the current task is in a system call, whatever its registers say. */
 bool ustack_glue_entered_by_syscall(void);
+/* Whether the current task may have entered the kernel for a uprobe. Not so for an interrupt. */
+bool ustack_glue_may_have_entered_by_probe(void);
 /* Whether a function for which a walk has @seen that stack pointer can have had @entry_sp. */
 bool ustack_glue_may_be_entry_sp(unsigned long entry_sp, unsigned long seen);
 u64 ustack_glue_mm_id(struct mm_struct *mm);

@@ -3,6 +3,7 @@
  * Tasks: their context, their sleep, their work list and their uprobe state.
  */
 #include <linux/completion.h>
+#include <linux/mm.h>
 #include <linux/pid.h>
 #include <linux/sched/signal.h>
 #include <linux/uprobes.h>
@@ -114,6 +115,21 @@ bool notrace ustack_glue_has_hit_uprobes(struct task_struct *task)
 }
 
 #ifdef CONFIG_UPROBES
+bool notrace ustack_glue_may_be_in_uprobe(void)
+{
+	struct uprobe_task *state = uprobe_state(current);
+
+	/* A task gets its state in the middle of its first probe. */
+	if (!state)
+		return mm_flags_test(MMF_HAS_UPROBES, current->mm) &&
+		       ustack_glue_may_have_entered_by_probe();
+	/* The probed instruction is being stepped. */
+	if (state->active_uprobe)
+		return true;
+	/* While a probe's handlers run, the registers are those at the probed instruction. */
+	return !state->auprobe && ustack_glue_may_have_entered_by_probe();
+}
+
 /* The return address that a uretprobe took from a function entered with @slot as its sp. */
 unsigned long ustack_glue_hijacked_return(struct task_struct *task, unsigned long slot)
 {
@@ -140,6 +156,11 @@ unsigned long ustack_glue_stepped_address(struct task_struct *task, unsigned lon
 	return state->vaddr + (ip - state->xol_vaddr);
 }
 #else
+bool notrace ustack_glue_may_be_in_uprobe(void)
+{
+	return false;
+}
+
 unsigned long ustack_glue_hijacked_return(struct task_struct *task, unsigned long slot)
 {
 	return 0;

@@ -230,6 +230,15 @@ impl Current {
         unsafe { c::ustack_glue_has_hit_uprobes(self.as_ptr()) }
     }
 
+    /// Whether the kernel may be moving the task's registers for a uprobe.
+    #[inline(always)]
+    pub(crate) fn may_be_in_uprobe(&self) -> bool {
+        self.registers().may_be_in_uprobe()
+            && self.mm().is_some()
+            // SAFETY: The current task has an address space.
+            && unsafe { c::ustack_glue_may_be_in_uprobe() }
+    }
+
     /// Whether the task is in a system call, whatever its registers say.
     pub(crate) fn entered_by_syscall(&self) -> bool {
         // SAFETY: The function has no requirements.

@@ -122,7 +122,7 @@ fn has_settled_registers(task: &Current, cpu: &ThisCpu) -> bool {
     match cpu.interrupted() {
         Interrupted::NoKernelCode => true,
         Interrupted::NoWalk => false,
-        Interrupted::Kernel if task.has_hit_uprobes() => !registers.may_be_in_uprobe(),
+        Interrupted::Kernel if task.may_be_in_uprobe() => false,
         // `sigreturn` may forget its own number before it has restored the rest.
         Interrupted::Kernel => !(registers.look_restored() && task.entered_by_syscall()),
     }

@@ -23,10 +23,15 @@ u64 ustack_signature_mask __ro_after_init;
  */
 #define SYSCALL_CALLS	4
 
-static struct {
+struct entry_call {
 	unsigned long	distance;
 	unsigned long	address;
-} syscall_calls[SYSCALL_CALLS] __ro_after_init;
+};
+
+static struct entry_call syscall_calls[SYSCALL_CALLS] __ro_after_init;
+
+/* The outermost of them. All synchronous exceptions share it, and no interrupt does. */
+static struct entry_call exception_call __ro_after_init;
 
 notrace struct pt_regs *ustack_glue_user_regs(struct task_struct *task)
 {
@@ -46,22 +51,29 @@ void ustack_glue_arch_init(void)
 	for (int i = 0; record && (unsigned long)record < top; record = (void *)record->fp) {
 		syscall_calls[i].distance = top - (unsigned long)&record->lr;
 		syscall_calls[i].address = ptrauth_strip_kernel_insn_pac(record->lr);
+		exception_call = syscall_calls[i];
 		i = (i + 1) % SYSCALL_CALLS;
 	}
 }
 
-static notrace __no_sanitize_address bool has_syscall_calls(void)
+static notrace __no_sanitize_address bool has_call(const struct entry_call *call)
 {
-	void *top = task_pt_regs(current);
+	unsigned long *word = (void *)task_pt_regs(current) - call->distance;
 
-	for (int i = 0; i < SYSCALL_CALLS; i++) {
-		unsigned long *word = top - syscall_calls[i].distance;
+	return ptrauth_strip_kernel_insn_pac(READ_ONCE_NOCHECK(*word)) == call->address;
+}
 
-		if (ptrauth_strip_kernel_insn_pac(READ_ONCE_NOCHECK(*word)) !=
-		    syscall_calls[i].address)
+static notrace bool has_syscall_calls(void)
+{
+	for (int i = 0; i < SYSCALL_CALLS; i++)
+		if (!has_call(&syscall_calls[i]))
 			return false;
-	}
 	return true;
+}
+
+bool notrace ustack_glue_may_have_entered_by_probe(void)
+{
+	return has_call(&exception_call);
 }
 
 /* Any change to one register changes it. Bit 0 is left clear. */

@@ -5,6 +5,7 @@
 #include <linux/compat.h>
 #include <linux/sched/task_stack.h>
 #include <linux/sizes.h>
+#include <asm/desc.h>
 #include <asm/irq_regs.h>
 #include <asm/nmi.h>
 #include <asm/trapnr.h>
@@ -15,6 +16,10 @@
 
 /* Where the entry code for the syscall instruction calls into C from. */
 static unsigned long syscall_entry __ro_after_init;
+
+/* The bounds of the entry code for breakpoints. If they cannot be found, they take in all code. */
+static unsigned long breakpoint_start __ro_after_init;
+static unsigned long breakpoint_end __ro_after_init = ULONG_MAX;
 
 notrace struct pt_regs *ustack_glue_user_regs(struct task_struct *task)
 {
@@ -27,11 +32,41 @@ static notrace __no_sanitize_address unsigned long entry_point(void)
 	return READ_ONCE_NOCHECK(((unsigned long *)task_pt_regs(current))[-1]);
 }
 
+/* Each vector has entry code of its own, which ends where that of another starts. */
+static void find_breakpoint_entry(void)
+{
+	const gate_desc *gates;
+	struct desc_ptr idt;
+
+	store_idt(&idt);
+	gates = (const gate_desc *)idt.address;
+	breakpoint_start = gate_offset(&gates[X86_TRAP_BP]);
+	for (int vector = 0; vector < IDT_ENTRIES; vector++) {
+		unsigned long start = gate_offset(&gates[vector]);
+
+		if (start > breakpoint_start)
+			breakpoint_end = min(breakpoint_end, start);
+	}
+}
+
 /* Modules are loaded by a system call, so the current entry is the model. */
 void ustack_glue_arch_init(void)
 {
 	if (!in_ia32_syscall())
 		syscall_entry = entry_point();
+	/* FRED has no IDT, and under Xen it is the hypervisor's. */
+	if (!cpu_feature_enabled(X86_FEATURE_FRED) && !cpu_feature_enabled(X86_FEATURE_XENPV))
+		find_breakpoint_entry();
+}
+
+/* Optimised uprobes and uretprobes enter the kernel by a system call. */
+bool notrace ustack_glue_may_have_entered_by_probe(void)
+{
+	if (ustack_glue_entered_by_syscall())
+		return true;
+	if (cpu_feature_enabled(X86_FEATURE_FRED))
+		return task_pt_regs(current)->fred_ss.vector == X86_TRAP_BP;
+	return entry_point() >= breakpoint_start && entry_point() < breakpoint_end;
 }
 
 bool notrace ustack_glue_entered_by_syscall(void)
@@ -103,7 +138,7 @@ static bool is_entry_code(struct pt_regs *regs)
 
 	if (regs->flags & X86_EFLAGS_IF || hardirq_count() > HARDIRQ_OFFSET || in_serving_softirq())
 		return false;
-	return regs->sp < bottom || regs->sp > (unsigned long)task_pt_regs(current);
+	return regs->sp < bottom || regs->sp >= (unsigned long)task_pt_regs(current);
 }
 
 /* No tracer is told of an NMI's registers, so this runs before their handlers. */
