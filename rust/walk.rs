@@ -62,9 +62,12 @@ impl<'a, E> Walk<'a, E> {
 /// `task` is the current task or any other: one that sleeps is neither woken nor stopped, and one
 /// that runs is interrupted and walks itself. Checking the right to see it is up to the caller.
 ///
-/// This may sleep, killably, and the caller must hold no `mmap_lock`. It fails with `EINVAL` if
-/// `task` has no user stack, `ESRCH` if it exited, `EAGAIN` if it ran during every attempt up to
-/// the deadline, `EINTR` if the caller was killed, or `ENOMEM`.
+/// The caller may hold an `mmap_lock`, since the walk never queues for one. What it cannot get
+/// without the lock ends the stack with [`End::WouldWait`].
+///
+/// This may sleep, killably. It fails with `EINVAL` if `task` has no user stack, `ESRCH` if it
+/// exited, `EAGAIN` if it ran during every attempt up to the deadline, `EINTR` if the caller was
+/// killed, or `ENOMEM`.
 pub fn walk_task<'a, E: Element>(
     task: &Task,
     options: Options,

@@ -104,7 +104,10 @@ int ustack_trace_frame(const struct ustack_trace *trace, unsigned int index,
  * A task that sleeps is neither woken nor stopped. One that runs is interrupted
  * and walks itself. Checking the right to see @task is up to the caller.
  *
- * Context: May sleep, killably. The caller holds no mmap_lock.
+ * The caller may hold an mmap_lock, since the walk never queues for one. What it
+ * cannot get without the lock ends the stack with %USTACK_END_WOULD_WAIT.
+ *
+ * Context: May sleep, killably.
  * Return: The number of frames written; -EINVAL for bad arguments or a task
  * that has no user stack; -E2BIG as for ustack_init(); -ESRCH if @task exited
  * or called execve(); -EAGAIN if it ran during every attempt up to the

@@ -220,8 +220,8 @@ unsafe fn walk_with<const N: usize>(
 ///
 /// # Safety
 ///
-/// The caller must be a sleepable program, which the kernel never runs under an `mmap_lock`. `walk`
-/// must be valid for reading and writing `walk_size` bytes, and `frames` for writing `size` bytes.
+/// The caller must be a sleepable program. `walk` must be valid for reading and writing `walk_size`
+/// bytes, and `frames` for writing `size` bytes.
 #[no_mangle]
 unsafe extern "C" fn ustack_bpf_walk(
     walk: *mut u8,

@@ -61,7 +61,7 @@ static const void *cached_page(struct address_space *mapping, pgoff_t index,
 	if (IS_ERR(folio))
 		return ERR_PTR(-ENOENT);
 
-	if (!folio_test_uptodate(folio) && effort == USTACK_EFFORT_WAIT)
+	if (!folio_test_uptodate(folio) && effort >= USTACK_EFFORT_WAIT)
 		folio_wait_locked_killable(folio);
 	reading = folio_test_locked(folio);
 	/* A read marks the folio up to date before it unlocks it. */
@@ -111,7 +111,7 @@ static const void *read_here(struct file *file, pgoff_t index, enum ustack_effor
 {
 	const void *page;
 
-	*pages_read += ustack_glue_read_ahead(file, index, effort == USTACK_EFFORT_WAIT ?
+	*pages_read += ustack_glue_read_ahead(file, index, effort >= USTACK_EFFORT_WAIT ?
 					      USTACK_SHORT_READ : USTACK_LONG_READ);
 	page = cached_page(file->f_mapping, index, effort);
 	if (!is_missing(page))
@@ -127,7 +127,7 @@ const void *ustack_glue_file_page(struct file *file, unsigned long index,
 {
 	struct address_space *mapping = file->f_mapping;
 	struct super_block *sb = mapping->host->i_sb;
-	bool wait = effort == USTACK_EFFORT_WAIT;
+	bool wait = effort >= USTACK_EFFORT_WAIT;
 	const void *page = cached_page(mapping, index, effort);
 
 	if (!is_missing(page))

@@ -182,8 +182,18 @@ enum ustack_effort {
 	USTACK_EFFORT_RESIDENT,	/* never sleep */
 	USTACK_EFFORT_START,	/* start reads, if that cannot take long */
 	USTACK_EFFORT_SWAP,	/* wait for swap */
-	USTACK_EFFORT_WAIT,	/* wait, killably, for anything but userfaultfd */
+	USTACK_EFFORT_WAIT,	/* wait, killably, for any page but userfaultfd's */
+	USTACK_EFFORT_LOCK,	/* wait for mmap_lock too, which the caller does not hold */
 };
+
+/* How the current task holds its own mmap_lock. A lock does not record its readers. */
+enum ustack_hold {
+	USTACK_HOLD_NONE,
+	USTACK_HOLD_MAYBE_READ,
+	USTACK_HOLD_WRITE,
+};
+
+enum ustack_hold ustack_glue_own_mmap_lock(void);
 
 void ustack_glue_space(struct mm_struct *mm, struct ustack_space *space);
 
@@ -226,6 +236,9 @@ bool ustack_glue_copy(void *to, const void *from, size_t len);
 /* As ustack_glue_peek_area(). Fails with -EFAULT, or -EAGAIN while the mapping is changing. */
 int ustack_glue_lockless_area(struct mm_struct *mm, unsigned long address,
 			      struct ustack_area *area);
+/* As ustack_glue_code_area(), for task context. Fails as the function above does. */
+int ustack_glue_lockless_code_area(struct mm_struct *mm, unsigned long address,
+				   struct ustack_area *area);
 /* The mapping around an address, if it can be read and is no device's. */
 struct ustack_span ustack_glue_lockless_span(struct mm_struct *mm, unsigned long address);
 /* Fails too, even for no bytes, while the CPU is not in the current task's address space. */

@@ -145,6 +145,22 @@ int ustack_glue_lockless_area(struct mm_struct *mm, unsigned long address,
 	return 0;
 }
 
+int ustack_glue_lockless_code_area(struct mm_struct *mm, unsigned long address,
+				   struct ustack_area *area)
+{
+	struct vm_area_struct copy __uninitialized;
+	int err = copy_mapping(mm, address, VM_EXEC, &copy);
+
+	if (err)
+		return err;
+	ustack_glue_describe(&copy, area, false);
+	if (area->code == USTACK_CODE_FILE)
+		area->file = get_file(copy.vm_file);
+	if (copy.vm_file)
+		unpin(copy.vm_file);
+	return 0;
+}
+
 struct ustack_span ustack_glue_lockless_span(struct mm_struct *mm, unsigned long address)
 {
 	struct vm_area_struct copy __uninitialized;

@@ -36,7 +36,23 @@ void ustack_glue_space(struct mm_struct *mm, struct ustack_space *space)
 static bool lock_mappings(struct mm_struct *mm, enum ustack_effort effort)
 {
 	return mmap_read_trylock(mm) ||
-	       (effort == USTACK_EFFORT_WAIT && !mmap_read_lock_killable(mm));
+	       (effort == USTACK_EFFORT_LOCK && !mmap_read_lock_killable(mm));
+}
+
+enum ustack_hold ustack_glue_own_mmap_lock(void)
+{
+	struct rw_semaphore *lock;
+	long count;
+
+	if (!current->mm)
+		return USTACK_HOLD_NONE;
+	lock = &current->mm->mmap_lock;
+	count = atomic_long_read(&lock->count);
+	if (!(count & RWSEM_WRITER_LOCKED))
+		return count == RWSEM_UNLOCKED_VALUE ? USTACK_HOLD_NONE : USTACK_HOLD_MAYBE_READ;
+	/* The low bits of the owner are flags. */
+	return ALIGN_DOWN(atomic_long_read(&lock->owner), sizeof(long)) == (long)current ?
+	       USTACK_HOLD_WRITE : USTACK_HOLD_NONE;
 }
 
 static bool is_readable(struct vm_area_struct *vma)

@@ -180,6 +180,24 @@ pub(crate) fn next_code(mm: &MmWithUser, from: u64, end: u64) -> Result<Option<u
     Ok(found(status)?.then_some(address as u64))
 }
 
+/// How the current task holds its own `mmap_lock`.
+pub(crate) enum Hold {
+    None,
+    /// The lock has readers, and does not record who they are.
+    MaybeRead,
+    Write,
+}
+
+/// How the current task holds its own `mmap_lock`.
+pub(crate) fn own_lock() -> Hold {
+    // SAFETY: The function has no requirements.
+    match unsafe { c::ustack_glue_own_mmap_lock() } {
+        c::USTACK_HOLD_NONE => Hold::None,
+        c::USTACK_HOLD_WRITE => Hold::Write,
+        _ => Hold::MaybeRead,
+    }
+}
+
 /// Where a mapping's bytes can be read.
 pub(crate) enum Contents {
     None,
@@ -212,22 +230,27 @@ fn identity_of(area: &c::ustack_area) -> [u64; IDENTITY_WORDS] {
 impl CodeArea {
     /// Finds the executable mapping that holds `address`, or fails with `EFAULT`.
     ///
-    /// Fails with `EAGAIN` where more effort or time could help.
+    /// Fails with `EAGAIN` where more effort or time could help. If `mmap_lock` is busy and the
+    /// caller `may_hold_lock` itself, the mapping is looked up without the lock.
     #[inline(always)]
-    pub(crate) fn at(mm: &MmWithUser, address: u64, effort: Effort) -> Result<Self> {
+    pub(crate) fn at(
+        mm: &MmWithUser,
+        address: u64,
+        effort: Effort,
+        may_hold_lock: bool,
+    ) -> Result<Self> {
         let mut area = MaybeUninit::<c::ustack_area>::uninit();
+        let (mm, address, to) = (mm.as_raw(), address as usize, area.as_mut_ptr());
 
-        // SAFETY: `mm` has a user. On success every field is set.
-        let area = unsafe {
-            let (address, effort) = (address as usize, effort as u32);
-            to_result(c::ustack_glue_code_area(
-                mm.as_raw(),
-                address,
-                effort,
-                area.as_mut_ptr(),
-            ))?;
-            area.assume_init_ref()
-        };
+        // SAFETY: `mm` has a user.
+        let mut status = unsafe { c::ustack_glue_code_area(mm, address, effort as u32, to) };
+        if status == EAGAIN.to_errno() && may_hold_lock {
+            // SAFETY: `mm` has a user, and preemption is off.
+            status = ThisCpu::with(|_| unsafe { c::ustack_glue_lockless_code_area(mm, address, to) });
+        }
+        to_result(status)?;
+        // SAFETY: On success every field is set.
+        let area = unsafe { area.assume_init_ref() };
         let contents = match NonNull::new(area.file) {
             // SAFETY: The glue gave a new reference to the file. Its position is never used.
             Some(file) => Contents::File(MappedFile(unsafe { ARef::from_raw(file.cast()) })),

@@ -24,8 +24,10 @@ pub(crate) enum Effort {
     Start = c::USTACK_EFFORT_START,
     /// Wait for swap.
     Swap = c::USTACK_EFFORT_SWAP,
-    /// Wait, killably, for anything but userfaultfd.
+    /// Wait, killably, for any page but userfaultfd's.
     Wait = c::USTACK_EFFORT_WAIT,
+    /// Wait for `mmap_lock` too, which the caller does not hold.
+    Lock = c::USTACK_EFFORT_LOCK,
 }
 
 /// A reference to a page. Others may be writing to it.

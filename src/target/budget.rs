@@ -5,6 +5,7 @@
 use kernel::prelude::*;
 
 use crate::stats::Counter;
+use crate::sys::mm::{self, Hold};
 use crate::sys::module::ModuleRef;
 use crate::sys::page::Effort;
 use crate::sys::task;
@@ -19,6 +20,8 @@ const BUDGET_PER_FRAME: usize = 64;
 const NO_SLEEP_BUDGET: usize = 1 << 14;
 /// The reads that a walk may make to index files: enough for the largest index, in both passes.
 const INDEX_BUDGET: usize = 5 << 20;
+/// How many ticks a walk sleeps for a lock that may be its own task's: a second's worth.
+const MAX_NAPS: u16 = kernel::bindings::CONFIG_HZ as u16;
 
 /// What a walk does about a page or a lock that is not to be had.
 #[derive(Clone, Copy)]
@@ -31,8 +34,11 @@ pub(crate) enum WaitPolicy<'a> {
     NoWait,
     /// Starts the read, and tries again each tick.
     Until(&'a Deadline),
-    /// Waits until the task is killed.
+    /// Waits until the task is killed. The task is on its way to user space, and holds no lock.
     Killable,
+    /// As [`WaitPolicy::Killable`], from anywhere in the kernel. The task may hold its `mmap_lock`,
+    /// or the lock of a mapping that a writer waits for, so it never queues for that lock.
+    InKernel,
 }
 
 impl<'a> WaitPolicy<'a> {
@@ -52,6 +58,8 @@ pub(crate) struct Budget<'a> {
     reads: usize,
     /// The reads for indexing, or during that, the ordinary ones.
     other_reads: usize,
+    /// How often it has slept for a tick under [`WaitPolicy::InKernel`].
+    naps: u16,
     /// Taken before the first thing that may sleep.
     module: Option<ModuleRef>,
     /// Whether no walk needs what is being compiled, yet.
@@ -70,6 +78,7 @@ impl<'a> Budget<'a> {
                 _ => depth.wrapping_mul(BUDGET_PER_FRAME).wrapping_add(BUDGET),
             },
             other_reads: INDEX_BUDGET,
+            naps: 0,
             module: None,
             is_speculative: false,
             user: None,
@@ -84,6 +93,12 @@ impl<'a> Budget<'a> {
             self.module = ModuleRef::get();
         }
         self.module.is_some()
+    }
+
+    /// Whether the task that walks may hold its own `mmap_lock`.
+    #[inline(always)]
+    pub(crate) fn may_hold_lock(&self) -> bool {
+        matches!(self.policy, WaitPolicy::InKernel)
     }
 
     /// Counts so many reads.
@@ -166,9 +181,26 @@ impl<'a> Budget<'a> {
             WaitPolicy::Until(deadline) if !deadline.has_passed() && task::nap() => Ok(last),
             // A page that was read can be locked again, by whatever is evicting it.
             WaitPolicy::Killable if !task::killed() => {
-                self.spend(64).or(Err(End::WouldWait)).and(Ok(Effort::Wait))
+                self.spend(64).or(Err(End::WouldWait)).and(Ok(Effort::Lock))
             }
+            WaitPolicy::InKernel => self.next_effort_in_kernel(last).ok_or(End::WouldWait),
             _ => Err(End::WouldWait),
         }
+    }
+
+    /// A page is waited for only while the task cannot be holding `mmap_lock`, since the page may
+    /// have to come from a thread that needs the lock.
+    fn next_effort_in_kernel(&mut self, last: Effort) -> Option<Effort> {
+        let effort = match mm::own_lock() {
+            Hold::None => Effort::Wait,
+            Hold::MaybeRead => Effort::Swap,
+            Hold::Write => return (last == Effort::Resident).then_some(Effort::Start),
+        };
+
+        if last == Effort::Resident {
+            return (!task::killed()).then_some(effort);
+        }
+        self.naps = self.naps.saturating_add(1);
+        (self.naps <= MAX_NAPS && task::nap()).then_some(effort)
     }
 }

@@ -36,8 +36,10 @@ impl OpenMapping {
         address: Address,
         budget: &mut Budget<'_>,
     ) -> Result<Option<Self>, End> {
+        let may_hold_lock = budget.may_hold_lock();
+
         budget.spend(8)?;
-        match budget.obtain(|effort, _| CodeArea::at(mm, address.0, effort)) {
+        match budget.obtain(|effort, _| CodeArea::at(mm, address.0, effort, may_hold_lock)) {
             Ok(area) => Ok(Some(Self {
                 placement: area.placement,
                 contents: area.contents,

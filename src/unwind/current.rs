@@ -79,11 +79,11 @@ pub(super) fn walk_here(
     }
 }
 
-/// As [`walk_here`], for a caller that may sleep.
+/// As [`walk_here`], for a caller that may sleep, and that may hold `mmap_lock`.
 #[inline(always)]
 pub(crate) fn walk_now(task: &Current, from: Option<&[u64; 3]>, options: &Options) -> Stack {
     let policy = match options.may_wait() {
-        true => WaitPolicy::Killable,
+        true => WaitPolicy::InKernel,
         false => WaitPolicy::NoWait,
     };
 
@@ -101,7 +101,7 @@ pub(crate) fn was_restored(task: &Current, policy: WaitPolicy<'_>) -> bool {
 fn is_in_probe_code(task: &Current, policy: WaitPolicy<'_>) -> bool {
     let mut budget = Budget::new(allowed(task, policy), 0);
     let ip = task.registers().ip();
-    let area = (task.mm()).map(|mm| budget.obtain(|effort, _| CodeArea::at(mm, ip.0, effort)));
+    let area = (task.mm()).map(|mm| budget.obtain(|effort, _| CodeArea::at(mm, ip.0, effort, false)));
 
     matches!(area, Some(Ok(area)) if matches!(area.placement.kind, Kind::UprobeSlots | Kind::UprobeTrampoline))
 }
