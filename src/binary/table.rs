@@ -20,6 +20,11 @@
 //! publishes them with one release store, of a link or of a piece's extent, which lookups acquire.
 //! No word that a lookup can reach changes otherwise. Every link points to an older word than the
 //! one it is in, or to a leaf or a head, so no list has a loop.
+//!
+//! # Speculation
+//!
+//! A process chooses the offset that is looked up, and its file chooses the links and the rows. So
+//! lookups reach the words only through [`nospec`], and cannot leave the table even in speculation.
 
 use core::ops::Range;
 
@@ -29,6 +34,7 @@ use crate::sys::atomic::AtomicU32;
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::walk::long::LongRule;
 use crate::walk::machine::{Position, WordSize};
+use crate::walk::nospec;
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rows::{PackedRow, Rows};
 use crate::walk::source::FileOffset;
@@ -186,24 +192,26 @@ impl Table {
         word: WordSize,
         long: Option<&mut LongRule>,
     ) -> PackedRule {
-        let Some((links, in_page)) = self.page(offset.0.wrapping_sub(position.lookback())) else {
+        let words = self.words();
+        let Some((links, in_page)) = self.page(words, offset.0.wrapping_sub(position.lookback()))
+        else {
             return PackedRule::NONE;
         };
         let mut row = if word == self.word {
-            self.row(links, in_page).unwrap_or(0)
+            words.row(links, in_page).unwrap_or(0)
         } else {
             0
         };
-        let mut rule = self.rule(row);
+        let mut rule = words.rule(row);
 
         if !rule.holds_at(position) {
-            row = self.point(links, in_page, position, word).unwrap_or(0);
-            rule = self.rule(row);
+            row = words.point(links, in_page, position, word).unwrap_or(0);
+            rule = words.rule(row);
         }
         if let (Some(long), Kind::Long) = (long, rule.kind()) {
             long.clear();
             // They came from room of the same size.
-            let _ = (self.long_words(rule, row & NUMBER_MASK).iter())
+            let _ = (words.long_words(rule, row & NUMBER_MASK).iter())
                 .try_for_each(|word| long.push(word.load(Relaxed)));
         }
         rule
@@ -211,13 +219,14 @@ impl Table {
 
     /// Whether a row covers the byte at `offset`, be it one that has no rule.
     pub fn covers(&self, offset: u64) -> bool {
-        (self.page(offset)).is_some_and(|(links, in_page)| self.row(links, in_page).is_some())
+        let words = self.words();
+
+        (self.page(words, offset)).is_some_and(|(links, at)| words.row(links, at).is_some())
     }
 
-    /// Where the link at `index` leads.
     #[inline(always)]
-    fn follow(&self, index: usize) -> Option<usize> {
-        Some(self.words.get(index)?.load(Acquire) as usize).filter(|&to| to != 0)
+    fn words(&self) -> Words<'_> {
+        Words(&self.words)
     }
 
     /// Where the directory has the byte at `offset`, how far into the leaf its page is, and how far
@@ -236,41 +245,62 @@ impl Table {
 
     /// The two links of the page that holds `offset`, and how far into the page that is.
     #[inline(always)]
-    fn page(&self, offset: u64) -> Option<(usize, u32)> {
+    fn page(&self, words: Words<'_>, offset: u64) -> Option<(usize, u32)> {
         let (directory, in_leaf, in_page) = self.place(offset)?;
 
-        Some((self.follow(directory)?.wrapping_add(in_leaf), in_page))
+        Some((words.follow(directory)?.wrapping_add(in_leaf), in_page))
+    }
+}
+
+/// A table's words, for reading.
+#[derive(Clone, Copy)]
+struct Words<'a>(&'a [AtomicU32]);
+
+impl<'a> Words<'a> {
+    /// The word at `index`, which is valid unless the processor is speculating.
+    #[inline(always)]
+    fn at(self, index: usize) -> Option<&'a AtomicU32> {
+        nospec::chunk(self.0, index).map(|[word]| word)
+    }
+
+    /// Where the link at `index` leads.
+    #[inline(always)]
+    fn follow(self, index: usize) -> Option<usize> {
+        Some(self.at(index)?.load(Acquire) as usize).filter(|&to| to != 0)
     }
 
     /// The row that covers a byte of the page whose links are at `links`.
     #[inline(always)]
-    fn row(&self, links: usize, in_page: u32) -> Option<u32> {
+    fn row(self, links: usize, in_page: u32) -> Option<u32> {
         let highest = (in_page << OFFSET_SHIFT) | ((1 << OFFSET_SHIFT) - 1);
         let mut piece = self.follow(links)?;
 
         loop {
-            let [next, extent, rows @ ..] = self.words.get(piece..)? else {
-                return None;
-            };
+            let [next, extent, first] = nospec::chunk(self.0, piece)?;
             let extent = extent.load(Acquire);
 
-            if in_page <= extent & IN_PAGE && rows.first()?.load(Relaxed) <= highest {
-                let rows = rows.get(..(extent >> PAGE_BITS) as usize)?;
+            if in_page <= extent & IN_PAGE && first.load(Relaxed) <= highest {
+                let start = piece.wrapping_add(PIECE_HEAD);
+                let rows =
+                    nospec::head(nospec::tail(self.0, start), (extent >> PAGE_BITS) as usize);
                 let before = rows.partition_point(|row| row.load(Relaxed) <= highest);
 
-                return Some(rows.get(before.wrapping_sub(1))?.load(Relaxed));
+                return Some(
+                    self.at(start.wrapping_add(before).wrapping_sub(1))?
+                        .load(Relaxed),
+                );
             }
             piece = Some(next.load(Relaxed) as usize).filter(|&next| next != 0)?;
         }
     }
 
     /// The entries of the list that the link at `head` leads to. Each starts with its own link.
-    fn list(&self, head: usize) -> impl Iterator<Item = usize> + '_ {
-        core::iter::successors(self.follow(head), |&entry| self.follow(entry))
+    fn list(self, head: usize) -> impl Iterator<Item = usize> + 'a {
+        core::iter::successors(self.follow(head), move |&entry| self.follow(entry))
     }
 
     #[inline(never)]
-    fn point(&self, links: usize, in_page: u32, position: Position, word: WordSize) -> Option<u32> {
+    fn point(self, links: usize, in_page: u32, position: Position, word: WordSize) -> Option<u32> {
         let chain = self
             .follow(links.wrapping_add(1))?
             .wrapping_add(in_page as usize % POINT_CHAINS);
@@ -278,21 +308,24 @@ impl Table {
 
         (self
             .list(chain)
-            .filter_map(|point| self.words.get(point.wrapping_add(1))))
+            .filter_map(|point| self.at(point.wrapping_add(1))))
         .map(|row| row.load(Relaxed))
         .find(|row| row >> OFFSET_SHIFT == key)
     }
 
     /// The index of the first word of the rule with this number. Number zero's lies past the end.
     #[inline(always)]
-    fn rule_at(&self, number: u32) -> usize {
-        (self.words.len()).wrapping_sub((number as usize).wrapping_mul(RULE_WORDS))
+    fn rule_at(self, number: u32) -> usize {
+        self.0
+            .len()
+            .wrapping_sub((number as usize).wrapping_mul(RULE_WORDS))
     }
 
     /// The bits of the rule with this number, and the number of the next in its bucket.
     #[inline(always)]
-    fn stored(&self, number: u32) -> Option<(u64, &AtomicU32)> {
-        let [low, high, next] = self.words.get(self.rule_at(number)..)?.first_chunk()?;
+    fn stored(self, number: u32) -> Option<(u64, &'a AtomicU32)> {
+        let number = Some(number).filter(|&it| it != 0)?;
+        let [low, high, next] = nospec::chunk(self.0, self.rule_at(number))?;
 
         Some((
             u64::from(low.load(Relaxed)) | (u64::from(high.load(Relaxed)) << 32),
@@ -302,7 +335,7 @@ impl Table {
 
     /// A row's rule. That of the row zero is none.
     #[inline(always)]
-    fn rule(&self, row: u32) -> PackedRule {
+    fn rule(self, row: u32) -> PackedRule {
         let size = (u64::from(row >> SIZE_SHIFT) << SIZE_BITS_SHIFT) & SIZE_BITS;
 
         (self.stored(row & NUMBER_MASK))
@@ -310,13 +343,11 @@ impl Table {
     }
 
     /// The words of a long rule, which lie just before it.
-    fn long_words(&self, rule: PackedRule, number: u32) -> &[AtomicU32] {
+    fn long_words(self, rule: PackedRule, number: u32) -> &'a [AtomicU32] {
         let end = self.rule_at(number);
+        let start = end.wrapping_sub((rule.0 >> LONG_LEN_SHIFT) as usize);
 
-        (self
-            .words
-            .get(end.wrapping_sub((rule.0 >> LONG_LEN_SHIFT) as usize)..end))
-        .unwrap_or_default()
+        nospec::tail(nospec::head(self.0, end), start)
     }
 }
 
@@ -324,12 +355,13 @@ impl Table {
 impl Table {
     #[inline(always)]
     fn free_words(&self) -> usize {
-        (self.rule_at(self.rules.load(Relaxed))).wrapping_sub(self.used.load(Relaxed) as usize)
+        (self.words().rule_at(self.rules.load(Relaxed)))
+            .wrapping_sub(self.used.load(Relaxed) as usize)
     }
 
     #[inline(always)]
     fn word(&self, index: usize) -> Result<&AtomicU32, Full> {
-        self.words.get(index).ok_or(Full)
+        nospec::get(&self.words, index).ok_or(Full)
     }
 
     /// Sets aside `len` words at the front, and gives the first one's index.
@@ -347,7 +379,7 @@ impl Table {
     /// Where the link at `index` leads. If it is none, that is to `len` new links that are none.
     #[inline(always)]
     fn follow_or_add(&self, index: usize, len: usize) -> Result<usize, Full> {
-        if let Some(links) = self.follow(index) {
+        if let Some(links) = self.words().follow(index) {
             return Ok(links);
         }
         // Words that were never taken are still zero.
@@ -387,7 +419,7 @@ impl Table {
         let len = long.words().len();
         let bits =
             marks | (u64::from(digest >> 8) << DIGEST_SHIFT) | ((len as u64) << LONG_LEN_SHIFT);
-        let words = |number| self.long_words(PackedRule(bits), number).iter();
+        let words = |number| self.words().long_words(PackedRule(bits), number).iter();
 
         if let Some(number) = self.in_bucket(bits, |it| {
             words(it).map(|w| w.load(Relaxed)).eq(long.words())
@@ -416,7 +448,7 @@ impl Table {
         let mut number = self.bucket(bits)?.load(Relaxed);
 
         for _ in 0..MAX_BUCKET_LEN {
-            let (stored, next) = self.stored(number)?;
+            let (stored, next) = self.words().stored(number)?;
 
             if stored == bits && is_same(number) {
                 return Some(number);
@@ -432,7 +464,7 @@ impl Table {
     fn add_rule(&self, bits: u64, long_len: usize) -> Result<u32, Full> {
         let number = self.rules.load(Relaxed).wrapping_add(1);
         let extra = long_len.div_ceil(RULE_WORDS);
-        let (bucket, at) = (self.bucket(bits).ok_or(Full)?, self.rule_at(number));
+        let (bucket, at) = (self.bucket(bits).ok_or(Full)?, self.words().rule_at(number));
 
         if number > NUMBER_MASK || extra >= self.free_words() / RULE_WORDS {
             return Err(Full);
@@ -492,7 +524,7 @@ impl Table {
     ) -> Result<(), Full> {
         let page = addresses.start.wrapping_sub(first.into());
         let last = addresses.end.wrapping_sub(page).wrapping_sub(1) as u32;
-        let newest = self.follow(links).unwrap_or(0);
+        let newest = self.words().follow(links).unwrap_or(0);
         let extent = self.word(newest.wrapping_add(1))?.load(Relaxed);
         let after_newest = newest
             .wrapping_add(PIECE_HEAD)
@@ -502,7 +534,7 @@ impl Table {
         let extends = newest != 0
             && (extent & IN_PAGE).wrapping_add(1) == first
             && after_newest == self.used.load(Relaxed) as usize;
-        if rows.is_empty() || (!extends && self.list(links).nth(MAX_PIECES - 1).is_some()) {
+        if rows.is_empty() || (!extends && self.words().list(links).nth(MAX_PIECES - 1).is_some()) {
             return Ok(());
         }
         let piece = if extends {
@@ -562,7 +594,7 @@ impl Table {
         };
         let chains = self.follow_or_add(links.wrapping_add(1), POINT_CHAINS)?;
         let chain = chains.wrapping_add(in_page as usize % POINT_CHAINS);
-        if self.list(chain).nth(MAX_CHAIN_LEN - 1).is_some() {
+        if self.words().list(chain).nth(MAX_CHAIN_LEN - 1).is_some() {
             return Ok(());
         }
 
@@ -580,14 +612,15 @@ impl Table {
 
     /// Whether the page that holds `offset` has so many pieces that lookups in it are slow.
     pub fn is_crowded(&self, offset: u64) -> bool {
-        (self.page(offset)).is_some_and(|(links, _)| self.list(links).nth(CROWDED - 1).is_some())
+        (self.page(self.words(), offset))
+            .is_some_and(|(links, _)| self.words().list(links).nth(CROWDED - 1).is_some())
     }
 
     /// Drops the pieces of the page that holds `offset`. Their words stay in use.
     pub fn forget_page(&self, offset: u64) {
         if let Some(link) = self
-            .page(offset)
-            .and_then(|(links, _)| self.words.get(links))
+            .page(self.words(), offset)
+            .and_then(|(links, _)| self.words().at(links))
         {
             link.store(0, Release);
         }

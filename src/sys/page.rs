@@ -11,6 +11,7 @@ use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 
 use crate::sys::c;
+use crate::walk::nospec;
 
 /// How long a page or a lock is worth waiting for. Each allows what those before it do.
 ///
@@ -57,14 +58,20 @@ impl Page {
         self.0.as_ptr()
     }
 
-    /// Fills `buffer` from `offset`. False if that goes past the page, or the memory has failed.
+    /// Fills `buffer` from `offset`, which is in the page.
+    ///
+    /// False if that goes past the page, or the memory has failed.
     #[inline(always)]
     pub(crate) fn copy(&self, offset: usize, buffer: &mut [u8]) -> bool {
+        let offset = offset % PAGE_SIZE;
+        let room = PAGE_SIZE.wrapping_sub(offset);
         let (to, from) = (buffer.as_mut_ptr(), self.as_ptr().wrapping_add(offset));
+        // The next page is anyone's, so not even a speculative copy may reach it.
+        let len = nospec::clamp(buffer.len(), room);
 
-        buffer.len() <= PAGE_SIZE.saturating_sub(offset)
+        buffer.len() <= room
             // SAFETY: The bytes are in the page, which is held.
-            && unsafe { c::ustack_glue_copy(to.cast(), from.cast(), buffer.len()) }
+            && unsafe { c::ustack_glue_copy(to.cast(), from.cast(), len) }
     }
 }
 

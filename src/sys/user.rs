@@ -9,6 +9,7 @@ use kernel::types::NotThreadSafe;
 use crate::sys::cpu::ThisCpu;
 use crate::sys::page::Page;
 use crate::sys::{arch, c};
+use crate::walk::nospec;
 
 /// Whether the CPU is in the current task's address space. In an interrupt it may not be.
 #[inline(always)]
@@ -48,12 +49,19 @@ impl Span {
 
     /// Fills `buffer` from the current task, if all of that is in this span and is mapped in.
     pub(crate) fn copy(&self, address: u64, buffer: &mut [u8]) -> bool {
-        let (to, len) = (buffer.as_mut_ptr().cast(), buffer.len());
+        // The kernel's copy checks the address with a branch alone.
+        let offset = nospec::clamp(address.wrapping_sub(self.start) as usize, self.len as usize);
+        let room = (self.len as usize).wrapping_sub(offset);
+        let (to, len) = (
+            buffer.as_mut_ptr().cast(),
+            nospec::clamp(buffer.len(), room),
+        );
+        let from = (self.start as usize).wrapping_add(offset);
 
         self.contains(address)
-            && self.contains(address.saturating_add(len.saturating_sub(1) as u64))
+            && buffer.len() <= room
             // SAFETY: `to` has room for `len` bytes, and the function takes any address.
-            && unsafe { c::ustack_glue_copy_nofault(to, address as usize, len) }
+            && unsafe { c::ustack_glue_copy_nofault(to, from, len) }
     }
 
     #[inline(always)]

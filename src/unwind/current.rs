@@ -101,7 +101,8 @@ pub(crate) fn was_restored(task: &Current, policy: WaitPolicy<'_>) -> bool {
 fn is_in_probe_code(task: &Current, policy: WaitPolicy<'_>) -> bool {
     let mut budget = Budget::new(allowed(task, policy), 0);
     let ip = task.registers().ip();
-    let area = (task.mm()).map(|mm| budget.obtain(|effort, _| CodeArea::at(mm, ip.0, effort, false)));
+    let area =
+        (task.mm()).map(|mm| budget.obtain(|effort, _| CodeArea::at(mm, ip.0, effort, false)));
 
     matches!(area, Some(Ok(area)) if matches!(area.placement.kind, Kind::UprobeSlots | Kind::UprobeTrampoline))
 }

@@ -12,6 +12,7 @@ use crate::sys::mm::Kind;
 use crate::unwind::options::Options;
 use crate::unwind::workspace::{Lease, Workspace};
 use crate::walk::machine::Address;
+use crate::walk::nospec;
 use crate::walk::output::Outcome;
 use crate::walk::trace::{End, Method};
 
@@ -218,8 +219,11 @@ impl Trace<'_> {
 
     /// Describes a frame, at least as far as `size` reaches.
     pub(crate) fn frame(&self, index: usize, size: FrameSize) -> Option<c::ustack_frame> {
-        let address = *self.addresses.get(index)?;
-        let index = index.checked_add(self.skip)?;
+        self.addresses.get(index)?;
+        // Any user of `/dev/ustack` chooses `skip`.
+        let all = self.stack.addresses();
+        let index = nospec::clamp(index.checked_add(self.skip)?, all.len().saturating_sub(1));
+        let address = *all.get(index)?;
         let workspace = self.stack.workspace.0.as_ref()?;
         let method = self.stack.outcome().method(index, &workspace.methods)?;
 

@@ -132,18 +132,19 @@ impl LongRule {
             return Rule::without_row(method, Action::Evaluate);
         };
 
+        let register = |number: u8| Register::clamped(number.into());
         let [base, index, scale, flags] = next().to_le_bytes();
         let cfa = Cfa {
-            base: Register(base),
-            index: Some((Register(index), scale)).filter(|_| flags & 1 != 0),
+            base: register(base),
+            index: Some((register(index), scale)).filter(|_| flags & 1 != 0),
             offset: next() as i32,
             then_load: Some(next() as i32).filter(|_| flags & 2 != 0),
         };
         let mut saved = || match (next().to_le_bytes(), next() as i32) {
             ([0, ..], _) => Saved::Same,
             ([1, ..], offset) => Saved::AtCfa(offset),
-            ([2, base, ..], offset) => Saved::AtRegister(Register(base), offset),
-            ([3, other, ..], _) => Saved::InRegister(Register(other)),
+            ([2, base, ..], offset) => Saved::AtRegister(register(base), offset),
+            ([3, other, ..], _) => Saved::InRegister(register(other)),
             _ => Saved::Unknown,
         };
         let row = Row {

@@ -6,7 +6,7 @@
 //! no kernel, so the same files build into `ustack.ko` and into a host crate. Paths in it start
 //! with `crate::walk`, and both put it there.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 #![deny(
     clippy::arithmetic_side_effects,
     clippy::expect_used,
@@ -21,6 +21,8 @@ mod cursor;
 pub mod fast_path;
 pub mod long;
 pub mod machine;
+#[expect(unsafe_code, reason = "only assembly can bound speculation")]
+pub mod nospec;
 pub mod output;
 pub mod packed;
 pub mod recent;

@@ -4,6 +4,7 @@
 
 use core::num::NonZeroU64;
 
+use crate::walk::nospec;
 use crate::walk::trace::End;
 
 /// A position in a file.
@@ -35,9 +36,12 @@ impl Source for Bytes<'_> {
     }
 
     fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
-        let rest = self.0.get(offset.0 as usize..).ok_or(End::Unreadable)?;
+        let bytes = nospec::head(nospec::tail(self.0, offset.0 as usize), buffer.len());
 
-        buffer.copy_from_slice(rest.get(..buffer.len()).ok_or(End::Unreadable)?);
+        if (offset.0.checked_add(buffer.len() as u64)).is_none_or(|end| end > self.size()) {
+            return Err(End::Unreadable);
+        }
+        (buffer.get_mut(..bytes.len()).ok_or(End::Unreadable)?).copy_from_slice(bytes);
         Ok(())
     }
 }

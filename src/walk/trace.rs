@@ -23,7 +23,7 @@ pub enum Method {
 }
 
 impl Method {
-    /// The method with this number. Any other number is the least trusted one.
+    /// The method with the low three bits of `number`. The unused value is the least trusted one.
     #[inline(always)]
     pub fn from_number(number: u8) -> Self {
         const ALL: [Method; 8] = [
@@ -37,7 +37,9 @@ impl Method {
             Method::Guess,
         ];
 
-        ALL.get(usize::from(number)).copied().unwrap_or(Self::Guess)
+        ALL.get(usize::from(number & 7))
+            .copied()
+            .unwrap_or(Self::Guess)
     }
 
     /// Whether the method can be wrong although the program is right.

@@ -2,11 +2,22 @@
 
 //! The registers and the constants of arm64.
 
+use crate::walk::nospec;
 use crate::walk::word::WordSize;
 
 /// A register, by its DWARF number. Only [`VG`] has another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Register(pub u8);
+
+impl Register {
+    /// The tracked register with a `number` that comes from a file, and has been checked.
+    ///
+    /// Registers index arrays, so the number is kept in range in speculation too.
+    #[inline(always)]
+    pub fn clamped(number: u64) -> Self {
+        Self(nospec::clamp(number as usize, REGISTER_COUNT - 1) as u8)
+    }
+}
 
 /// How many registers a walk knows: `x0` to `x30`, [`SP`], [`IP`] and [`VG`].
 pub const REGISTER_COUNT: usize = 34;
@@ -94,6 +105,6 @@ impl Features {
 pub fn tracked(number: u64, _: WordSize) -> Option<Register> {
     match number {
         DWARF_VG => Some(VG),
-        _ => (number <= IP.0.into()).then_some(Register(number as u8)),
+        _ => (number <= IP.0.into()).then_some(Register::clamped(number)),
     }
 }

@@ -2,11 +2,22 @@
 
 //! The registers and the constants of x86-64.
 
+use crate::walk::nospec;
 use crate::walk::word::WordSize;
 
 /// A register, by its DWARF number for 64-bit code, whatever the word size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Register(pub u8);
+
+impl Register {
+    /// The tracked register with a `number` that comes from a file, and has been checked.
+    ///
+    /// Registers index arrays, so the number is kept in range in speculation too.
+    #[inline(always)]
+    pub fn clamped(number: u64) -> Self {
+        Self(nospec::clamp(number as usize, REGISTER_COUNT - 1) as u8)
+    }
+}
 
 /// How many registers a walk knows: the sixteen general ones and the instruction pointer.
 pub const REGISTER_COUNT: usize = 17;
@@ -92,7 +103,7 @@ impl Features {
 #[inline]
 pub fn tracked(number: u64, word: WordSize) -> Option<Register> {
     match word {
-        WordSize::Four => NUMBERS_32.get(number as usize).copied(),
-        WordSize::Eight => (number < REGISTER_COUNT as u64).then_some(Register(number as u8)),
+        WordSize::Four => nospec::get(&NUMBERS_32, number as usize).copied(),
+        WordSize::Eight => (number < REGISTER_COUNT as u64).then_some(Register::clamped(number)),
     }
 }

@@ -2,6 +2,7 @@
 
 //! Reads machine code through a small window.
 
+use crate::walk::nospec;
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::End;
 
@@ -43,7 +44,10 @@ impl<'a> CodeWindow<'a> {
         }
         let distance = offset.wrapping_sub(self.start) as usize;
 
-        Ok(self.window.get(distance..self.filled).unwrap_or(&[]))
+        Ok(nospec::tail(
+            self.window.get(..self.filled).unwrap_or(&[]),
+            distance,
+        ))
     }
 
     /// Reads ahead as far as the page's end, since the next may not be there.
@@ -54,10 +58,8 @@ impl<'a> CodeWindow<'a> {
 
         (self.start, self.filled) = (offset, 0);
         self.reads = self.reads.wrapping_add(1);
-        if let Some(buffer) = self.window.get_mut(..len) {
-            self.source.read(FileOffset(offset), buffer)?;
-            self.filled = len;
-        }
+        (self.source).read(FileOffset(offset), nospec::head_mut(&mut self.window, len))?;
+        self.filled = len;
         Ok(())
     }
 }

@@ -151,7 +151,7 @@ impl PackedRule {
     /// Where the rule comes from.
     #[inline(always)]
     pub fn method(self) -> Method {
-        Method::from_number((self.0 >> Self::METHOD_SHIFT) as u8 & 7)
+        Method::from_number((self.0 >> Self::METHOD_SHIFT) as u8)
     }
 
     /// The frame address's distance from its base.

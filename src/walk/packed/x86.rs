@@ -41,10 +41,10 @@ impl Slot {
     #[cfg(CONFIG_USTACK_EH_FRAME)]
     #[inline(always)]
     pub(in crate::walk) fn of(register: Register) -> Option<Self> {
-        /// Each register's shift, or zero.
+        /// Each register's shift, or zero. Every `u8` is a valid index, even in speculation.
         #[expect(clippy::indexing_slicing, reason = "it is checked while compiling")]
-        const SHIFTS: [u8; 64] = {
-            let mut shifts = [0; 64];
+        const SHIFTS: [u8; 256] = {
+            let mut shifts = [0; 256];
             let mut number = 0;
 
             shifts[FP.0 as usize] = Slot::FP.shift;

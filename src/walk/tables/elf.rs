@@ -6,6 +6,7 @@ use core::ops::Range;
 
 use crate::walk::arch::{ELF_MACHINE, ELF_MACHINE_32};
 use crate::walk::machine::WordSize;
+use crate::walk::nospec;
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::tables::reader::{unless_damaged, Array, Reader, Region};
 use crate::walk::trace::End;
@@ -349,8 +350,8 @@ impl File {
 
             let at = field(&header, 0, 4);
             let mut name = [0; 13];
-            let len = names.len.saturating_sub(at).min(name.len() as u64);
-            if let Some(buffer @ [_, ..]) = name.get_mut(..len as usize) {
+            let len = names.len.saturating_sub(at) as usize;
+            if let buffer @ [_, ..] = nospec::head_mut(&mut name, len) {
                 source.read(FileOffset(names.offset.wrapping_add(at)), buffer)?;
             }
 
@@ -376,15 +377,13 @@ type Record = [u8; 64];
 
 fn record(source: &mut dyn Source, array: &Array, number: u32) -> Result<Record, End> {
     let mut record = [0; 64];
-    let offset = array.entry(number);
+    let (offset, len) = (array.entry(number), usize::from(array.stride));
 
-    match record.get_mut(..array.stride.into()) {
-        Some(buffer) if source.size().saturating_sub(offset) >= buffer.len() as u64 => {
-            source.read(FileOffset(offset), buffer)?;
-            Ok(record)
-        }
-        _ => Err(End::BadTable),
+    if len > record.len() || len as u64 > source.size().saturating_sub(offset) {
+        return Err(End::BadTable);
     }
+    source.read(FileOffset(offset), nospec::head_mut(&mut record, len))?;
+    Ok(record)
 }
 
 /// The number of 4 or 8 bytes at `at`.

@@ -4,6 +4,7 @@
 
 use core::ops::Range;
 
+use crate::walk::nospec;
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::tables::reader::narrow;
 use crate::walk::trace::{End, Method};
@@ -105,8 +106,8 @@ impl<'a> Index<'a> {
     pub(super) fn find(&self, address: u64) -> (Option<IndexEntry>, Range<u64>) {
         let start = |entry: &IndexEntry| self.base.saturating_add(entry.start.into());
         let below = (self.entries).partition_point(|entry| start(entry) <= address);
-        let found = self.entries.get(below.wrapping_sub(1));
-        let code = found.map_or(0, start)..self.entries.get(below).map_or(u64::MAX, start);
+        let found = nospec::get(self.entries, below.wrapping_sub(1));
+        let code = found.map_or(0, start)..nospec::get(self.entries, below).map_or(u64::MAX, start);
 
         (found.copied(), code)
     }

@@ -4,6 +4,7 @@
 
 use core::ops::Range;
 
+use crate::walk::nospec;
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::tables::search::Bracket;
 use crate::walk::trace::End;
@@ -110,7 +111,7 @@ impl<'a> Reader<'a> {
     pub(super) fn held(&self, end: u64) -> &[u8] {
         let end = end.saturating_sub(self.start).min(self.filled as u64);
 
-        self.window.get(self.next..end as usize).unwrap_or(&[])
+        nospec::tail(nospec::head(&self.window, end as usize), self.next)
     }
 
     /// Moves the window here, if that gains bytes short of the position `end`. Tells whether it did.
@@ -135,10 +136,10 @@ impl<'a> Reader<'a> {
         let len = need.max(left.min(in_page).min(want as u64) as usize);
 
         (self.start, self.next, self.filled) = (position, 0, 0);
-        match self.window.get_mut(..len) {
-            Some(buffer) if len as u64 <= left => self.source.read(FileOffset(offset), buffer)?,
-            _ => return Err(End::BadTable),
+        if len > WINDOW || len as u64 > left {
+            return Err(End::BadTable);
         }
+        (self.source).read(FileOffset(offset), nospec::head_mut(&mut self.window, len))?;
         self.filled = len;
         Ok(())
     }
@@ -148,8 +149,7 @@ impl<'a> Reader<'a> {
         if self.next.wrapping_add(N) > self.filled {
             self.fetch(N, WINDOW)?;
         }
-        let bytes = self.window.get(self.next..).and_then(<[u8]>::first_chunk);
-        let bytes = *bytes.ok_or(End::BadTable)?;
+        let bytes = *nospec::chunk(&self.window, self.next).ok_or(End::BadTable)?;
 
         self.next = self.next.wrapping_add(N);
         Ok(bytes)

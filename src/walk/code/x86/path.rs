@@ -6,6 +6,7 @@ use crate::walk::arch::{self, Register};
 use crate::walk::code::x86::effect::{Effect, BP, SP};
 use crate::walk::code::x86::layout::guessed_rule;
 use crate::walk::machine::WordSize;
+use crate::walk::nospec;
 use crate::walk::rule::{Cfa, Rule};
 
 /// The doubt of going on behind a computed jump, which is right if that is a `switch`. That of a far
@@ -204,9 +205,7 @@ impl Path {
 /// The register that the processor has this number for.
 fn register(number: u8, word: WordSize) -> Option<Register> {
     const DWARF: [u8; 8] = [0, 2, 1, 3, 7, 6, 4, 5];
-    let dwarf = DWARF
-        .get(usize::from(number))
-        .filter(|_| word == WordSize::Eight);
+    let dwarf = nospec::get(&DWARF, number.into()).filter(|_| word == WordSize::Eight);
 
     arch::tracked(dwarf.copied().unwrap_or(number).into(), word)
 }

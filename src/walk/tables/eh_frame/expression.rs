@@ -5,6 +5,7 @@
 use crate::walk::arch;
 use crate::walk::arch::Register;
 use crate::walk::machine::WordSize;
+use crate::walk::nospec;
 use crate::walk::tables::eh_frame::program::Expression;
 use crate::walk::tables::eh_frame::value::{Value, AND, EQ, MUL, NE, OR, PLUS, SHL, XOR};
 use crate::walk::tables::reader::Reader;
@@ -74,7 +75,7 @@ impl Operands {
     }
 
     fn push(&mut self, value: Value) -> Result<(), End> {
-        *self.values.get_mut(self.depth).ok_or(End::BadTable)? = value;
+        *nospec::get_mut(&mut self.values, self.depth).ok_or(End::BadTable)? = value;
         self.depth = self.depth.wrapping_add(1);
         Ok(())
     }
@@ -82,7 +83,9 @@ impl Operands {
     fn pick(&self, below_top: u8) -> Result<Value, End> {
         let place = self.depth.wrapping_sub(below_top.into()).wrapping_sub(1);
 
-        self.values.get(place).copied().ok_or(End::BadTable)
+        nospec::get(&self.values, place)
+            .copied()
+            .ok_or(End::BadTable)
     }
 
     fn pop(&mut self) -> Result<Value, End> {
@@ -171,8 +174,8 @@ impl Operands {
             PICK => self.pick(reader.u8()?)?,
             DROP => return self.pop().map(drop),
             SWAP | ROT => {
-                let top = self.values.get_mut(..self.depth);
-                match (operation, top.unwrap_or(&mut [])) {
+                let top = nospec::head_mut(&mut self.values, self.depth);
+                match (operation, top) {
                     (SWAP, [.., a, b]) => (*a, *b) = (*b, *a),
                     (ROT, [.., a, b, c]) => (*a, *b, *c) = (*c, *a, *b),
                     _ => return Err(End::BadTable),

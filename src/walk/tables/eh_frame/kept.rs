@@ -120,7 +120,7 @@ pub(super) fn with_row<T>(
     let [_, method, _, _] = reader.bytes()?;
     let to_address = reader.u64()?;
     let [flags, base, return_column, _] = reader.bytes()?;
-    state.base = Some(Register(base)).filter(|_| flags & HAS_BASE != 0);
+    state.base = Some(Register::clamped(base.into())).filter(|_| flags & HAS_BASE != 0);
     state.offset = reader.u32()? as i32;
     state.expression = Some(Expression(reader.u32()?)).filter(|_| flags & HAS_EXPRESSION != 0);
 
@@ -129,7 +129,7 @@ pub(super) fn with_row<T>(
             (0, _) => Column::Same,
             (1, offset) => Column::AtCfa(offset as i32),
             (2, offset) => Column::IsCfa(offset as i32),
-            (3, other) => Column::In(Register(other as u8)),
+            (3, other) => Column::In(Register::clamped(other.into())),
             (4, code) => Column::At(Expression(code)),
             (5, code) => Column::Is(Expression(code)),
             _ => Column::Undefined,
@@ -139,7 +139,7 @@ pub(super) fn with_row<T>(
 
     let mut row = Current {
         state,
-        return_column: Register(return_column),
+        return_column: Register::clamped(return_column.into()),
         signal: flags & SIGNAL != 0,
         dialect: Dialect {
             method: Method::from_number(method),

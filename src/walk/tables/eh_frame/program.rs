@@ -6,6 +6,7 @@ use core::ops::Range;
 
 use crate::walk::arch::{self, Register, RegisterSet, LINK, REGISTER_COUNT};
 use crate::walk::machine::WordSize;
+use crate::walk::nospec;
 use crate::walk::tables::eh_frame::entry::{Cie, Fde};
 use crate::walk::tables::eh_frame::opcodes::*;
 use crate::walk::tables::reader::{narrow, Reader};
@@ -237,13 +238,14 @@ impl Machine {
             }
             DEF_CFA_EXPRESSION => self.row.expression = Some(Expression::skip(reader)?),
             REMEMBER_STATE => {
-                let place = self.remembered.get_mut(self.depth).ok_or(End::BadTable)?;
+                let place =
+                    nospec::get_mut(&mut self.remembered, self.depth).ok_or(End::BadTable)?;
                 place.start_from(&self.row);
                 self.depth = self.depth.wrapping_add(1);
             }
             RESTORE_STATE => {
                 self.depth = self.depth.wrapping_sub(1);
-                let earlier = self.remembered.get(self.depth).ok_or(End::BadTable)?;
+                let earlier = nospec::get(&self.remembered, self.depth).ok_or(End::BadTable)?;
                 self.row.update_from(earlier);
             }
             RESTORE_EXTENDED => self.restore(register(reader.uleb128()?)),

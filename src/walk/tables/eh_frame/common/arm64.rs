@@ -4,6 +4,7 @@
 
 use crate::walk::arch::{Register, CALLEE_SAVED, FP, LR, SP};
 use crate::walk::machine::WordSize;
+use crate::walk::nospec;
 use crate::walk::packed::PackedRule;
 use crate::walk::rule::{Cfa, Row, Rule, Saved};
 use crate::walk::tables::eh_frame::common::state::{uleb128, Earlier};
@@ -71,7 +72,7 @@ impl State {
     fn save(&mut self, number: u8, place: u32) -> Option<()> {
         let bytes = place.wrapping_mul(self.data_factor.into());
 
-        match self.saved.get_mut(usize::from(number.wrapping_sub(FIRST))) {
+        match nospec::get_mut(&mut self.saved, usize::from(number.wrapping_sub(FIRST))) {
             Some(_) if bytes % 8 != 0 || bytes == 0 => return None,
             Some(words) => *words = (bytes / 8).try_into().ok()?,
             None if number == SP.0 => return None,
@@ -84,7 +85,9 @@ impl State {
     fn restore(&mut self, number: u8, initial: &Self) {
         let index = usize::from(number.wrapping_sub(FIRST));
 
-        if let Some((words, before)) = self.saved.get_mut(index).zip(initial.saved.get(index)) {
+        if let Some((words, before)) =
+            nospec::get_mut(&mut self.saved, index).zip(nospec::get(&initial.saved, index))
+        {
             *words = *before;
         }
     }

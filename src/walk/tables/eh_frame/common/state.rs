@@ -2,6 +2,7 @@
 
 //! What the common instructions of both architectures work with.
 
+use crate::walk::nospec;
 use crate::walk::tables::eh_frame::program::MAX_REMEMBERED;
 
 /// The rows that `DW_CFA_restore` and `DW_CFA_restore_state` go back to.
@@ -14,14 +15,14 @@ pub(super) struct Earlier<State> {
 impl<State: Copy> Earlier<State> {
     #[inline(always)]
     pub(super) fn remember(&mut self, state: State) -> Option<State> {
-        *self.remembered.get_mut(self.depth)? = state;
+        *nospec::get_mut(&mut self.remembered, self.depth)? = state;
         self.depth = self.depth.wrapping_add(1);
         Some(state)
     }
 
     #[inline(always)]
     pub(super) fn restore(&mut self) -> Option<State> {
-        let state = *self.remembered.get(self.depth.wrapping_sub(1))?;
+        let state = *nospec::get(&self.remembered, self.depth.wrapping_sub(1))?;
 
         self.depth = self.depth.wrapping_sub(1);
         Some(state)
