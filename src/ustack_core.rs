@@ -88,6 +88,7 @@ impl kernel::Module for Ustack {
             let worker = WORKER.set(Worker::new()?)?;
             let upkeep = Upkeep;
             let slots = Slots::new();
+            c::ustack_glue_find_user_regs();
             c::ustack_glue_arch_init();
             to_result(c::ustack_glue_hooks_register())?;
 

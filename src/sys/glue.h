@@ -71,6 +71,10 @@ enum ustack_context {
 	USTACK_CONTEXT_NMI,
 };
 
+/* Where in a task's kernel stack its user registers are. */
+extern size_t ustack_user_regs_offset;
+
+void ustack_glue_find_user_regs(void);
 enum ustack_context ustack_glue_context(void);
 void ustack_glue_preempt_disable(void);
 void ustack_glue_preempt_enable(void);
@@ -330,7 +334,6 @@ enum ustack_interrupted ustack_glue_interrupted(void);
  * Not positive on a stack whose bounds are unknown. Needs preemption off.
  */
 long ustack_glue_spare_stack(void);
-struct pt_regs *ustack_glue_user_regs(struct task_struct *task);
 /* Whether the current task is in a system call, whatever its registers say. */
 bool ustack_glue_entered_by_syscall(void);
 /* Whether the current task may have entered the kernel for a uprobe. Not so for an interrupt. */

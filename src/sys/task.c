@@ -6,9 +6,18 @@
 #include <linux/mm.h>
 #include <linux/pid.h>
 #include <linux/sched/signal.h>
+#include <linux/sched/task_stack.h>
 #include <linux/uprobes.h>
 
 #include "glue.h"
+
+size_t ustack_user_regs_offset __ro_after_init;
+
+/* Each walk needs the registers several times, and an addition is cheaper than a call. */
+void ustack_glue_find_user_regs(void)
+{
+	ustack_user_regs_offset = (void *)task_pt_regs(current) - task_stack_page(current);
+}
 
 enum ustack_context notrace ustack_glue_context(void)
 {

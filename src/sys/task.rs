@@ -114,6 +114,18 @@ impl<'a> Thread<'a> {
         unsafe { (&raw const (*self.as_ptr()).mm).read_volatile() }
     }
 
+    /// Where its user registers are, for as long as it has a kernel stack.
+    #[inline(always)]
+    fn raw_registers(&self) -> *const UserRegisters {
+        // SAFETY: The task is alive, and the offset is written only as the module is loaded.
+        unsafe {
+            (*self.as_ptr())
+                .stack
+                .wrapping_byte_add(c::ustack_user_regs_offset)
+                .cast()
+        }
+    }
+
     /// Runs `job`, which must not sleep, while the thread cannot run. Fails if it is not asleep.
     fn while_still<T>(&self, job: impl FnOnce() -> T) -> Option<T> {
         if self.is_current {
@@ -137,7 +149,7 @@ impl<'a> Thread<'a> {
             // SAFETY: A task that sleeps has its kernel stack, and changes none of this.
             let asleep = unsafe {
                 Asleep {
-                    registers: *c::ustack_glue_user_regs(task).cast(),
+                    registers: *self.raw_registers(),
                     switches: (*task).nvcsw.wrapping_add((*task).nivcsw),
                 }
             };
@@ -217,7 +229,7 @@ impl Current {
     pub(crate) fn registers(&self) -> &UserRegisters {
         // SAFETY: They lie at the top of the task's stack. Only the task itself changes them while
         // it is not stopped, in code that is not running, or that this has interrupted.
-        unsafe { &*c::ustack_glue_user_regs(self.as_ptr()).cast() }
+        unsafe { &*self.raw_registers() }
     }
 
     #[inline(always)]

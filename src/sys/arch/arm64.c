@@ -33,11 +33,6 @@ static struct entry_call syscall_calls[SYSCALL_CALLS] __ro_after_init;
 /* The outermost of them. All synchronous exceptions share it, and no interrupt does. */
 static struct entry_call exception_call __ro_after_init;
 
-notrace struct pt_regs *ustack_glue_user_regs(struct task_struct *task)
-{
-	return task_pt_regs(task);
-}
-
 /* Modules are loaded by a system call, so the current entry is the model. */
 void ustack_glue_arch_init(void)
 {

@@ -21,11 +21,6 @@ static unsigned long syscall_entry __ro_after_init;
 static unsigned long breakpoint_start __ro_after_init;
 static unsigned long breakpoint_end __ro_after_init = ULONG_MAX;
 
-notrace struct pt_regs *ustack_glue_user_regs(struct task_struct *task)
-{
-	return task_pt_regs(task);
-}
-
 /* Entry code pushes the registers and makes a call, whose return address follows them. */
 static notrace __no_sanitize_address unsigned long entry_point(void)
 {
