@@ -47,7 +47,7 @@ pub struct Start {
 
 /// Walks the current task's user stack into `buffer`. It never sleeps or waits for a lock.
 ///
-/// Where a table is not ready it goes by frame pointer, and ends with
+/// Where a table is not ready it goes by frame pointer, unless the file keeps none, and ends with
 /// [`End::WouldWait`](crate::End::WouldWait). It fails with `EINVAL` if the task has no user stack,
 /// and with `EAGAIN` if that cannot be read at this moment, too little of the kernel stack is left,
 /// or there is no [`AtomicWalks`].

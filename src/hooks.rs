@@ -7,6 +7,7 @@ use kernel::prelude::*;
 use kernel::seq_file::SeqFile;
 use kernel::uaccess::UserPtr;
 
+use crate::background::pressure;
 use crate::background::worker::WORKER;
 use crate::deferred::{lifetime, reserve, slots};
 use crate::sys::task::Current;
@@ -45,7 +46,14 @@ extern "C" fn ustack_rust_background() -> bool {
 }
 
 #[no_mangle]
+extern "C" fn ustack_rust_tick() {
+    WORKER.get().tick();
+}
+
+#[no_mangle]
 extern "C" fn ustack_rust_cache_count() -> usize {
+    // Reclaim asks this even while the cache is empty.
+    pressure::note_reclaim();
     CACHE.get().reclaimable()
 }
 

@@ -156,8 +156,9 @@ struct ustack_start {
  * @end: likewise
  *
  * It never sleeps, allocates, waits for a lock or has a page read in, and its
- * work is bounded. Where a table is not ready it goes on by frame pointer, ends
- * with %USTACK_END_WOULD_WAIT, and has the table compiled in the background.
+ * work is bounded. Where a table is not ready it goes on by frame pointer, unless
+ * the file is known to keep none. It then ends with %USTACK_END_WOULD_WAIT, and
+ * has the table compiled in the background.
  *
  * Context: Any in which RCU is watching, NMI included.
  * Return: The number of frames written; -EINVAL or -E2BIG as for
@@ -173,7 +174,8 @@ int ustack_walk_atomic(const struct ustack_start *from, const struct ustack_opts
  * ustack_prepare_start() - have tables compiled before any walk lacks them
  *
  * That is done for all that processes have mapped now, and for what is given to
- * ustack_prepare_mapping(), in the cache's free room.
+ * ustack_prepare_mapping(), in the cache's free room. While such a file stays
+ * mapped, it is compiled again after it has changed or its table was reclaimed.
  *
  * Context: May sleep. Between ustack_atomic_get() and ustack_atomic_put().
  */

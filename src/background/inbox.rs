@@ -8,8 +8,8 @@ use kernel::mm::Mm;
 use kernel::sync::aref::ARef;
 
 use crate::background::credit::{place_of, Credit};
+use crate::binary::cache::Handle;
 use crate::binary::identity::Identity;
-use crate::binary::object::Binary;
 use crate::stats::Counter;
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys::mailbox::Mailbox;
@@ -29,6 +29,26 @@ pub(super) struct Request<T> {
     pub(super) what: T,
 }
 
+/// A mapping of a file's code.
+#[derive(Clone, Copy)]
+pub(super) struct MappedCode {
+    pub(super) start: u64,
+    /// The address of the file's inode.
+    pub(super) inode: u64,
+    /// The file's binary, if that is in the cache.
+    pub(super) binary: Option<Handle>,
+}
+
+impl MappedCode {
+    pub(super) fn new(placement: &Placement, binary: Option<Handle>) -> Self {
+        Self {
+            start: placement.start,
+            inode: placement.inode.number(),
+            binary,
+        }
+    }
+}
+
 /// One kind of request. Each has its own credit, so that early work never uses up that for misses.
 pub(super) struct Inbox<T, const N: usize> {
     pub(super) requests: Mailbox<Request<T>, N>,
@@ -36,8 +56,8 @@ pub(super) struct Inbox<T, const N: usize> {
 }
 
 pub(super) static MISSES: Inbox<Miss, 64> = Inbox::new();
-/// The addresses of new mappings.
-pub(super) static MAPPINGS: Inbox<u64, 512> = Inbox::new();
+/// New mappings.
+pub(super) static MAPPINGS: Inbox<MappedCode, 512> = Inbox::new();
 
 /// Whether a tracer wants tables before any walk has lacked them.
 pub(super) static IS_EARLY_WANTED: AtomicBool = AtomicBool::new(false);
@@ -75,17 +95,20 @@ pub(crate) fn missed(mm: &Mm, miss: Miss) {
     MISSES.ask(mm, miss);
 }
 
-/// Has the file of a new mapping compiled, if that is wanted and of any use.
+/// Has the file of a new mapping compiled and watched, if that is wanted and of any use.
 pub(crate) fn mapped(mm: &Mm, placement: &Placement, words: [u64; IDENTITY_WORDS]) {
     let (cache, digest) = (CACHE.get(), placement.digest);
     let identity = Identity { words, digest };
-    let is_whole = |binary: &Binary| binary.uncompiled().is_none();
 
-    if IS_EARLY_WANTED.load(Relaxed)
-        && placement.kind == Kind::File
-        && identity.is_settled()
-        && !(cache.peek(&identity, &rcu_read_lock())).is_some_and(|it| is_whole(it))
-    {
-        MAPPINGS.ask(mm, placement.start);
+    if !(IS_EARLY_WANTED.load(Relaxed) && placement.kind == Kind::File && identity.is_settled()) {
+        return;
+    }
+    let rcu = rcu_read_lock();
+    let binary = (cache.peek(&identity, &rcu)).inspect(|it| cache.mark_mapped(it));
+
+    if !binary.is_some_and(|it| it.is_watched.load(Relaxed) && it.uncompiled().is_none()) {
+        let handle = binary.and_then(|it| Handle::of(it));
+
+        MAPPINGS.ask(mm, MappedCode::new(placement, handle));
     }
 }

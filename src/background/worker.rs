@@ -7,10 +7,12 @@ use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 use kernel::sync::{new_mutex, Mutex};
 
-use crate::background::inbox::{Request, IS_EARLY_WANTED, MAPPINGS, MISSES};
+use crate::background::inbox::{MappedCode, Request, IS_EARLY_WANTED, MAPPINGS, MISSES};
+use crate::background::watch::Watches;
 use crate::stats::Counter;
 use crate::sys::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::sys::cpu::NmiWatch;
+use crate::sys::mm::Kind;
 use crate::sys::sync::Global;
 use crate::sys::time::Deadline;
 use crate::sys::{module, task};
@@ -50,6 +52,7 @@ struct Active {
     next_job: usize,
     /// The lowest ID of the running processes that are yet to be taken up.
     next_process: Option<i32>,
+    watches: Watches,
     _nmi_watch: NmiWatch,
 }
 
@@ -93,6 +96,7 @@ impl Worker {
                 jobs: KVVec::with_capacity(JOBS, GFP_KERNEL)?,
                 next_job: 0,
                 next_process: None,
+                watches: Watches::default(),
                 _nmi_watch: NmiWatch::new()?,
             };
 
@@ -123,10 +127,14 @@ impl Worker {
         state.early_tracers =
             (state.early_tracers).saturating_add_signed(if is_start { 1 } else { -1 });
         IS_EARLY_WANTED.store(state.early_tracers != 0, Relaxed);
-        if let Some(active) = state.active.as_mut().filter(|_| is_start) {
-            active.next_process = Some(1);
-            self.jobs.store(active.pending(), Relaxed);
-            module::wake_background();
+        match &mut state.active {
+            Some(active) if is_start => {
+                active.next_process = Some(1);
+                self.jobs.store(active.pending(), Relaxed);
+                module::wake_background();
+            }
+            Some(active) if state.early_tracers == 0 => active.watches.drop_early(),
+            _ => {}
         }
     }
 
@@ -151,7 +159,34 @@ impl Worker {
         active.take_up_jobs();
         active.work_a_slice();
         self.jobs.store(active.pending(), Relaxed);
+        if !active.watches.is_idle() {
+            module::schedule_tick();
+        }
         active.pending() != 0
+    }
+
+    /// Checks the files that are watched, and adds jobs for those that need them. Sleeps.
+    pub(crate) fn tick(&self) {
+        let mut state = self.state.lock();
+        let Some(active) = &mut state.active else {
+            return;
+        };
+
+        active.watches.tick(|witness, is_early| {
+            let range = (witness.address, witness.address.saturating_add(1));
+
+            add_job(
+                &mut active.jobs,
+                Job::new((&witness.mm, witness.user), range, is_early),
+            )
+        });
+        self.jobs.store(active.pending(), Relaxed);
+        if active.pending() != 0 {
+            module::wake_background();
+        }
+        if !active.watches.is_idle() {
+            module::schedule_tick();
+        }
     }
 }
 
@@ -164,6 +199,18 @@ impl Drop for Worker {
 fn drop_requests() {
     MISSES.requests.drain().for_each(drop);
     MAPPINGS.requests.drain().for_each(drop);
+}
+
+/// Adds `new`, unless it is there already. False if there is no room for it.
+fn add_job(jobs: &mut KVVec<Job>, new: Job) -> bool {
+    let key = |job: &Job| (job.mm.as_raw(), job.from, job.end);
+
+    if let Some(same) = jobs.iter_mut().find(|job| key(job) == key(&new)) {
+        same.is_early &= new.is_early;
+        return true;
+    }
+    jobs.iter().filter(|job| job.user == new.user).count() < JOBS_FOR_ONE
+        && jobs.push_within_capacity(new).is_ok()
 }
 
 impl Active {
@@ -182,18 +229,22 @@ impl Active {
 
             Counter::BACKGROUND_MISSES.add(1);
             if let Some(Compiled { start, .. }) = compiled.flatten() {
-                self.add(mm, user, (start, start.saturating_add(1)), false);
+                self.add(&mm, user, (start, start.saturating_add(1)), false);
             }
         }
     }
 
     fn take_up_jobs(&mut self) {
         for Request { mm, user, what } in MAPPINGS.requests.drain() {
-            let range = (what, what.saturating_add(1));
+            let range = (what.start, what.start.saturating_add(1));
 
-            MAPPINGS
-                .credit
-                .spend(user, || self.add(mm, user, range, true));
+            MAPPINGS.credit.spend(user, || {
+                // The process may fork and exit before the job has run.
+                if IS_EARLY_WANTED.load(Relaxed) {
+                    self.watches.add((&mm, user), what, true);
+                }
+                self.add(&mm, user, range, true);
+            });
         }
         if !IS_EARLY_WANTED.load(Relaxed) {
             self.next_process = None;
@@ -204,31 +255,13 @@ impl Active {
 
             (self.next_process, process) = task::next_process(from);
             if let Some((mm, user)) = process {
-                self.add(mm, user, (0, u64::MAX), true);
+                self.add(&mm, user, (0, u64::MAX), true);
             }
         }
     }
 
-    fn add(&mut self, mm: ARef<Mm>, user: u32, (from, end): (u64, u64), is_early: bool) {
-        let is_same =
-            |job: &&mut Job| job.mm.as_raw() == mm.as_raw() && (job.from, job.end) == (from, end);
-
-        if let Some(same) = self.jobs.iter_mut().find(is_same) {
-            same.is_early &= is_early;
-            return;
-        }
-        let job = Job {
-            mm,
-            user,
-            from,
-            end,
-            is_early,
-            stalls: 0,
-        };
-
-        if self.jobs.iter().filter(|job| job.user == user).count() >= JOBS_FOR_ONE
-            || self.jobs.push_within_capacity(job).is_err()
-        {
+    fn add(&mut self, mm: &Mm, user: u32, range: (u64, u64), is_early: bool) {
+        if !add_job(&mut self.jobs, Job::new((mm, user), range, is_early)) {
             Counter::BACKGROUND_DROPPED.add(1);
         }
     }
@@ -245,7 +278,7 @@ impl Active {
 
         match MAPPINGS
             .credit
-            .spend(job.user, || job.step(&mut self.preparer))
+            .spend(job.user, || job.step(&mut self.preparer, &mut self.watches))
         {
             Some(true) => self.next_job = index.wrapping_add(1),
             over => {
@@ -258,8 +291,19 @@ impl Active {
 }
 
 impl Job {
+    fn new((mm, user): (&Mm, u32), (from, end): (u64, u64), is_early: bool) -> Self {
+        Self {
+            mm: mm.into(),
+            user,
+            from,
+            end,
+            is_early,
+            stalls: 0,
+        }
+    }
+
     /// Works for one slice, and tells whether there is more to do.
-    fn step(&mut self, preparer: &mut Preparer) -> bool {
+    fn step(&mut self, preparer: &mut Preparer, watches: &mut Watches) -> bool {
         let by = Deadline::after_millis(SLICE_MILLIS);
         let slice = match preparer.file(
             CACHE.get(),
@@ -272,6 +316,11 @@ impl Job {
             Err(_) => return !self.has_stalled(1),
         };
 
+        if slice.placement.kind == Kind::File {
+            let code = MappedCode::new(&slice.placement, slice.binary);
+
+            watches.add((&self.mm, self.user), code, self.is_early);
+        }
         Counter::BACKGROUND_PAGES.add(slice.pages);
         if slice.pages != 0 {
             self.stalls = 0;

@@ -7,6 +7,9 @@
 //!
 //! It is an array of slots, which lookups read under RCU. A binary lies in one of a few slots that
 //! its identity hashes to. One lock covers all changes of the slots, and the count of bytes.
+//!
+//! Nothing tells the cache that a file is gone. A *census* of the processes marks the binaries that
+//! are still mapped, and the others may then be evicted even by work that no walk needs yet.
 
 use core::num::NonZeroU64;
 
@@ -58,6 +61,11 @@ fn speculative_limit() -> usize {
     (module::cache_limit() / 4).wrapping_mul(3)
 }
 
+/// Ranks binaries for eviction, so that the least recently used goes first.
+fn by_last_use(binary: &Binary) -> Option<u64> {
+    Some(binary.last_used.load(Relaxed))
+}
+
 struct State {
     /// A bit for each slot that has a binary.
     occupied: Array<u64>,
@@ -75,6 +83,9 @@ pub struct Cache {
     /// Counts evictions. Lookups write nothing, so whoever keeps handles says when it moves that
     /// they are still in use.
     clock: AtomicU64,
+    /// The number of the latest census to have begun, and of the latest to have ended.
+    census_begun: AtomicU64,
+    census_ended: AtomicU64,
     state: Lock<State>,
     pub(super) failures: Failures,
     pub(super) quota: Arc<Quota>,
@@ -92,6 +103,8 @@ impl Cache {
             slots,
             multiplier: module::random() | 1,
             clock: AtomicU64::new(1),
+            census_begun: AtomicU64::new(0),
+            census_ended: AtomicU64::new(0),
             state: Lock::new(State {
                 occupied: Array::from_elem(0, SLOTS / 64, alloc::gfp(true))?,
                 files: 0,
@@ -171,12 +184,38 @@ impl Cache {
     pub fn mark_used(&self, binary: &Binary) {
         if binary.last_used.load(Relaxed) != self.clock() {
             binary.last_used.store(self.clock(), Relaxed);
+            self.mark_mapped(binary);
         }
+    }
+
+    /// Starts a census. Until [`Cache::end_census`], the caller marks each binary that is mapped.
+    pub fn begin_census(&self) {
+        self.census_begun.fetch_add(1, Relaxed);
+    }
+
+    /// Says that a process maps the file of `binary`. It writes at most once for each census.
+    pub fn mark_mapped(&self, binary: &Binary) {
+        let census = self.census_begun.load(Relaxed);
+
+        if binary.last_mapped.load(Relaxed) != census {
+            binary.last_mapped.store(census, Relaxed);
+        }
+    }
+
+    /// From now on, the binaries that were not marked since the census began count as unmapped.
+    pub fn end_census(&self) {
+        (self.census_ended).store(self.census_begun.load(Relaxed), Relaxed);
+    }
+
+    /// If no process maps `binary`, returns the last census in which one did.
+    fn unmapped_since(&self, binary: &Binary) -> Option<u64> {
+        Some(binary.last_mapped.load(Relaxed)).filter(|&it| it < self.census_ended.load(Relaxed))
     }
 
     /// Adds `binary` if there is room, and returns the one to use: another walk may have been first.
     ///
-    /// One that `is_speculative` evicts nothing, and is the first to go until a walk has used it.
+    /// One that `is_speculative` evicts only unmapped binaries, and is the first to go until a walk
+    /// has used it.
     pub(super) fn add(
         &self,
         binary: Arc<Binary>,
@@ -199,15 +238,15 @@ impl Cache {
         ) {
             return binary;
         }
+        let is_kept = |it: &Binary| is_speculative && self.unmapped_since(it).is_none();
         let last_used = |&slot: &usize| self.at(slot, &rcu).map(|it| it.last_used.load(Relaxed));
-        let slot = self
-            .ways(&binary.identity)
-            .min_by_key(last_used)
-            .unwrap_or(0);
-
-        if is_speculative && self.at(slot, &rcu).is_some() {
+        let ways = (self.ways(&binary.identity))
+            .filter(|&slot| !self.at(slot, &rcu).is_some_and(|it| is_kept(it)));
+        let Some(slot) = ways.min_by_key(last_used) else {
             return binary;
-        }
+        };
+
+        self.mark_mapped(&binary);
         self.evict(state, slot);
         if !is_speculative {
             self.mark_used(&binary);
@@ -264,11 +303,17 @@ impl Cache {
         spared: usize,
         is_speculative: bool,
     ) -> bool {
-        if is_speculative {
-            return state.bytes.saturating_add(bytes) <= speculative_limit();
-        }
-        while state.bytes.saturating_add(bytes) > module::cache_limit() {
-            let Some(victim) = self.victim(state, spared) else {
+        let limit = match is_speculative {
+            true => speculative_limit(),
+            false => module::cache_limit(),
+        };
+        let rank = |binary: &Binary| match is_speculative {
+            true => self.unmapped_since(binary),
+            false => by_last_use(binary),
+        };
+
+        while state.bytes.saturating_add(bytes) > limit {
+            let Some(victim) = self.victim(state, spared, rank) else {
                 return false;
             };
             self.evict(state, victim);
@@ -276,8 +321,13 @@ impl Cache {
         true
     }
 
-    /// The slot of a binary that has not been used for long, if there is any but `spared`.
-    fn victim(&self, state: &mut State, spared: usize) -> Option<usize> {
+    /// The slot of a binary whose `rank` is low. It is not `spared`, nor one that has no rank.
+    fn victim(
+        &self,
+        state: &mut State,
+        spared: usize,
+        rank: impl Fn(&Binary) -> Option<u64>,
+    ) -> Option<usize> {
         let rcu = rcu_read_lock();
         let words = (0..SLOTS / 64).map(|word| word.wrapping_add(state.hand / 64) % (SLOTS / 64));
         let slots = words.flat_map(|word| {
@@ -290,10 +340,12 @@ impl Cache {
             })
         });
         let mut last = state.hand;
-        let candidates =
-            (slots.filter(|&slot| slot != spared).take(CANDIDATES)).inspect(|&slot| last = slot);
-        let victim =
-            candidates.min_by_key(|&slot| self.at(slot, &rcu).map(|it| it.last_used.load(Relaxed)));
+        let ranked = (slots.filter(|&slot| slot != spared))
+            .filter_map(|slot| Some((rank(self.at(slot, &rcu)?)?, slot)));
+        let candidates = ranked.take(CANDIDATES).inspect(|&(_, slot)| last = slot);
+        let victim = candidates
+            .min_by_key(|&(rank, _)| rank)
+            .map(|(_, slot)| slot);
 
         state.hand = last.wrapping_add(64) % SLOTS;
         victim
@@ -322,7 +374,8 @@ impl Cache {
     /// Evicts one binary, if the cache holds more than `bytes`, and tells how many that frees.
     fn evict_above(&self, bytes: usize) -> Option<usize> {
         let state = &mut *self.state.lock();
-        let victim = (state.bytes > bytes).then(|| self.victim(state, Binary::NOT_CACHED))??;
+        let victim = (state.bytes > bytes)
+            .then(|| self.victim(state, Binary::NOT_CACHED, by_last_use))??;
 
         Some(self.evict(state, victim))
     }
@@ -335,9 +388,28 @@ impl Cache {
     }
 
     /// Whether `user` may compile more that no walk needs yet. All but root get half of the cache.
+    ///
+    /// Where there is no room for that, unmapped binaries are evicted to make some.
     pub fn has_free_room(&self, user: u32) -> bool {
-        self.size().1 < speculative_limit()
-            && (user == 0 || self.quota.used_by(user) < module::cache_limit() / 2)
+        let state = &mut *self.state.lock();
+        let is_over_share = user != 0 && self.quota.used_by(user) >= module::cache_limit() / 2;
+
+        (!is_over_share || self.evict_unmapped_of(state, user))
+            && self.make_room(state, 1, Binary::NOT_CACHED, true)
+    }
+
+    /// Evicts one unmapped binary whose table is charged to `user`. False if there is none.
+    fn evict_unmapped_of(&self, state: &mut State, user: u32) -> bool {
+        let rank = |binary: &Binary| {
+            let rcu = rcu_read_lock();
+            let charge = binary.table.get(&rcu)?.charge.as_ref()?;
+
+            self.unmapped_since(binary).filter(|_| charge.is_of(user))
+        };
+
+        (self.victim(state, Binary::NOT_CACHED, rank))
+            .map(|victim| self.evict(state, victim))
+            .is_some()
     }
 
     /// How many pages reclaim could free.

@@ -40,7 +40,7 @@ pub trait OpenFile: Source {
         None
     }
 
-    /// Whether no walk needs the file yet. It then gets only room that is free in the cache.
+    /// Whether no walk needs the file yet. It then evicts no binary that a process maps.
     fn is_speculative(&self) -> bool {
         false
     }

@@ -9,6 +9,7 @@
 pub mod cache;
 pub mod compile;
 mod failures;
+pub mod frameless;
 pub mod identity;
 pub mod load;
 pub mod object;

@@ -59,10 +59,16 @@ pub struct Binary {
     pub(super) table_bytes: AtomicUsize,
     /// The cache's clock when it was last known to be in use.
     pub(super) last_used: AtomicU64,
+    /// The last census in which a process was known to map it.
+    pub(super) last_mapped: AtomicU64,
     /// The offset below which no more is to be compiled ahead of walks.
     pub(super) compiled_to: AtomicU64,
     /// Whether compiling has failed at some cost, so that the failures are worth a search.
     pub(super) has_failed: AtomicBool,
+    /// Whether its table shows that most of its code keeps no frame pointer.
+    pub(super) omits_frame_pointers: AtomicBool,
+    /// Whether the worker will notice if its file changes or its table is evicted.
+    pub is_watched: AtomicBool,
     is_being_written: AtomicBool,
 }
 
@@ -90,8 +96,11 @@ impl Binary {
             slot: AtomicUsize::new(Self::NOT_CACHED),
             table_bytes: AtomicUsize::new(0),
             last_used: AtomicU64::new(0),
+            last_mapped: AtomicU64::new(0),
             compiled_to: AtomicU64::new(0),
             has_failed: AtomicBool::new(false),
+            omits_frame_pointers: AtomicBool::new(false),
+            is_watched: AtomicBool::new(false),
             is_being_written: AtomicBool::new(false),
         }
     }

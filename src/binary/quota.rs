@@ -68,6 +68,11 @@ impl Charge {
             bytes,
         })
     }
+
+    /// Whether it counts against `user`.
+    pub(super) fn is_of(&self, user: u32) -> bool {
+        self.user == user as usize % USERS
+    }
 }
 
 impl Drop for Charge {

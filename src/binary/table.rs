@@ -224,6 +224,31 @@ impl Table {
         (self.page(words, offset)).is_some_and(|(links, at)| words.row(links, at).is_some())
     }
 
+    /// Calls `visit` with each rule of the page that holds `offset`, and the bytes that it covers.
+    pub fn for_each_row(&self, offset: u64, mut visit: impl FnMut(PackedRule, u32)) {
+        let words = self.words();
+        let pieces =
+            (self.page(words, offset).into_iter()).flat_map(|(links, _)| words.list(links));
+
+        for piece in pieces {
+            let [_, extent, rows @ ..] = nospec::tail(words.0, piece) else {
+                return;
+            };
+            let extent = extent.load(Acquire);
+            let mut end = (extent & IN_PAGE).wrapping_add(1);
+
+            for row in nospec::head(rows, (extent >> PAGE_BITS) as usize)
+                .iter()
+                .rev()
+            {
+                let row = row.load(Relaxed);
+
+                visit(words.rule(row), end.saturating_sub(row >> OFFSET_SHIFT));
+                end = row >> OFFSET_SHIFT;
+            }
+        }
+    }
+
     #[inline(always)]
     fn words(&self) -> Words<'_> {
         Words(&self.words)

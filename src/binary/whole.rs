@@ -32,7 +32,18 @@ impl<F: OpenFile> Compilation<'_, F> {
     ///
     /// After each page it asks whether to `go_on`. With no free room it fails with
     /// [`End::NoMemory`], and where another try may do better, with [`End::Budget`].
-    pub fn whole_file(&mut self, mut go_on: impl FnMut() -> bool) -> Result<bool, End> {
+    pub fn whole_file(&mut self, go_on: impl FnMut() -> bool) -> Result<bool, End> {
+        let was_whole = self.binary.uncompiled().is_none();
+        let result = self.compile_pages(go_on);
+        let is_whole = self.binary.uncompiled().is_none();
+
+        if (is_whole && !was_whole) || matches!(result, Err(End::NoMemory | End::Budget)) {
+            self.binary.judge_frame_pointers();
+        }
+        result
+    }
+
+    fn compile_pages(&mut self, mut go_on: impl FnMut() -> bool) -> Result<bool, End> {
         while let Some(offset) = self.binary.uncompiled() {
             // Room that a table has to spare may have been won by eviction, and is for walks.
             if !self.cache.has_free_room(self.file.user().unwrap_or(0)) || !self.can_take_more() {

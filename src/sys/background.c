@@ -37,10 +37,29 @@ void ustack_glue_wake_background(void)
 	irq_work_queue(&background_irq_work);
 }
 
+static void tick(struct work_struct *work)
+{
+	ustack_rust_tick();
+}
+
+static DECLARE_DELAYED_WORK(tick_work, tick);
+
+void ustack_glue_schedule_tick(void)
+{
+	queue_delayed_work(system_dfl_wq, &tick_work, HZ);
+}
+
 void ustack_glue_stop_background(void)
 {
+	disable_delayed_work_sync(&tick_work);
 	irq_work_sync(&background_irq_work);
 	disable_work_sync(&background_work);
+}
+
+/* The cache's default limit is that part of memory. */
+bool ustack_glue_is_memory_low(void)
+{
+	return si_mem_available() < totalram_pages() / 64;
 }
 
 /* Whoever has made a user namespace pays for all the IDs in it, unless that is root. */

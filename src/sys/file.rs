@@ -62,6 +62,12 @@ impl InodeAddress {
         self.0.is_null()
     }
 
+    /// The address as a number, to compare and to hash.
+    #[inline(always)]
+    pub(crate) fn number(self) -> u64 {
+        self.0 as u64
+    }
+
     /// Whether there is no inode, or [`MappedFile::stamp`] of its file would be `stamp`.
     ///
     /// # Safety

@@ -254,7 +254,10 @@ void ustack_glue_finish_pins(void);
 
 /* Has ustack_rust_background() called soon, and again while it says so. Any context. */
 void ustack_glue_wake_background(void);
+/* Has ustack_rust_tick() called in a second, unless a call is pending. */
+void ustack_glue_schedule_tick(void);
 void ustack_glue_stop_background(void);
+bool ustack_glue_is_memory_low(void);
 /*
  * Looks at the first task whose ID is at least @from, and sets that to the next ID,
  * or to 0 if there was none. Gives a reference to its address space, or NULL.
@@ -373,6 +376,7 @@ int ustack_rust_walk_atomic(const struct ustack_start *from, const struct ustack
 			    enum ustack_end *end, struct task_struct *task);
 int ustack_rust_refuse_for_stack(void);
 bool ustack_rust_background(void);
+void ustack_rust_tick(void);
 void ustack_rust_upkeep(void);
 unsigned long ustack_rust_cache_count(void);
 unsigned long ustack_rust_cache_shrink(unsigned long count);

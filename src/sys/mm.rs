@@ -83,6 +83,14 @@ impl Placement {
         address.wrapping_sub(self.start) < self.len
     }
 
+    /// A number for the file that `chmod`, `rename` and `unlink` do not change.
+    ///
+    /// The inode's address is part of it, so that no process can give a file another's number.
+    #[inline(always)]
+    pub(crate) fn file_number(&self) -> u64 {
+        self.digest ^ self.inode.number()
+    }
+
     /// Where `address` lies in the file.
     #[inline(always)]
     pub(crate) fn offset_of(&self, address: u64) -> u64 {

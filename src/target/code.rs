@@ -2,7 +2,8 @@
 
 //! From an address to its rule, where that means opening the mapping's file. This may sleep.
 //!
-//! An atomic walk opens nothing. It notes what it lacks, and goes on by frame pointer.
+//! An atomic walk opens nothing. It notes what it lacks, and goes on by frame pointer, unless the
+//! file is known to keep none.
 
 use crate::binary::compile::Compilation;
 use crate::binary::load::load;
@@ -113,9 +114,7 @@ impl Code<'_> {
         if self.known.meter.is_some_and(Meter::is_used_up) {
             // Frame pointers cost next to nothing, and the kernel would follow them.
             return match self.known.space.find(instruction(ip, position)) {
-                Some(it) if matches!(it.placement.kind, Kind::File | Kind::Generated) => {
-                    PackedRule::FRAME_POINTER
-                }
+                Some(it) if it.may_keep_frame_pointers() => PackedRule::FRAME_POINTER,
                 _ => PackedRule::NONE,
             };
         }
@@ -179,25 +178,26 @@ impl Code<'_> {
         ip: Address,
         position: Position,
     ) -> Result<Option<(PackedRule, FileOffset)>, End> {
-        if let Some(Mapping {
-            placement,
-            binary: Some(handle),
-            ..
-        }) = self.known.space.find(instruction(ip, position))
-        {
-            let (offset, long) = (
-                FileOffset(placement.offset_of(ip.0)),
-                &mut self.room.evaluator.long,
-            );
-            let rule = pay_for_search(self.known.meter, || {
-                (self.known.cache).look_up(*handle, offset, position, self.word, Some(long))
-            });
-
-            if rule != PackedRule::NONE {
-                return Ok(Some((rule, offset)));
-            }
+        match self.table_rule(ip, position) {
+            None => self.compile(ip, position),
+            found => Ok(found),
         }
-        self.compile(ip, position)
+    }
+
+    /// As [`Code::file_rule`], if the rule is in the file's table.
+    #[inline(always)]
+    fn table_rule(&mut self, ip: Address, position: Position) -> Option<(PackedRule, FileOffset)> {
+        let mapping = self.known.space.find(instruction(ip, position))?;
+        let (handle, offset) = (
+            mapping.binary?,
+            FileOffset(mapping.placement.offset_of(ip.0)),
+        );
+        let long = &mut self.room.evaluator.long;
+        let rule = pay_for_search(self.known.meter, || {
+            (self.known.cache).look_up(handle, offset, position, self.word, Some(long))
+        });
+
+        (rule != PackedRule::NONE).then_some((rule, offset))
     }
 
     /// As [`Code::file_rule`], from the file. The mapping may be gone by now.
@@ -209,6 +209,11 @@ impl Code<'_> {
     ) -> Result<Option<(PackedRule, FileOffset)>, End> {
         let address = instruction(ip, position);
 
+        if self.known.meter.is_some() && self.known.renew_evicted(address) {
+            if let found @ Some(_) = self.table_rule(ip, position) {
+                return Ok(found);
+            }
+        }
         self.misses = self.misses.wrapping_add(1);
         if let Some(meter) = self.known.meter {
             let word = self.word;
@@ -219,8 +224,10 @@ impl Code<'_> {
                 }
             };
 
-            self.known.note_miss(meter, Miss { ip, position, word });
-            return Ok(Some((guess, FileOffset(0))));
+            return match self.known.note_miss(meter, Miss { ip, position, word }) {
+                true => Ok(Some((guess, FileOffset(0)))),
+                false => Err(End::WouldWait),
+            };
         }
         self.keep_open(address)?;
         let room = &mut *self.room;

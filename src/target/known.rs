@@ -163,12 +163,25 @@ impl KnownCode<'_> {
         added.or(Err(End::WouldWait))?.unwrap_or(Ok(()))
     }
 
-    /// Notes that an atomic walk goes on by frame pointer from a frame in a known mapping.
-    pub(super) fn note_miss(&mut self, meter: &Meter, miss: Miss) {
+    /// Looks a known mapping up again if its binary has been evicted, and tells whether it did.
+    ///
+    /// The worker may have compiled the file again since. This is for atomic walks.
+    pub(super) fn renew_evicted(&mut self, address: Address) -> bool {
+        let handle = self.space.find(address).and_then(|it| it.binary);
+
+        handle.is_some_and(|it| self.cache.get(it, &rcu_read_lock()).is_none())
+            && self.add_mapping_lockless(address).is_ok()
+    }
+
+    /// Notes that an atomic walk has no rule for a frame in a known mapping.
+    ///
+    /// Returns whether the walk should go on by frame pointer.
+    pub(super) fn note_miss(&mut self, meter: &Meter, miss: Miss) -> bool {
         let mapping = self.space.find(instruction(miss.ip, miss.position));
 
         meter.note_miss(mapping.is_some_and(Mapping::can_be_cached).then_some(miss));
         // The guess is made whether or not it can be paid for.
         let _ = pay(Some(meter), Cost::MISS);
+        mapping.is_none_or(Mapping::may_keep_frame_pointers)
     }
 }

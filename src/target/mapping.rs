@@ -5,9 +5,10 @@
 use kernel::mm::{MmWithUser, MmapReadGuard};
 
 use crate::binary::cache::Handle;
+use crate::binary::frameless::FRAMELESS;
 use crate::binary::identity::Identity;
 use crate::binary::object::Binary;
-use crate::sys::mm::{Placement, IDENTITY_WORDS};
+use crate::sys::mm::{Kind, Placement, IDENTITY_WORDS};
 use crate::walk::tables::BuildId;
 
 /// What no file's stamp ever is, since each is odd or zero.
@@ -66,6 +67,15 @@ impl Mapping {
     /// Whether compiling its file's rules can help a later walk.
     pub(super) fn can_be_cached(&self) -> bool {
         self.stamp != NEVER_CACHED
+    }
+
+    /// Whether a walk that has no rule for its code may follow the frame pointer.
+    pub(super) fn may_keep_frame_pointers(&self) -> bool {
+        match self.placement.kind {
+            Kind::File => !FRAMELESS.contains(self.placement.file_number()),
+            Kind::Generated => true,
+            Kind::UprobeSlots | Kind::UprobeTrampoline => false,
+        }
     }
 
     /// Whether `now` is the same part of the same state of the same file, at the same place.

@@ -7,8 +7,9 @@
 use kernel::mm::{Mm, MmWithUser};
 use kernel::prelude::*;
 
-use crate::binary::cache::Cache;
+use crate::binary::cache::{Cache, Handle};
 use crate::binary::compile::Compilation;
+use crate::binary::frameless::FRAMELESS;
 use crate::binary::load::load;
 use crate::sys::alloc::{LargeBox, Template};
 use crate::sys::mm::{self, Kind, Placement};
@@ -27,6 +28,8 @@ use crate::walk::trace::End;
 /// What came of a slice of work on a file.
 pub(crate) struct Slice {
     pub(crate) placement: Placement,
+    /// The file's binary, if that is in the cache.
+    pub(crate) binary: Option<Handle>,
     /// How many pages of code were compiled.
     pub(crate) pages: usize,
     /// Whether there is no more to do, or why the slice has ended early.
@@ -144,20 +147,25 @@ impl Preparer {
         let Some(open) = open(mm, from, end, &mut budget)? else {
             return Ok(None);
         };
-        let (placement, mut pages) = (open.placement, 0usize);
+        let (placement, mut binary, mut pages) = (open.placement, None, 0usize);
         let is_done = match open.has_daemon() {
             true => None,
             false if !cache.has_free_room(user) => Some(Err(End::NoMemory)),
             false => self.with_file((cache, mm), open, &mut budget, |mut compilation, _| {
-                compilation.whole_file(|| {
+                let is_done = compilation.whole_file(|| {
                     pages = pages.wrapping_add(1);
                     !by.has_passed()
-                })
+                });
+
+                FRAMELESS.learn(placement.file_number(), compilation.binary);
+                binary = Handle::of(compilation.binary);
+                is_done
             }),
         };
 
         Ok(Some(Slice {
             placement,
+            binary,
             pages,
             is_done: is_done.unwrap_or(Ok(true)),
         }))

@@ -137,6 +137,14 @@ impl PackedRule {
         Some(Self(bits | ((size as u64) << Self::OFFSET_SHIFT)))
     }
 
+    /// Whether the code of this rule has made a frame record, if the rule tells.
+    ///
+    /// Code that has not saved the link register needs none.
+    pub fn keeps_frame_pointer(self) -> Option<bool> {
+        (matches!(self.kind(), Kind::FromSp | Kind::FromFp) && !self.is_in_link())
+            .then(|| self.fp_from_anchor() == Some(-1))
+    }
+
     /// The row, given its frame address.
     pub(super) fn row(self, cfa: Cfa) -> Row {
         let at = |words: i32| Saved::AtCfa(self.anchor().wrapping_add(words).wrapping_mul(8));

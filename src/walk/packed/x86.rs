@@ -114,6 +114,15 @@ impl PackedRule {
         }
     }
 
+    /// Whether the code of this rule has set up a frame pointer, if the rule tells.
+    pub fn keeps_frame_pointer(self) -> Option<bool> {
+        match self.kind() {
+            Kind::FromFp => Some(true),
+            Kind::FromSp => Some(false),
+            _ => None,
+        }
+    }
+
     /// The size of the process's words, for the kinds that have a row.
     #[inline(always)]
     pub(in crate::walk) fn word_size(self) -> WordSize {
