@@ -320,6 +320,7 @@ impl<'a> Words<'a> {
     }
 
     /// The entries of the list that the link at `head` leads to. Each starts with its own link.
+    #[inline(always)]
     fn list(self, head: usize) -> impl Iterator<Item = usize> + 'a {
         core::iter::successors(self.follow(head), move |&entry| self.follow(entry))
     }
@@ -386,7 +387,7 @@ impl Table {
 
     #[inline(always)]
     fn word(&self, index: usize) -> Result<&AtomicU32, Full> {
-        nospec::get(&self.words, index).ok_or(Full)
+        self.words().at(index).ok_or(Full)
     }
 
     /// Sets aside `len` words at the front, and gives the first one's index.

@@ -232,8 +232,8 @@ const void *ustack_glue_file_page(struct file *file, unsigned long index,
 /* A page of the current task that is mapped in, or NULL. Takes no lock. */
 const void *ustack_glue_mapped_page(unsigned long address);
 void ustack_glue_put_page(const void *page);
-/* Copies from a held page. False if the memory has failed. */
-bool ustack_glue_copy(void *to, const void *from, size_t len);
+/* Copies from a held page. Returns how many bytes were left because the memory has failed. */
+size_t ustack_glue_copy(void *to, const void *from, size_t len);
 
 /* lockless.c: for any context, with preemption off */
 
@@ -320,9 +320,9 @@ enum ustack_interrupted {
 enum {
 	USTACK_STACK_SCALE	= IS_ENABLED(CONFIG_KASAN) ? 2 : 1,
 	/* Below ustack_walk_atomic(). */
-	USTACK_WALK_STACK	= (IS_ENABLED(CONFIG_ARM64) ? 6144 : 4928) * USTACK_STACK_SCALE,
+	USTACK_WALK_STACK	= (IS_ENABLED(CONFIG_ARM64) ? 6912 : 4928) * USTACK_STACK_SCALE,
 	/* Below LiveProcess::evaluate(). */
-	USTACK_EXPRESSION_STACK	= (IS_ENABLED(CONFIG_ARM64) ? 2560 : 2176) * USTACK_STACK_SCALE,
+	USTACK_EXPRESSION_STACK	= (IS_ENABLED(CONFIG_ARM64) ? 2688 : 2176) * USTACK_STACK_SCALE,
 	/* For what can land on top of a walk: an interrupt, and a tracer inside that. */
 	USTACK_STACK_MARGIN	= 4096 * USTACK_STACK_SCALE,
 };
@@ -343,7 +343,6 @@ bool ustack_glue_entered_by_syscall(void);
 bool ustack_glue_may_have_entered_by_probe(void);
 /* Whether a function for which a walk has @seen that stack pointer can have had @entry_sp. */
 bool ustack_glue_may_be_entry_sp(unsigned long entry_sp, unsigned long seen);
-u64 ustack_glue_mm_id(struct mm_struct *mm);
 /* The kernel's own copy of the vDSO that @vma maps. */
 const u8 *ustack_glue_vdso(struct vm_area_struct *vma, size_t *size);
 

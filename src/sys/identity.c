@@ -129,15 +129,17 @@ static __always_inline bool identify(struct file *file, struct ustack_identity *
 	struct inode *inode = named ?: file_inode(file);
 	struct super_block *sb = inode->i_sb;
 
-	*identity = (struct ustack_identity) {
-		.ino		= inode->i_ino,
-		.size		= i_size_read(inode),
-		.mtime		= (u64)inode_get_mtime_sec(inode) * NSEC_PER_SEC +
-				  inode_get_mtime_nsec(inode),
-		.generation	= inode->i_generation,
-		.dev		= sb->s_dev,
-		.bdi		= sb->s_bdi->id,
-	};
+	/* Field by field, since clearing the structure first takes a slow string instruction. */
+	identity->stamp = 0;
+	identity->size = i_size_read(inode);
+	identity->ino = inode->i_ino;
+	identity->mtime = (u64)inode_get_mtime_sec(inode) * NSEC_PER_SEC +
+			  inode_get_mtime_nsec(inode);
+	identity->generation = inode->i_generation;
+	identity->dev = sb->s_dev;
+	identity->bdi = sb->s_bdi->id;
+	identity->diskseq = 0;
+	identity->handle = 0;
 	if (IS_ENABLED(CONFIG_BLOCK) && sb->s_bdev)
 		identity->diskseq = sb->s_bdev->bd_disk->diskseq;
 	export_uuid(identity->uuid, &sb->s_uuid);

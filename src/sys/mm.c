@@ -14,6 +14,16 @@
 /* One fault starts a read and the next maps the page. Reclaim may undo a few. */
 #define MAX_FAULTS	8
 
+static u64 id_of(struct mm_struct *mm)
+{
+#ifdef CONFIG_ARM64
+	/* The ASID and its generation. It may change, but is never another's. */
+	return atomic64_read(&mm->context.id);
+#else
+	return mm->context.ctx_id;
+#endif
+}
+
 static bool is_probed(struct mm_struct *mm)
 {
 #ifdef CONFIG_UPROBES
@@ -23,11 +33,11 @@ static bool is_probed(struct mm_struct *mm)
 #endif
 }
 
-void ustack_glue_space(struct mm_struct *mm, struct ustack_space *space)
+void notrace ustack_glue_space(struct mm_struct *mm, struct ustack_space *space)
 {
 	if (!mmap_lock_speculate_try_begin(mm, &space->sequence))
 		space->sequence = 1;
-	space->id = ustack_glue_mm_id(mm);
+	space->id = id_of(mm);
 	space->jiffies = jiffies;
 	space->start_stack = mm->start_stack;
 	space->probed = is_probed(mm);
@@ -66,7 +76,7 @@ static bool has_page_cache(struct file *file)
 	struct inode *inode = file_inode(file);
 
 	return S_ISREG(inode->i_mode) && !IS_DAX(inode) && mapping->host == inode &&
-	       (shmem_mapping(mapping) || mapping->a_ops->read_folio);
+	       (mapping->a_ops->read_folio || shmem_mapping(mapping));
 }
 
 static enum ustack_code code_of(struct vm_area_struct *vma)
@@ -90,6 +100,23 @@ static enum ustack_code code_of(struct vm_area_struct *vma)
 	return USTACK_CODE_GENERATED;
 }
 
+/* Apart, so that the common case needs no stack protector. */
+static noinline void describe_fileless(struct vm_area_struct *vma, struct ustack_area *area)
+{
+	area->inode = NULL;
+	area->digest = 0;
+	area->identity = (struct ustack_identity) {};
+	if (area->code == USTACK_CODE_VDSO) {
+		size_t size;
+
+		area->image = ustack_glue_vdso(vma, &size);
+		/* It never changes, and no file's stamp is even. */
+		area->identity.stamp = 2;
+		area->identity.size = size;
+		area->identity.ino = (unsigned long)area->image;
+	}
+}
+
 bool ustack_glue_describe(struct vm_area_struct *vma, struct ustack_area *area, bool for_lookup)
 {
 	if (!(vma->vm_flags & VM_EXEC))
@@ -107,18 +134,7 @@ bool ustack_glue_describe(struct vm_area_struct *vma, struct ustack_area *area, 
 		area->digest = ustack_glue_identity(vma->vm_file, &area->identity, for_lookup);
 		return true;
 	}
-	area->inode = NULL;
-	area->digest = 0;
-	area->identity = (struct ustack_identity) {};
-	if (area->code == USTACK_CODE_VDSO) {
-		size_t size;
-
-		area->image = ustack_glue_vdso(vma, &size);
-		/* It never changes, and no file's stamp is even. */
-		area->identity.stamp = 2;
-		area->identity.size = size;
-		area->identity.ino = (unsigned long)area->image;
-	}
+	describe_fileless(vma, area);
 	return true;
 }
 
@@ -187,12 +203,12 @@ struct ustack_span ustack_glue_plain_span(struct mm_struct *mm, unsigned long ad
 	return span;
 }
 
-void ustack_glue_faults_off(void)
+void notrace ustack_glue_faults_off(void)
 {
 	pagefault_disable();
 }
 
-void ustack_glue_faults_on(void)
+void notrace ustack_glue_faults_on(void)
 {
 	pagefault_enable();
 }
@@ -211,9 +227,9 @@ void ustack_glue_put_page(const void *page)
 	put_page(virt_to_page(page));
 }
 
-bool ustack_glue_copy(void *to, const void *from, size_t len)
+size_t notrace ustack_glue_copy(void *to, const void *from, size_t len)
 {
-	return !copy_mc_to_kernel(to, from, len);
+	return copy_mc_to_kernel(to, from, len);
 }
 
 /*

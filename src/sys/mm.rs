@@ -253,9 +253,10 @@ impl CodeArea {
         // SAFETY: `mm` has a user.
         let mut status = unsafe { c::ustack_glue_code_area(mm, address, effort as u32, to) };
         if status == EAGAIN.to_errno() && may_hold_lock {
-            // SAFETY: `mm` has a user, and preemption is off.
-            status =
-                ThisCpu::with(|_| unsafe { c::ustack_glue_lockless_code_area(mm, address, to) });
+            status = ThisCpu::with(|_| {
+                // SAFETY: `mm` has a user, and preemption is off.
+                unsafe { c::ustack_glue_lockless_code_area(mm, address, to) }
+            });
         }
         to_result(status)?;
         // SAFETY: On success every field is set.

@@ -71,7 +71,7 @@ impl Page {
 
         buffer.len() <= room
             // SAFETY: The bytes are in the page, which is held.
-            && unsafe { c::ustack_glue_copy(to.cast(), from.cast(), len) }
+            && unsafe { c::ustack_glue_copy(to.cast(), from.cast(), len) } == 0
     }
 }
 

@@ -123,7 +123,7 @@ void ustack_glue_start_cookie_counts(void)
 #endif
 }
 
-void *ustack_glue_swap_workspace(void *workspace)
+void notrace *ustack_glue_swap_workspace(void *workspace)
 {
 	return this_cpu_xchg(idle_workspace, workspace);
 }

@@ -7,6 +7,7 @@
 use core::num::NonZeroU64;
 
 use kernel::mm::MmWithUser;
+use kernel::page::PAGE_SIZE;
 
 use crate::binary::identity::Identity;
 use crate::binary::load::OpenFile;
@@ -113,12 +114,17 @@ impl Source for FileReader<'_, '_> {
 
     fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
         let is_in_file = self.size().saturating_sub(offset.0) >= buffer.len() as u64;
+        let Some(page) = (self.pages.last_page(offset.0, buffer.len()))
+            .filter(|_| is_in_file && self.budget.spend(1).is_ok())
+        else {
+            return self.read_elsewhere(offset, buffer);
+        };
 
-        match is_in_file && self.budget.reads_left() != 0 && self.pages.read_again(offset.0, buffer)
-        {
-            true => self.budget.spend(1),
-            false => self.read_elsewhere(offset, buffer),
+        if !page.copy(offset.0 as usize % PAGE_SIZE, buffer) {
+            self.failure = Some((End::Unreadable, offset));
+            return Err(End::Unreadable);
         }
+        Ok(())
     }
 }
 

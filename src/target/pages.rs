@@ -66,11 +66,13 @@ impl FilePages {
         self.victim = 0;
     }
 
-    /// Fills `buffer` from `offset`, if all of that is in the page that was read last.
+    /// The page that was read last, if it holds all `len` bytes from `offset` on.
     #[inline(always)]
-    pub(super) fn read_again(&self, offset: u64, buffer: &mut [u8]) -> bool {
-        matches!(self.pages.get(self.last % HELD), Some(Some((number, page)))
-            if *number == offset >> PAGE_SHIFT && page.copy(offset as usize % PAGE_SIZE, buffer))
+    pub(super) fn last_page(&self, offset: u64, len: usize) -> Option<&Page> {
+        let (number, page) = self.pages.get(self.last % HELD)?.as_ref()?;
+        let room = PAGE_SIZE.wrapping_sub(offset as usize % PAGE_SIZE);
+
+        (*number == offset >> PAGE_SHIFT && len <= room).then_some(page)
     }
 
     /// Fills `buffer` from the page cache of `file`, the only one since [`FilePages::clear`].

@@ -174,12 +174,6 @@ enum ustack_interrupted notrace ustack_glue_interrupted(void)
 	return USTACK_INTERRUPTED_KERNEL;
 }
 
-/* The ASID and its generation. It may change, but is never another's. */
-u64 ustack_glue_mm_id(struct mm_struct *mm)
-{
-	return atomic64_read(&mm->context.id);
-}
-
 /* Its pages are those of the kernel's image, and so lie in a row. */
 const u8 *ustack_glue_vdso(struct vm_area_struct *vma, size_t *size)
 {

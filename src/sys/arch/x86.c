@@ -182,11 +182,6 @@ bool ustack_glue_may_be_entry_sp(unsigned long entry_sp, unsigned long seen)
 	return entry_sp == seen;
 }
 
-u64 ustack_glue_mm_id(struct mm_struct *mm)
-{
-	return mm->context.ctx_id;
-}
-
 const u8 *ustack_glue_vdso(struct vm_area_struct *vma, size_t *size)
 {
 	const struct vdso_image *image = vma->vm_mm->context.vdso_image;
