@@ -59,6 +59,9 @@ int ut_walk_at_once(struct ut_tracer *tracer);
 int ut_at_once_init(void);
 void ut_at_once_exit(void);
 
+/* Requests with @left bytes of the current stack left, and tells how many stayed @untouched. */
+int ut_request_on_low_stack(struct ut_tracer *tracer, u32 left, u64 *untouched);
+
 int ut_arm(struct ut_tracer *tracer, const struct ut_arm *arm);
 void ut_disarm(struct ut_tracer *tracer);
 

@@ -5,6 +5,7 @@
 #include <linux/kthread.h>
 #include <linux/mm.h>
 #include <linux/sched/task.h>
+#include <linux/security.h>
 #include <linux/uaccess.h>
 #include <linux/workqueue.h>
 
@@ -21,7 +22,12 @@ struct errand {
 
 static void request(struct errand *errand)
 {
-	errand->step->result = ut_request(errand->tracer, UT_TAG_STEP, &errand->step->cookie);
+	struct ut_step *step = errand->step;
+
+	if (step->op & UT_LOW_STACK)
+		step->result = ut_request_on_low_stack(errand->tracer, step->arg, &step->cookie);
+	else
+		step->result = ut_request(errand->tracer, UT_TAG_STEP, &step->cookie);
 }
 
 static void request_in_irq(struct irq_work *irq)
@@ -82,7 +88,7 @@ static int log_walk(struct ut_tracer *tracer, u32 room)
 	return record.result;
 }
 
-static int take(struct ut_tracer *tracer, struct ut_step *step)
+static int take_op(struct ut_tracer *tracer, struct ut_step *step)
 {
 	struct errand errand = {
 		.tracer = tracer,
@@ -92,7 +98,7 @@ static int take(struct ut_tracer *tracer, struct ut_step *step)
 		.nmi.func = request_in_nmi,
 	};
 
-	switch (step->op) {
+	switch (step->op & ~(UT_WRITE_LOCKED | UT_READ_LOCKED | UT_LOW_STACK)) {
 	case UT_REQUEST:
 		request(&errand);
 		break;
@@ -137,10 +143,59 @@ static int take(struct ut_tracer *tracer, struct ut_step *step)
 	case UT_WALK:
 		step->result = log_walk(tracer, step->arg);
 		break;
+	case UT_HOOK:
+		step->result = security_file_ioctl(rcu_dereference_raw(current->mm->exe_file),
+						   UT_HOOK_COMMAND, 0);
+		break;
 	default:
 		return -EINVAL;
 	}
 	return 0;
+}
+
+struct writer {
+	struct work_struct	work;
+	struct mm_struct	*mm;
+};
+
+static void lock_for_writing(struct work_struct *work)
+{
+	struct mm_struct *mm = container_of(work, struct writer, work)->mm;
+
+	mmap_write_lock(mm);
+	mmap_write_unlock(mm);
+}
+
+static int take_read_locked(struct ut_tracer *tracer, struct ut_step *step)
+{
+	struct writer writer = { .mm = current->mm };
+	int err;
+
+	INIT_WORK_ONSTACK(&writer.work, lock_for_writing);
+	mmap_read_lock(writer.mm);
+	queue_work(system_dfl_wq, &writer.work);
+	while (!mmap_lock_is_contended(writer.mm))
+		schedule_timeout_uninterruptible(1);
+	err = take_op(tracer, step);
+	mmap_read_unlock(writer.mm);
+	flush_work(&writer.work);
+	destroy_work_on_stack(&writer.work);
+	return err;
+}
+
+static int take(struct ut_tracer *tracer, struct ut_step *step)
+{
+	int err;
+
+	if (step->op & UT_READ_LOCKED)
+		return take_read_locked(tracer, step);
+	if (!(step->op & UT_WRITE_LOCKED))
+		return take_op(tracer, step);
+
+	mmap_write_lock(current->mm);
+	err = take_op(tracer, step);
+	mmap_write_unlock(current->mm);
+	return err;
 }
 
 static int take_with_fd(struct ut_step *step)

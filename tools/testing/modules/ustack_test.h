@@ -99,7 +99,19 @@ enum ut_op {
 	UT_CANCEL,
 	UT_FAULTABLE,		/* unwind_user_faultable(), into the log */
 	UT_WALK,		/* ustack_walk_task(current) for arg frames, into the log */
+	UT_HOOK,		/* call the LSM hook file_ioctl, with the command UT_HOOK_COMMAND */
 };
+
+#define UT_HOOK_COMMAND		0x75737468
+
+/* Added to an op: take the step holding mmap_lock. A reader has a writer waiting behind it. */
+#define UT_WRITE_LOCKED		(1U << 8)
+#define UT_READ_LOCKED		(1U << 9)
+/*
+ * Added to a request: make it with only arg bytes of the kernel stack left. The
+ * cookie is then how many of those it did not touch.
+ */
+#define UT_LOW_STACK		(1U << 10)
 
 /* UT_RUN takes steps in one kernel entry, and fills in result and cookie. */
 struct ut_step {

@@ -269,6 +269,23 @@ CASE(sleepable_programs_walk_at_once)
 	check_frames(&bpf->walked, 2, entered.nr - 2);
 }
 
+/* NFS reaches such a hook from inside mmap(). */
+CASE(a_sleepable_hook_walks_under_its_tasks_own_mmap_lock)
+{
+	static const unsigned int locks[] = { 0, UT_WRITE_LOCKED, UT_READ_LOCKED };
+	int tracer = TRACER();
+
+	bpf = attach("walk_in_hook");
+	bpf->hooked = UT_HOOK_COMMAND;
+	/* The signal only turns a deadlock into a failure. */
+	alarm(scale(60, 300));
+	for (unsigned int i = 0; i < ARRAY_SIZE(locks); i++) {
+		memset(&bpf->walked, 0, sizeof(bpf->walked));
+		run_step(tracer, UT_HOOK | locks[i], 0);
+		check_whole(&bpf->walked);
+	}
+}
+
 static uint64_t frame_address;
 
 static void note_frame_and_call(void)

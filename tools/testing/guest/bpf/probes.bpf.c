@@ -21,6 +21,7 @@ struct seen deliveries[MAX_NOTES];
 struct later_walk walking;
 __u32 walk_size;
 __u32 misalignment;
+__u32 hooked;
 struct seen walked;
 
 __u32 request_flags;
@@ -138,6 +139,12 @@ static __always_inline int walk(void)
 	return 0;
 }
 
+static __always_inline int is_hooked(__u64 *args)
+{
+	return (__u32)args[1] == hooked;
+}
+
 SEC("uprobe.s//proc/self/exe:shadow_spin") int walk_in_uprobe(void *ctx) { return walk(); }
 SEC("fentry.s/" GETPGID) int walk_in_fentry(void *ctx) { return walk(); }
+SEC("lsm.s/file_ioctl") int walk_in_hook(__u64 *args) { return is_hooked(args) ? walk() : 0; }
 SEC("uprobe//proc/self/exe:shadow_spin") int walk_awake(void *ctx) { return walk(); }

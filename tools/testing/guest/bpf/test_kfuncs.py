@@ -21,6 +21,10 @@ class Kfuncs(Cases, program="bpf/kfuncs"):
     def test_bad_walks_are_refused(self):
         self.run_case()
 
+    @support.debian_only
+    def test_a_sleepable_hook_walks_under_its_tasks_own_mmap_lock(self):
+        self.run_case()
+
     @support.no_deferred_only
     def test_without_deferred_requests_a_program_gets_zero(self):
         self.run_case()

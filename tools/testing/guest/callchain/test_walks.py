@@ -14,5 +14,21 @@ class Early(Cases, program="callchain/early"):
     pass
 
 
+@support.stock_only
+class Ready(Cases, program="callchain/ready"):
+    pass
+
+
+class Probed(Cases, program="callchain/probed"):
+    pass
+
+
+class StackRoom(Cases, program="callchain/stack_room"):
+    @support.x86_only
+    @support.stock_only
+    def test_a_stack_is_whole_as_deep_in_an_nmi_as_pebs_goes(self):
+        self.run_case()
+
+
 class Storm(Cases, program="callchain/storm"):
     pass

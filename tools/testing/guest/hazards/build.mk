@@ -6,7 +6,8 @@ HAZARDS_FUSE := hazards/fuse_server.c hazards/fuse_server.h
 HAZARDS_MOUNTS := hazards/mounts.c hazards/mounts.h
 HAZARDS_WALK := asleep/walk.c asleep/walk.h
 
-$(foreach name,files hoard pointers races spite,$(eval $(call tracer-program,hazards/$(name))))
+$(foreach name,files hoard own_lock pointers races spite,\
+	$(eval $(call tracer-program,hazards/$(name))))
 $(eval $(call tracer-program,hazards/failures,$(HAZARDS_MOUNTS)))
 $(eval $(call tracer-program,hazards/fuse,$(HAZARDS_FUSE)))
 $(eval $(call tracer-program,hazards/guarded,$(HAZARDS_WALK)))

@@ -155,6 +155,10 @@ class Identity(Cases, program="hazards/identity"):
         self.run_case()
 
 
+class OwnLock(Cases, program="hazards/own_lock"):
+    pass
+
+
 @support.x86_only
 class MachineChecks(unittest.TestCase):
     """An emulator has no memory that fails when it is read, so this looks for the fixups."""
@@ -165,3 +169,24 @@ class MachineChecks(unittest.TestCase):
         self.assertIn("UND copy_mc_to_kernel", text)
         table = bytes.fromhex("".join(re.findall(r"^  0x\w{8} (.{35})", text, re.MULTILINE)))
         self.assertIn(EX_TYPE_DEFAULT_MCE_SAFE, [kind for (kind,) in EX_ENTRY.iter_unpack(table)])
+
+
+class Speculation(unittest.TestCase):
+    """An emulator does not speculate, so this looks for the instructions that limit an index."""
+
+    CLAMP = r"\tcmp +(%\w+),(%\w+)\n.*\tcmova +\1,\2\n"
+
+    def disassemble(self, module, start, size):
+        bounds = (f"--start-address=0x{start}", f"--stop-address={int(start, 16) + int(size, 16)}")
+        return support.run("objdump", "-d", "--no-show-raw-insn", "-j", ".text", *bounds, module)
+
+    @support.needs_toolchain
+    def test_indexes_that_a_process_chooses_are_clamped(self):
+        module = support.module_path("ustack")
+        symbols = support.run("nm", "--defined-only", "--print-size", module)
+        for name in ("KnownCode8in_table", "Reader5fetch", "Operands8evaluate", "Trace5frame"):
+            with self.subTest(name):
+                # A function's closures have its name too.
+                parts = re.findall(rf"^(\w+) (\w+) [tT] _ZN\S*{name}", symbols, re.MULTILINE)
+                code = "".join(self.disassemble(module, *part) for part in parts)
+                self.assertTrue(re.search(self.CLAMP, code))

@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use gimli::CfaRule;
 use ustack_host::binary::cache::{Cache, Handle};
 use ustack_host::binary::compile::Compilation;
+use ustack_host::binary::frameless::FRAMELESS;
 use ustack_host::binary::identity::Identity;
 use ustack_host::binary::load::load;
 use ustack_host::sys::alloc::FAIL_AT;
 use ustack_host::sys::module::CACHE_LIMIT;
-use ustack_host::sys::sync::then_grace_period;
+use ustack_host::sys::sync::{rcu_read_lock, then_grace_period};
 use ustack_host::walk::long::LongRule;
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::packed::PackedRule;
@@ -337,4 +338,56 @@ fn lookups_are_right_while_others_add_grow_and_evict() {
             .into_iter()
             .all(|missed| missed.unwrap() < libc.sizes.len()));
     });
+}
+
+/// Compiles all of a file as the worker does.
+fn compile_whole(cache: &Cache, file: &mut File<Bytes<'_>>) -> Result<bool, End> {
+    let mut compilation = Compilation {
+        cache,
+        binary: &*load(cache, file)?,
+        file,
+        scratch: &mut Scratch::new(),
+    };
+
+    compilation.whole_file(|| true)
+}
+
+#[test]
+fn early_work_evicts_only_what_a_census_found_unmapped() {
+    let (known, cache) = (Known::libc(), Cache::new().unwrap());
+    let is_cached = |file: &File<_>| cache.peek(&file.identity, &rcu_read_lock()).is_some();
+    let (mut mapped, mut deleted) = (known.open(), known.open());
+
+    assert_eq!(compile_whole(&cache, &mut mapped), Ok(true));
+    assert_eq!(compile_whole(&cache, &mut deleted), Ok(true));
+    CACHE_LIMIT.set(cache.size().1);
+    assert!(!cache.has_free_room(0));
+
+    cache.begin_census();
+    cache.mark_mapped(cache.peek(&mapped.identity, &rcu_read_lock()).unwrap());
+    assert!(!cache.has_free_room(0));
+    cache.end_census();
+    assert!(cache.has_free_room(0));
+    assert!(is_cached(&mapped) && !is_cached(&deleted));
+}
+
+#[test]
+fn files_are_judged_by_how_they_were_compiled() {
+    for (number, (flags, omits)) in (1..).zip([
+        ("-O2 -fomit-frame-pointer", true),
+        ("-O2 -fomit-frame-pointer -falign-functions=4096", true),
+        ("-O2 -fno-omit-frame-pointer", false),
+        ("-O0", false),
+        ("-O2 -fno-asynchronous-unwind-tables -nostdlib", false),
+    ]) {
+        let source = "void out(char *); void a(void) { char b[9]; out(b); out(b); }\
+                      void c(int n) { while (n--) a(); out(0); a(); out(0); }";
+        let command = format!("echo '{source}' | gcc {flags} -fPIC -shared -xc -o $OUT -");
+        let (bytes, cache) = (build("judged.so", &command), Cache::new().unwrap());
+        let file = &mut File::new(Bytes(&bytes));
+
+        assert_eq!(compile_whole(&cache, file), Ok(true));
+        FRAMELESS.learn(number, &load(&cache, file).unwrap());
+        assert_eq!(FRAMELESS.contains(number), omits, "{flags}");
+    }
 }

@@ -9,6 +9,7 @@ mod dialects;
 mod dwarf;
 mod eh_frame;
 mod guess;
+mod nospec;
 mod sframe;
 mod simulator;
 mod support;
