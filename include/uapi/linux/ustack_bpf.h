@@ -111,7 +111,12 @@ int bpf_ustack_read_stack_pointers(__u64 cookie, __u32 first, void *words,
  * @frames: where to write, aligned to 8 bytes
  * @frames__sz: the size of @frames in bytes
  *
- * Context: A sleepable program.
+ * The task may hold its own mmap_lock, as in a hook inside mmap(). The walk never
+ * queues for that lock, and ends with %USTACK_END_WOULD_WAIT at a page that it
+ * cannot get without it. In a hook inside a filesystem, pass %USTACK_NO_WAIT.
+ *
+ * Context: A sleepable program. One on a uprobe needs the tail call that
+ * Documentation/bpf.rst describes.
  * Return: The number of frames written; -EINVAL for bad arguments or a task
  * that has no user stack; -E2BIG if a field that this release does not know is
  * set; -EINTR if the task was killed; -ENOMEM.
@@ -126,12 +131,14 @@ int bpf_ustack_walk(void *walk, __u32 walk__sz, void *frames,
  * @frames: where to write, aligned to 8 bytes
  * @frames__sz: the size of @frames in bytes
  *
- * Where a table is not ready it goes on by frame pointer, ends with
- * %USTACK_END_WOULD_WAIT, and has the table compiled in the background.
+ * Where a table is not ready it goes on by frame pointer, unless the file is known
+ * to keep none. It then ends with %USTACK_END_WOULD_WAIT, and has the table
+ * compiled in the background.
  *
  * Context: Any, NMI included.
  * Return: The number of frames written; -EINVAL or -E2BIG as for
- * bpf_ustack_walk(); -EAGAIN if the stack cannot be read at this moment.
+ * bpf_ustack_walk(); -EAGAIN if the stack cannot be read at this moment, or too
+ * little of the kernel's stack is left.
  */
 int bpf_ustack_walk_atomic(void *walk, __u32 walk__sz, void *frames,
 			   __u32 frames__sz) __ksym;

@@ -467,3 +467,38 @@ CASE(a_loaded_program_keeps_the_module_in)
 	probes__destroy(probes);
 	unload("ustack_bpf");
 }
+
+CASE(a_program_sleeps_for_up_to_a_second)
+{
+	double start;
+
+	bpf = attach("nap_in_uprobe");
+	bpf->naps = 1;
+	bpf->nap_ms = 1001;
+	call_probed();
+	CHECK_EQ(bpf->walked.result, -EINVAL);
+
+	bpf->nap_ms = 200;
+	start = seconds();
+	call_probed();
+	CHECK_EQ(bpf->walked.result, 0);
+	/* It counts in ticks, and the first may be nearly over. */
+	CHECK(seconds() - start >= 0.19);
+}
+
+CASE(a_task_that_sleeps_in_a_program_can_be_killed)
+{
+	pid_t child = spawn();
+
+	if (!child) {
+		bpf = attach("nap_in_uprobe");
+		bpf->naps = 1000;
+		bpf->nap_ms = 1000;
+		call_probed();
+		_exit(0);
+	}
+	WAIT_UNTIL(state_of(child) == 'I');
+	TRY(kill(child, SIGKILL));
+	WAIT_UNTIL(state_of(child) == 'Z');
+	CHECK_EQ(status_of(child), SIGKILL);
+}

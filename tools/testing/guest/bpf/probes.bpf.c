@@ -29,6 +29,9 @@ struct ustack_bpf_walk_from walking_from;
 struct bpf_stack_build_id build_ids[HELPER_DEPTH];
 __s64 stack_id;
 
+__u32 naps;
+__u32 nap_ms;
+
 struct {
 	__uint(type, BPF_MAP_TYPE_STACK_TRACE);
 	__uint(max_entries, 16);
@@ -148,3 +151,11 @@ SEC("uprobe.s//proc/self/exe:shadow_spin") int walk_in_uprobe(void *ctx) { retur
 SEC("fentry.s/" GETPGID) int walk_in_fentry(void *ctx) { return walk(); }
 SEC("lsm.s/file_ioctl") int walk_in_hook(__u64 *args) { return is_hooked(args) ? walk() : 0; }
 SEC("uprobe//proc/self/exe:shadow_spin") int walk_awake(void *ctx) { return walk(); }
+
+SEC("uprobe.s//proc/self/exe:shadow_spin")
+int nap_in_uprobe(void *ctx)
+{
+	for (__u32 i = 0; is_traced() && i < naps && i < 1000; i++)
+		walked.result = bpf_ustack_sleep(nap_ms);
+	return 0;
+}
