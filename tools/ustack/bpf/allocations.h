@@ -127,8 +127,11 @@ static __u64 end_call(struct task_struct *task, struct call *call, __u64 result)
 	return result;
 }
 
-/* Handles a probe. Gives a new block, and in @done the call that made it, or else 0. */
-static __always_inline __u64 follow_allocator(struct pt_regs *regs, struct call **done)
+/*
+ * Handles a probe. Gives a new block, and in @done the call that made it, or else 0.
+ * Not inlined, since its variables and a walk's do not fit BPF's stack together.
+ */
+static __noinline __u64 follow_allocator(struct pt_regs *regs, struct call **done)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct site site = probed_site(regs, task);

@@ -67,8 +67,14 @@ struct {
 	__type(value, struct delay);
 } delays SEC(".maps");
 
-/* Where in the ring the tool was when a task gave up on it. Nobody waits while it stays there. */
-__u64 stuck_at = -1;
+/* One more than the tool's position in the ring when a task gave up on it, or 0. */
+__u64 stuck_after;
+
+/* Nobody waits for a tool that has not moved since then. */
+static __always_inline bool is_stuck(__u64 read)
+{
+	return read + 1 == stuck_after;
+}
 
 /* Adds the time since the last call to the delay, and tells whether there may be more. */
 static __always_inline bool add_delay(struct delay *delay, struct wait *wait, __u64 now)
@@ -101,11 +107,11 @@ __noinline int is_patient(struct wait *wait __arg_nonnull, __u64 read)
 	bpf_rcu_read_lock();
 	delay = bpf_task_storage_get(&delays, bpf_get_current_task_btf()->group_leader, NULL,
 				     BPF_LOCAL_STORAGE_GET_F_CREATE);
-	if (delay && !delay->is_used_up && read != stuck_at) {
+	if (delay && !delay->is_used_up && !is_stuck(read)) {
 		is_patient = add_delay(delay, wait, now) && now - wait->read_at < MAX_RECORD_NS;
 		if (!is_patient) {
 			delay->is_used_up = true;
-			stuck_at = read;
+			stuck_after = read + 1;
 		}
 	}
 	bpf_rcu_read_unlock();
@@ -187,7 +193,7 @@ static __always_inline void hold_for_uprobes(struct task_struct *task)
 static __always_inline void hold_for_room(struct task_struct *task)
 {
 	if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > 8 * config.wake_at &&
-	    bpf_ringbuf_query(&ring, BPF_RB_CONS_POS) != stuck_at)
+	    !is_stuck(bpf_ringbuf_query(&ring, BPF_RB_CONS_POS)))
 		hold(task, bpf_ringbuf_query(&ring, BPF_RB_PROD_POS) - 7 * config.wake_at, false);
 }
 

@@ -67,7 +67,12 @@ struct perf_event_attr {
 	__u64 config2;
 };
 
+struct trace_event_call {
+	int perf_refcount;
+};
+
 struct perf_event {
+	struct trace_event_call *tp_event;
 	struct list_head event_entry;
 	struct perf_event_attr attr;
 };
@@ -107,6 +112,7 @@ struct task_struct {
 	struct pid *thread_pid;
 	struct signal_struct *signal;
 	struct fs_struct *fs;
+	struct files_struct *files;
 	struct css_set *cgroups;
 	__u64 self_exec_id;
 	char comm[16];
@@ -170,6 +176,15 @@ struct inode {
 struct file {
 	unsigned int f_mode;
 	struct path f_path;
+	void *private_data;
+};
+
+struct fdtable {
+	struct file **fd;
+};
+
+struct files_struct {
+	struct fdtable *fdt;
 };
 
 struct backing_file {

@@ -107,6 +107,20 @@ int BPF_PROG(check_moved, struct cgroup *cgroup, const char *path, struct task_s
 	return 0;
 }
 
+/* How many perf events there are for the trace event that the caller has one for, as @fd. */
+SEC("syscall")
+int count_users(__u32 *fd)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	struct file **files = BPF_CORE_READ(task, files, fdt, fd);
+	struct perf_event *event;
+	struct file *file;
+
+	bpf_probe_read_kernel(&file, sizeof(file), &files[*fd]);
+	event = BPF_CORE_READ(file, private_data);
+	return BPF_CORE_READ(event, tp_event, perf_refcount);
+}
+
 /* In a program on a uprobe: which one it is. All of a file's have the same cookie. */
 static __always_inline struct site probed_site(void *ctx, struct task_struct *task)
 {

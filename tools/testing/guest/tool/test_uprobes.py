@@ -2,6 +2,7 @@
 """The events that have uprobes reach all of their target, and harm nobody."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -212,6 +213,27 @@ class Machine(ServerTest):
         self.finish()
         self.assertHits("leaky", len(crowd))
         self.assertFalse([it for it in (*crowd, other) if has_breakpoints(it.pid, "/server")])
+
+    def test_events_that_are_in_use_are_not_deleted(self):
+        """Before Linux 7.3 that crashes the kernel, if they have several uprobes."""
+        server = self.start_server()
+        self.record("-e", "leak", "-p", server.pid)
+        defined = UPROBE_EVENTS.read_text()
+        subprocess.run(("perf", "probe", "--del", "*"), capture_output=True)
+        support.run("ustack", "record", "-e", LEAKY, "--", "true")
+        self.assertEqual(UPROBE_EVENTS.read_text(), defined)
+        self.ask(server, "leak")
+
+        # Another tracer may still have one when the recording ends.
+        event = re.search(r"p:(\w+)/(file\w+)", defined).expand(r"\1:\2")
+        perf = self.start("perf", "stat", "-o", "/dev/null", "-e", event, "sh", "-c", "echo; cat")
+        perf.stdout.readline()
+        self.finish()
+        self.assertHits("leaky", LEAKY_BYTES)
+        self.assertEqual(UPROBE_EVENTS.read_text().splitlines(), defined.splitlines()[1:])
+        perf.communicate()
+        support.run("ustack", "record", "-e", LEAKY, "--", "true")
+        self.assertEqual(UPROBE_EVENTS.read_text(), "")
 
     def test_tracefs_need_not_be_mounted(self):
         hide = 'for it in /sys/kernel/{tracing,debug}; do mount -t tmpfs none $it; done; exec "$@"'

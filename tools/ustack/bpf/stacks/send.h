@@ -27,16 +27,13 @@ static long copy_frames(__u64 round, struct copy *copy)
 	return 0;
 }
 
-/* Runs in the stack's task, with preemption off, and is never nested. */
-static __always_inline void send_stack(__u64 cookie, __u32 nr, __u32 end)
+/* Not inlined, since its variables and those of a script's walk do not fit BPF's stack together. */
+static __noinline void send_native(__u64 cookie, __u32 nr, __u32 end)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct stack stack = { .cookie = cookie, .end = end };
 	struct bpf_dynptr record;
 	struct copy copy = { .record = &record, .cookie = cookie };
-
-	if (send_with_script(cookie, nr, end))
-		return;
 
 	copy.nr = nr > config.stack_skip ? nr - config.stack_skip : 0;
 	if (copy.nr > config.max_stack) {
@@ -55,6 +52,13 @@ static __always_inline void send_stack(__u64 cookie, __u32 nr, __u32 end)
 	bpf_dynptr_write(&record, 0, &stack, sizeof(stack), 0);
 	bpf_loop((copy.nr + FRAMES_AT_ONCE - 1) / FRAMES_AT_ONCE, copy_frames, &copy, 0);
 	bpf_ringbuf_submit_dynptr(&record, wakeup());
+}
+
+/* Runs in the stack's task, with preemption off, and is never nested. */
+static __always_inline void send_stack(__u64 cookie, __u32 nr, __u32 end)
+{
+	if (!send_with_script(cookie, nr, end))
+		send_native(cookie, nr, end);
 }
 
 #endif /* USTACK_STACKS_SEND_H */

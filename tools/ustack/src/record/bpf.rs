@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Reading and writing the BPF programs' variables, and running their iterators.
+//! Reading and writing the BPF programs' variables, and running those that the tool calls.
 
 use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd};
 
-use libbpf_rs::{Iter, Link, MapCore, MapFlags};
+use libbpf_rs::{libbpf_sys as sys, Iter, Link, MapCore, MapFlags};
 
 use super::wire::Plain;
 
@@ -19,6 +20,22 @@ pub fn get_variable<T: Plain + Default>(section: &impl MapCore) -> T {
 pub fn set_variable<T: Plain>(section: &impl MapCore, value: &[T]) {
     (section.update(&[0; 4], bytemuck::cast_slice(value), MapFlags::ANY))
         .expect("nothing is allocated, and the types have the same size");
+}
+
+/// Runs a `syscall` program, which may change its `argument`, and gives what it returns.
+pub fn run(program: impl AsFd, argument: &mut [u8]) -> io::Result<i32> {
+    let mut run = sys::bpf_test_run_opts {
+        sz: size_of::<sys::bpf_test_run_opts>() as u64,
+        ctx_in: argument.as_mut_ptr().cast(),
+        ctx_size_in: argument.len() as u32,
+        ..Default::default()
+    };
+
+    // SAFETY: `run` states its own size, and that of its one buffer, which is writable.
+    match unsafe { sys::bpf_prog_test_run_opts(program.as_fd().as_raw_fd(), &mut run) } {
+        0 => Ok(run.retval as i32),
+        error => Err(io::Error::from_raw_os_error(-error)),
+    }
 }
 
 /// Runs an iterator program on each task, and passes on the records that it prints.

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::thread;
@@ -14,7 +15,7 @@ use anyhow::{anyhow, Context, Result};
 use libbpf_rs::libbpf_sys as sys;
 use libbpf_rs::{
     AsRawLibbpf, Link, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, PrintLevel, Program,
-    ProgramInput, ProgramMut, RingBuffer, RingBufferBuilder,
+    ProgramMut, RingBuffer, RingBufferBuilder,
 };
 
 use super::allocators::Allocators;
@@ -63,7 +64,7 @@ const ON_DEMAND: [&str; 5] = [
     "name_kernel_address",
 ];
 
-/// Maps that are made only if one of these programs is loaded. Each takes a descriptor.
+/// Maps that are made only if one of these programs is loaded.
 const OPTIONAL_MAPS: [(&[&str], &[&str]); 5] = [
     (&["on_allocator"], &["calls", "roles", "examined"]),
     (
@@ -105,10 +106,15 @@ impl Source {
             Self::Timer { .. } | Self::PageFaults => &["on_timer", "on_hotplug"],
             Self::Sleeps => &["on_wake", "on_sleep"],
             Self::Locks => &["on_wake", "on_acquired", "on_sleep", "on_contention"],
-            Self::Allocators { .. } => &["on_allocator", "hold_mapper", "list_unprobed"],
+            Self::Allocators { .. } => &[
+                "on_allocator",
+                "hold_mapper",
+                "list_unprobed",
+                "count_users",
+            ],
             Self::Kprobe { .. } => &["on_kprobe"],
             Self::Tracepoint { .. } => &["on_tracepoint"],
-            Self::Function(_) => &["on_uprobe", "list_unprobed"],
+            Self::Function(_) => &["on_uprobe", "list_unprobed", "count_users"],
         }
     }
 
@@ -141,19 +147,11 @@ fn identify(program: impl AsFd, file: &File) -> Option<Identity> {
     let page = map_page(file)?;
     let address = page.as_ptr().addr() as u64;
     let mut question = [address.as_bytes(), Identity::default().as_bytes()].concat();
-    let mut run = sys::bpf_test_run_opts {
-        sz: size_of::<sys::bpf_test_run_opts>() as u64,
-        ctx_in: question.as_mut_ptr().cast(),
-        ctx_size_in: question.len() as u32,
-        ..Default::default()
-    };
 
     for _ in 0..TRIES {
-        // SAFETY: `run` states its own size, and that of its one buffer, which is writable.
-        let failed = unsafe { sys::bpf_prog_test_run_opts(program.as_fd().as_raw_fd(), &mut run) };
-        match (failed, run.retval as i32) {
-            (0, 0) => return Some(Identity::split(u64::split(&question)?.1)?.0),
-            (0, libc::EBUSY) => thread::sleep(Duration::from_millis(1)),
+        match bpf::run(&program, &mut question).ok()? {
+            0 => return Some(Identity::split(u64::split(&question)?.1)?.0),
+            libc::EBUSY => thread::sleep(Duration::from_millis(1)),
             _ => break,
         }
     }
@@ -167,6 +165,20 @@ fn can_defer() -> Result<bool> {
     let program = object.progs_mut().next().expect("it has one");
 
     Ok(program.test_run(Default::default())?.return_value != 0)
+}
+
+/// Closes the descriptors that libbpf holds for the maps that it did not make.
+fn close_placeholders(object: Object) -> ManuallyDrop<Object> {
+    for map in object.maps() {
+        // SAFETY: The map is the object's. If it was not made, nothing uses it, and libbpf closes
+        // it only with the object.
+        unsafe {
+            if !sys::bpf_map__autocreate(map.as_libbpf_object().as_ptr()) {
+                libc::close(map.as_fd().as_raw_fd());
+            }
+        }
+    }
+    ManuallyDrop::new(object)
 }
 
 fn attach_kprobe(program: &ProgramMut, function: &str) -> Result<Link> {
@@ -193,7 +205,8 @@ pub struct Probes {
     event_mark: u64,
     /// The process that will own the uprobes, if there are any, until [`Self::probing`] takes it.
     guard: Option<Client>,
-    object: Object,
+    /// It is never closed: see [`close_placeholders`].
+    object: ManuallyDrop<Object>,
 }
 
 impl Probes {
@@ -244,7 +257,7 @@ impl Probes {
         }
 
         let probes = Self {
-            object: object.load().context(REFUSED)?,
+            object: close_placeholders(object.load().context(REFUSED)?),
             timers: None,
             links: Vec::new(),
             tracking,
@@ -261,14 +274,8 @@ impl Probes {
     /// Tells the programs which processes are the tool's. This thread must be the one that reads.
     fn meet_tool(&self) -> Result<()> {
         let guard = self.guard.as_ref().map_or(std::process::id(), Client::pid);
-        let mut guard = guard.to_ne_bytes();
-        let input = ProgramInput {
-            context_in: Some(&mut guard),
-            ..Default::default()
-        };
-
         let program = self.program("meet_tool");
-        let status = program.test_run(input)?.return_value;
+        let status = bpf::run(&program, &mut guard.to_ne_bytes())?;
 
         // SAFETY: The program is loaded, and nothing uses its descriptor again.
         unsafe { sys::bpf_program__unload(program.as_libbpf_object().as_ptr()) };
@@ -384,6 +391,7 @@ impl Probes {
         };
         let programs = uprobes::Programs {
             handler: Program::id_from_fd(self.program(source.programs()[0]).as_fd())?,
+            count_users: Program::id_from_fd(self.program("count_users").as_fd())?,
             event_mark: self.event_mark,
             list_unprobed: self.attach("list_unprobed")?,
             wanted_slots: self.handle(".data.slots")?,
@@ -426,11 +434,7 @@ impl Probes {
     pub fn kernel_function(&self, address: u64) -> String {
         let mut symbol = [0; 512];
         symbol[..8].copy_from_slice(&address.to_ne_bytes());
-        let input = ProgramInput {
-            context_in: Some(&mut symbol),
-            ..Default::default()
-        };
-        let _ = self.program("name_kernel_address").test_run(input);
+        let _ = bpf::run(self.program("name_kernel_address"), &mut symbol);
 
         // A module's name follows a space. An address that has no name comes back as a number.
         match text::until_zero(&symbol[8..])

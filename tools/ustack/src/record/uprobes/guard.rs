@@ -17,11 +17,11 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::process::parent_id;
 use std::time::Duration;
 
-use libbpf_rs::libbpf_sys::{self as sys, perf_event_attr};
+use libbpf_rs::libbpf_sys as sys;
 use libbpf_rs::Program;
 
 use super::protocol::{Verb, GUARD_NAME, MAX_ARGUMENTS};
-use super::tracefs::Tracefs;
+use super::tracefs::{attributes, open_own, Tracefs};
 use crate::process::raise_file_limit;
 use crate::record::perf::{self, On};
 use crate::record::target::poll;
@@ -33,29 +33,20 @@ fn errno(number: i32) -> io::Error {
     io::Error::from_raw_os_error(number)
 }
 
-/// A trace event that has the program attached. Its fields are dropped in this order.
+/// A trace event that has the program attached.
 struct Defined {
     id: u64,
     /// The threads' events, each with its slot.
     events: Vec<(u64, OwnedFd)>,
-    _link: OwnedFd,
+    link: OwnedFd,
     /// The guard's own event, which the program is attached to. It runs for all the others too.
-    _anchor: OwnedFd,
+    anchor: OwnedFd,
     everywhere: Option<OwnedFd>,
-}
-
-/// An event for a trace event's uprobes. The program runs even while the event is disabled.
-fn attributes(id: u64) -> perf_event_attr {
-    perf_event_attr {
-        type_: sys::PERF_TYPE_TRACEPOINT,
-        config: id,
-        ..Default::default()
-    }
 }
 
 impl Defined {
     fn new(id: u64, program: &OwnedFd, cookie: u64) -> io::Result<Self> {
-        let anchor = perf::open(attributes(id), On::Thread(std::process::id()))?;
+        let anchor = open_own(id)?;
         let mut options = sys::bpf_link_create_opts {
             sz: size_of::<sys::bpf_link_create_opts>() as u64,
             ..Default::default()
@@ -69,8 +60,8 @@ impl Defined {
                 id,
                 events: Vec::new(),
                 // SAFETY: The descriptor is new, and so ours.
-                _link: unsafe { OwnedFd::from_raw_fd(fd) },
-                _anchor: anchor,
+                link: unsafe { OwnedFd::from_raw_fd(fd) },
+                anchor,
                 everywhere: None,
             }),
             error => Err(errno(-error)),
@@ -85,6 +76,17 @@ impl Defined {
             self.everywhere = Some(perf::open(attributes(self.id), On::Cpu(cpu))?);
         }
         Ok(())
+    }
+
+    /// Closes all events but one, and gives that.
+    fn close(mut self, is_crowded: bool) -> OwnedFd {
+        // The kernel visits every process that maps the file for each process whose event is
+        // closed, unless there is an event for all.
+        if is_crowded {
+            let _ = self.plant_everywhere();
+        }
+        drop((self.events, self.link));
+        self.everywhere.unwrap_or(self.anchor)
     }
 }
 
@@ -143,13 +145,14 @@ struct Guard {
 
 impl Guard {
     fn new(arguments: &[u64]) -> io::Result<Self> {
-        let &[program, mark, children_inherit] = arguments else {
+        let &[program, count_users, mark, children_inherit] = arguments else {
             return Err(errno(libc::EINVAL));
         };
+        let by_id = |id| Program::fd_from_id(id as u32).map_err(io::Error::other);
 
         Ok(Self {
-            tracefs: Tracefs::open()?,
-            program: Program::fd_from_id(program as u32).map_err(io::Error::other)?,
+            tracefs: Tracefs::open(mark, by_id(count_users)?)?,
+            program: by_id(program)?,
             mark,
             children_inherit: children_inherit != 0,
             processes: 0,
@@ -205,15 +208,10 @@ impl Guard {
     }
 
     fn remove(&mut self, number: u64) {
-        let Some(mut leased) = self.files.remove(&number) else {
-            return;
-        };
-        // The kernel visits every process that maps the file for each process whose event is
-        // closed, unless there is an event for all.
-        if let Some(mut defined) = leased.defined.take().filter(|_| self.processes > CROWD) {
-            let _ = defined.plant_everywhere();
+        if let Some(mut leased) = self.files.remove(&number) {
+            let last = (leased.defined.take()).map(|it| it.close(self.processes > CROWD));
+            self.tracefs.delete(&self.event_name(number), last);
         }
-        self.tracefs.delete(&self.event_name(number));
     }
 
     fn answer(&mut self, verb: Verb, number: u64, arguments: &[u64]) -> io::Result<i32> {

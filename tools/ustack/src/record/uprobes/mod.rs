@@ -73,6 +73,8 @@ impl std::error::Error for Refusal {}
 pub struct Programs {
     /// The ID of the one that uprobes run.
     pub handler: u32,
+    /// That of `count_users`.
+    pub count_users: u32,
     /// `config.event_mark`.
     pub event_mark: u64,
     pub list_unprobed: Link,
@@ -111,6 +113,7 @@ impl Uprobes {
         let children_inherit = reach == Reach::Family;
         let settings = [
             programs.handler.into(),
+            programs.count_users.into(),
             programs.event_mark,
             children_inherit.into(),
         ];

@@ -14,7 +14,7 @@ pub const MAX_ARGUMENTS: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub enum Verb {
-    /// `[program's ID, event mark, children inherit]`, once and first.
+    /// `[the handler's ID, that of count_users, event mark, children inherit]`, once and first.
     SetUp,
     /// `[the tool's descriptor]`: opens the file, and asks to be told before anyone writes to it.
     Lease,
