@@ -132,9 +132,10 @@ bool notrace ustack_glue_may_be_in_uprobe(void)
 	if (!state)
 		return mm_flags_test(MMF_HAS_UPROBES, current->mm) &&
 		       ustack_glue_may_have_entered_by_probe();
-	/* The probed instruction is being stepped. */
+	/* Until the probed instruction has been stepped, the registers rest at its slot. */
 	if (state->active_uprobe)
-		return true;
+		return state->state != UTASK_SSTEP ||
+		       instruction_pointer(task_pt_regs(current)) != state->xol_vaddr;
 	/* While a probe's handlers run, the registers are those at the probed instruction. */
 	return !state->auprobe && ustack_glue_may_have_entered_by_probe();
 }
