@@ -127,6 +127,21 @@ static __u64 end_call(struct task_struct *task, struct call *call, __u64 result)
 	return result;
 }
 
+/* How many of a thread's return probes are searched, innermost first. */
+#define MAX_RETURN_PROBES	4
+
+/* Whether another tracer's return probe has replaced the return address of the call. */
+static bool has_return_probe(struct task_struct *task, struct call *call)
+{
+	struct return_instance *pending = task->utask->return_instances;
+
+	for (int i = 0; pending && i < MAX_RETURN_PROBES; i++, pending = pending->next) {
+		if (pending->stack == call->sp && pending->orig_ret_vaddr == call->return_address)
+			return true;
+	}
+	return false;
+}
+
 /*
  * Handles a probe. Gives a new block, and in @done the call that made it, or else 0.
  * Not inlined, since its variables and a walk's do not fit BPF's stack together.
@@ -168,9 +183,11 @@ static __noinline __u64 follow_allocator(struct pt_regs *regs, struct call **don
 		if (sp == call->sp && !(__u32)REGS_SECOND(regs) && block != call->first_argument)
 			return end_call(task, call, block);
 	} else if (role == ROLE_RETURN) {
-		if (sp == call->sp && return_address(regs) == call->return_address)
+		if (sp == call->sp &&
+		    (return_address(regs) == call->return_address || has_return_probe(task, call)))
 			return end_call(task, call, REGS_RESULT(regs));
-	} else if (!is_within_call(regs, call->sp, call->return_address)) {
+	} else if (!is_within_call(regs, call->sp, call->return_address) &&
+		   !(sp <= call->sp && has_return_probe(task, call))) {
 		begin_call(call, role, regs);
 		/* Another thread can get the old block before this one returns. */
 		send_release(task, call->old_block, RELEASE_RESIZING);

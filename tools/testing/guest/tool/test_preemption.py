@@ -70,4 +70,4 @@ class Preemption(ServerTest):
         self.assertEqual(ours - self.seen, set())
         self.assertEqual(ours & self.on_cpu_stack - ATOMIC, set())
         # That shows that the listing can tell.
-        self.assertIn("on_mapping", self.on_cpu_stack)
+        self.assertTrue(ours & self.on_cpu_stack)

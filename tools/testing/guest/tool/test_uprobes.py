@@ -6,6 +6,8 @@ import re
 import shutil
 import signal
 import subprocess
+import tempfile
+import time
 from pathlib import Path
 
 import support
@@ -67,6 +69,19 @@ class Reach(ServerTest):
             self.finish()
             self.assertHits("leaky", 2 * weight)
             self.assertHits("use_plugin", 2 * PLUGIN_BYTES * (event == "leak"))
+
+    def test_beside_another_tracers_return_probes(self):
+        server = self.start_server()
+        probes = ", ".join(f"uretprobe:libc:{it}" for it in ("malloc", "realloc"))
+        script = f'{probes} {{ @ = count(); }} interval:ms:100 {{ printf("ready\\n"); }}'
+        other = self.start("bpftrace", "-q", "-B", "line", "-p", server.pid, "-e", script)
+        self.assertEqual(other.stdout.readline(), "ready\n")
+        self.assertTrue(has_breakpoints(server.pid))
+        self.record("-e", "alloc", "-p", server.pid)
+        self.ask(server, "threads", 1)
+        self.finish()
+        self.assertHits("leaky", ROUNDS * LEAKY_BYTES)
+        self.assertHits("tidy", ROUNDS * TIDY_BYTES)
 
     def test_a_setuid_program(self):
         privileged = shutil.copy(program("server"), self.here)
@@ -162,6 +177,42 @@ class Writes(ServerTest):
         self.finish()
         self.assertWeighs("use_plugin;je_malloc", 1, 2)
         self.assertIn("1 (files, not probed all the time)", self.said)
+
+    def test_a_link_that_is_pointed_at_a_new_version_and_back(self):
+        link, server = self.here / "link.so", self.start_server()
+        old, new = (shutil.copy(program(f"plugin-{it}.so"), self.here) for it in ("old", "new"))
+        link.symlink_to(old)
+        self.record("-e", f"uprobe:{link}:je_malloc", "-p", server.pid, "--every", "1h")
+        for version in (new, old):
+            link.unlink()
+            link.symlink_to(version)
+            self.ask(server, "load", link)
+            support.wait_for(lambda it=version: has_breakpoints(server.pid, it))
+        self.end_period()
+        self.assertIn("1 (files, not probed all the time)", self.said)
+
+        # The old version is not probed twice. The tool looks at the link twice a second.
+        until = time.monotonic() + 2
+        while time.monotonic() < until:
+            self.ask(server, "use")
+            self.assertEqual(Folded(self.end_period().read_text()).weight(), 1)
+        self.stop()
+
+    def test_a_library_that_is_overwritten_in_the_layer_below_an_overlay(self):
+        plugin = self.install_plugin("old")
+        merged, empty = (Path(tempfile.mkdtemp(dir=self.folder)) for _ in range(2))
+        support.run("mount", "-t", "overlay", "-o", f"lowerdir={self.here}:{empty}", "none", merged)
+        self.addCleanup(support.run, "umount", "--lazy", merged)
+        for event in ("alloc", f"uprobe:{merged}/plugin.so:je_malloc"):
+            self.install_plugin("old")
+            server = self.start_server()
+            self.record("-e", event, "-p", server.pid)
+            self.ask(server, "load", merged / "plugin.so")
+            self.assertTrue(has_breakpoints(server.pid, "/plugin.so"))
+            self.ask(server, "load")
+            self.install_plugin("new")
+            self.assertEqual(self.ask(server, "load", plugin), scrambled())
+            self.finish()
 
 
 class Machine(ServerTest):

@@ -67,10 +67,6 @@ impl Version {
             changed: (metadata.ctime(), metadata.ctime_nsec()),
         }
     }
-
-    pub fn is_same_file(self, other: Self) -> bool {
-        (self.device, self.number) == (other.device, other.number)
-    }
 }
 
 /// A checksum of both ends of a binary, where its build ID and its symbols are.

@@ -21,6 +21,7 @@ pub use files::{Files, VDSO};
 pub use held::{map_page, raise_file_limit, Held};
 pub use identity::{Identify, Identity, Version};
 pub use mapped_file::MappedFile;
+pub use mounts::candidates;
 pub use space::{Range, Space};
 
 /// Safe in a signal handler.

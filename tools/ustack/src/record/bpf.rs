@@ -2,12 +2,16 @@
 
 //! Reading and writing the BPF programs' variables, and running those that the tool calls.
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd};
+use std::thread;
+use std::time::Duration;
 
 use libbpf_rs::{libbpf_sys as sys, Iter, Link, MapCore, MapFlags};
 
 use super::wire::Plain;
+use crate::process::map_page;
 
 /// The variable that has a section, and so a map, to itself.
 pub fn get_variable<T: Plain + Default>(section: &impl MapCore) -> T {
@@ -36,6 +40,22 @@ pub fn run(program: impl AsFd, argument: &mut [u8]) -> io::Result<i32> {
         0 => Ok(run.retval as i32),
         error => Err(io::Error::from_raw_os_error(-error)),
     }
+}
+
+/// Maps `file`, and runs a program that looks at the mapping whose address begins its `argument`.
+pub fn run_on_mapping(program: impl AsFd, file: &File, argument: &mut [u8]) -> Option<usize> {
+    /// The program cannot wait for our `mmap_lock`, which the kernel's own threads take too.
+    const TRIES: usize = 1000;
+
+    let page = map_page(file)?;
+    *argument.first_chunk_mut()? = (page.as_ptr().addr() as u64).to_ne_bytes();
+    for _ in 0..TRIES {
+        match run(&program, argument).ok()? {
+            error if error == -libc::EBUSY => thread::sleep(Duration::from_millis(1)),
+            result => return result.try_into().ok(),
+        }
+    }
+    None
 }
 
 /// Runs an iterator program on each task, and passes on the records that it prints.

@@ -135,7 +135,7 @@ impl Event {
                 Source::Tracepoint { category, name }
             }
             Self::Uprobe { file, function } => {
-                let path = lookup::binary(file.as_ref())
+                let path = lookup::by_name(file.as_ref())
                     .with_context(|| format!("cannot probe {file}: there is no such file"))?;
                 Source::Function(Box::new(Function::find(path, function)?))
             }

@@ -23,23 +23,27 @@ struct Located {
 
 #[derive(Clone)]
 pub struct Function {
+    /// As the user gave it, since an upgrade may point a link at another file.
     path: PathBuf,
     name: String,
     located: Located,
-    /// What [`Uprobes`] knows that version by, if it has been probed.
-    number: Option<u64>,
-    /// Likewise the files that it has replaced, which older processes may still run.
-    replaced: Vec<u64>,
-    /// The version at the last look, and the last one that cannot be probed.
-    seen: Option<Version>,
+    /// The files that have been at the path, oldest first, since processes may still run them: each
+    /// one's inode, and the number that [`Uprobes`] knows it by.
+    probed: Vec<(u64, u64)>,
+    /// The version that was at the path at the last look, and its inode.
+    seen: Option<(Version, u64)>,
+    /// That version has no uprobes, and the loss has been counted.
+    is_unprobed: bool,
+    /// The last version that cannot be probed.
     hopeless: Option<Version>,
 }
 
-/// How many replaced files keep their uprobes.
-const MAX_REPLACED: usize = 8;
+/// How many files keep their uprobes.
+const MAX_PROBED: usize = 8;
 
 /// Finds each function that has this name, mangled or not.
 fn locate(path: &Path, function: &str) -> Result<Located> {
+    let path = &path.canonicalize().unwrap_or(path.into());
     let shown = text::path(path);
     let file = open_regular(path, 0).with_context(|| format!("cannot read {shown}"))?;
     let version = Version::of(&file.metadata()?);
@@ -77,9 +81,9 @@ impl Function {
             located: locate(&path, &name)?,
             path,
             name,
-            number: None,
-            replaced: Vec::new(),
+            probed: Vec::new(),
             seen: None,
+            is_unprobed: false,
             hopeless: None,
         })
     }
@@ -90,39 +94,47 @@ impl Function {
             version,
             offsets,
         } = &self.located;
-        let number = uprobes.new_number();
+        let (inode, number) = (uprobes.inode(file).unwrap_or(0), uprobes.new_number());
 
-        (uprobes.add(number, file, *version, offsets))
-            .with_context(|| format!("cannot probe {}", text::path(&self.path)))?;
-        self.number = Some(number);
+        if self.probed.iter().all(|it| it.0 != inode) {
+            (uprobes.add(number, file, *version, offsets))
+                .with_context(|| format!("cannot probe {}", text::path(&self.path)))?;
+            self.probed.push((inode, number));
+        }
+        if self.probed.len() > MAX_PROBED {
+            uprobes.remove(self.probed.remove(0).1);
+        }
+        (self.seen, self.is_unprobed) = (Some((*version, inode)), false);
         Ok(())
     }
 
-    /// Whether the file that is at the path now has no uprobes.
-    pub fn is_unprobed(&self) -> bool {
-        self.number.is_none()
+    /// The file that is at the path now. A new one is opened, to ask for its inode.
+    fn current(&self, uprobes: &Uprobes) -> Option<(Version, u64)> {
+        let version = Version::of(&fs::metadata(&self.path).ok()?);
+        let inode = || uprobes.inode(&open_regular(&self.path, 0)?);
+
+        (self.seen.filter(|it| it.0 == version)).or_else(|| Some((version, inode()?)))
+    }
+
+    /// Looks at the path, and tells whether the file there has no uprobes.
+    pub fn look(&mut self, uprobes: &mut Uprobes) -> bool {
+        let has = |probed: &[(u64, u64)], inode| probed.iter().any(|it| it.0 == inode);
+        let Some((version, inode)) = self.current(uprobes) else {
+            return self.is_unprobed;
+        };
+
+        // A file that was written to has been counted already, and one that is new has not.
+        uprobes.files_missed += u64::from(!self.is_unprobed && !has(&self.probed, inode));
+        self.probed.retain(|it| uprobes.has(it.1));
+        (self.seen, self.is_unprobed) = (Some((version, inode)), !has(&self.probed, inode));
+        self.is_unprobed
     }
 
     /// Probes the file again if it has been written to or replaced, once it has stopped changing.
     pub fn tidy(&mut self, uprobes: &mut Uprobes) {
-        let Ok(now) = fs::metadata(&self.path).map(|it| Version::of(&it)) else {
-            return;
-        };
-        self.number.take_if(|&mut number| !uprobes.has(number));
-        if let Some(number) = self
-            .number
-            .take_if(|_| !now.is_same_file(self.located.version))
-        {
-            uprobes.files_missed += 1;
-            self.replaced.push(number);
-        }
-        if self.replaced.len() > MAX_REPLACED {
-            uprobes.remove(self.replaced.remove(0));
-        }
-        if self.number.is_some()
-            || self.seen.replace(now) != Some(now)
-            || self.hopeless == Some(now)
-        {
+        let before = self.seen;
+        let version = before.map(|it| it.0);
+        if !self.look(uprobes) || self.seen != before || self.hopeless == version {
             return;
         }
 
@@ -132,7 +144,7 @@ impl Function {
         });
         if let Err(error) = probed {
             if !error.downcast_ref().is_some_and(Refusal::may_pass) {
-                self.hopeless = Some(now);
+                self.hopeless = version;
                 text::say(&format!("calls are missed: {}", text::one_line(&error)));
             }
         }

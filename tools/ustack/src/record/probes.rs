@@ -8,7 +8,6 @@ use std::fs::{self, File};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::{anyhow, Context, Result};
@@ -24,9 +23,9 @@ use super::event::Source;
 use super::probing::{Probing, Subject};
 use super::target::Found;
 use super::timers::Timers;
-use super::uprobes::{self, Client, Reach, Uprobes};
+use super::uprobes::{self, Client, Layers, Reach, Uprobes};
 use super::wire::{Config, Losses, Plain, Scope};
-use crate::process::{map_page, page_size, Identify, Identity};
+use crate::process::{page_size, Identify, Identity};
 use crate::runtimes::Recording;
 use crate::stack::Cut;
 use crate::text;
@@ -64,6 +63,9 @@ const ON_DEMAND: [&str; 5] = [
     "name_kernel_address",
 ];
 
+/// Those that it runs besides, for an event that has uprobes.
+const FOR_UPROBES: [&str; 3] = ["list_unprobed", "count_users", "locate_mapping"];
+
 /// Maps that are made only if one of these programs is loaded.
 const OPTIONAL_MAPS: [(&[&str], &[&str]); 5] = [
     (&["on_allocator"], &["calls", "roles", "examined"]),
@@ -75,6 +77,7 @@ const OPTIONAL_MAPS: [(&[&str], &[&str]); 5] = [
             "uprobe_jumps",
             ".data.slots",
             ".data.members",
+            ".data.located",
         ],
     ),
     (&["on_tracepoint"], &["tracepoint_jumps"]),
@@ -106,15 +109,10 @@ impl Source {
             Self::Timer { .. } | Self::PageFaults => &["on_timer", "on_hotplug"],
             Self::Sleeps => &["on_wake", "on_sleep"],
             Self::Locks => &["on_wake", "on_acquired", "on_sleep", "on_contention"],
-            Self::Allocators { .. } => &[
-                "on_allocator",
-                "hold_mapper",
-                "list_unprobed",
-                "count_users",
-            ],
+            Self::Allocators { .. } => &["on_allocator", "hold_mapper"],
             Self::Kprobe { .. } => &["on_kprobe"],
             Self::Tracepoint { .. } => &["on_tracepoint"],
-            Self::Function(_) => &["on_uprobe", "list_unprobed", "count_users"],
+            Self::Function(_) => &["on_uprobe"],
         }
     }
 
@@ -141,21 +139,10 @@ impl Source {
 
 /// Runs `identify_mapping`, whose descriptor is `program`, on a mapping of `file`.
 fn identify(program: impl AsFd, file: &File) -> Option<Identity> {
-    /// The program cannot wait for our `mmap_lock`, which the kernel's own threads take too.
-    const TRIES: usize = 1000;
+    let mut question = [0; size_of::<u64>() + size_of::<Identity>()];
 
-    let page = map_page(file)?;
-    let address = page.as_ptr().addr() as u64;
-    let mut question = [address.as_bytes(), Identity::default().as_bytes()].concat();
-
-    for _ in 0..TRIES {
-        match bpf::run(&program, &mut question).ok()? {
-            0 => return Some(Identity::split(u64::split(&question)?.1)?.0),
-            libc::EBUSY => thread::sleep(Duration::from_millis(1)),
-            _ => break,
-        }
-    }
-    None
+    bpf::run_on_mapping(program, file, &mut question)?;
+    Some(Identity::split(u64::split(&question)?.1)?.0)
 }
 
 /// Whether the module takes deferred requests on this kernel.
@@ -251,7 +238,8 @@ impl Probes {
             }
         }
         let tracking = source.tracking(target.scope);
-        let wanted = [&tracking[..], &ON_DEMAND, source.programs()].concat();
+        let mut wanted = [&tracking[..], &ON_DEMAND, source.programs()].concat();
+        wanted.extend(FOR_UPROBES.iter().filter(|_| guard.is_some()));
         for mut program in object.progs_mut() {
             program.set_autoload(wanted.iter().any(|&name| program.name() == name));
         }
@@ -392,6 +380,13 @@ impl Probes {
         let programs = uprobes::Programs {
             handler: Program::id_from_fd(self.program(source.programs()[0]).as_fd())?,
             count_users: Program::id_from_fd(self.program("count_users").as_fd())?,
+            layers: Layers {
+                locate_mapping: self
+                    .program("locate_mapping")
+                    .as_fd()
+                    .try_clone_to_owned()?,
+                located: self.handle(".data.located")?,
+            },
             event_mark: self.event_mark,
             list_unprobed: self.attach("list_unprobed")?,
             wanted_slots: self.handle(".data.slots")?,

@@ -52,9 +52,9 @@ impl Probing {
 
     /// Fills in what was missed in the period. A file that is still unprobed counts in the next too.
     pub fn end_period(&mut self, missing: &mut Missing) {
-        let unprobed = match &self.subject {
+        let unprobed = match &mut self.subject {
             Subject::Allocators(allocators) => allocators.unprobed(),
-            Subject::Function(function) => function.is_unprobed().into(),
+            Subject::Function(function) => function.look(&mut self.uprobes).into(),
         };
 
         missing.unprobed_files = mem::replace(&mut self.uprobes.files_missed, unprobed);

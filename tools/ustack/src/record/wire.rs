@@ -182,7 +182,7 @@ pub enum Record {
 }
 
 /// From names that run towards the root, each ended by a zero.
-fn path(names: &[u8]) -> PathBuf {
+pub fn path(names: &[u8]) -> PathBuf {
     let names = names.rsplit(|&byte| byte == 0).map(OsStr::from_bytes);
     let mut path = PathBuf::from("/");
 

@@ -8,6 +8,7 @@
 
 mod client;
 pub mod guard;
+mod layers;
 mod protocol;
 pub mod tracefs;
 
@@ -25,6 +26,7 @@ use super::wire::{Membership, Plain};
 use crate::process::Version;
 pub use client::Client;
 use client::News;
+pub use layers::Layers;
 pub use protocol::GUARD_NAME;
 use protocol::{Verb, MAX_ARGUMENTS};
 
@@ -41,6 +43,7 @@ pub enum Refusal {
     /// It has changed since its offsets were found.
     Changed,
     OpenForWriting,
+    NoGuard,
     NoLease(io::Error),
     TooManyFiles,
     Kernel(io::Error),
@@ -60,6 +63,7 @@ impl fmt::Display for Refusal {
         match self {
             Self::Changed => write!(f, "it is being written"),
             Self::OpenForWriting => write!(f, "it is open for writing, or on a network filesystem"),
+            Self::NoGuard => write!(f, "the {GUARD_NAME} process was killed"),
             Self::NoLease(error) => write!(f, "a lease to notice writes was refused: {error}"),
             Self::TooManyFiles => write!(f, "too many files are probed already"),
             Self::Kernel(error) => write!(f, "the kernel refused the probes: {error}"),
@@ -77,6 +81,7 @@ pub struct Programs {
     pub count_users: u32,
     /// `config.event_mark`.
     pub event_mark: u64,
+    pub layers: Layers,
     pub list_unprobed: Link,
     pub wanted_slots: MapHandle,
     pub membership: MapHandle,
@@ -143,6 +148,11 @@ impl Uprobes {
         self.last_number
     }
 
+    /// What tells `file` from others that could be probed.
+    pub fn inode(&self, file: &File) -> Option<u64> {
+        self.programs.layers.inode(file)
+    }
+
     pub fn is_full(&self) -> bool {
         match self.reach {
             Reach::Everywhere => self.files.len() >= MAX_FILES_EVERYWHERE,
@@ -197,11 +207,11 @@ impl Uprobes {
         if self.is_full() {
             return Err(Refusal::TooManyFiles);
         }
-        (self
-            .guard
-            .ask(Verb::Lease, number, &[file.as_raw_fd() as u64]))
-        .map_err(|error| match error.kind() {
+        let below = self.programs.layers.below(file);
+        let fd = below.as_ref().unwrap_or(file).as_raw_fd() as u64;
+        (self.guard.ask(Verb::Lease, number, &[fd])).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => Refusal::OpenForWriting,
+            io::ErrorKind::BrokenPipe => Refusal::NoGuard,
             _ => Refusal::NoLease(error),
         })?;
 
