@@ -178,6 +178,15 @@ class Writes(ServerTest):
         self.assertWeighs("use_plugin;je_malloc", 1, 2)
         self.assertIn("1 (files, not probed all the time)", self.said)
 
+    def test_a_library_that_comes_and_goes_between_two_looks_is_counted(self):
+        plugin = self.install_plugin("old")
+        self.record("-e", f"uprobe:{plugin}:je_malloc", "-p", self.start_server().pid)
+        with self.tool_stopped():
+            plugin.unlink()
+            self.install_plugin("new").unlink()
+        self.finish()
+        self.assertIn("1 (files, not probed all the time)", self.said)
+
     def test_a_link_that_is_pointed_at_a_new_version_and_back(self):
         link, server = self.here / "link.so", self.start_server()
         old, new = (shutil.copy(program(f"plugin-{it}.so"), self.here) for it in ("old", "new"))

@@ -118,15 +118,14 @@ impl Function {
 
     /// Looks at the path, and tells whether the file there has no uprobes.
     pub fn look(&mut self, uprobes: &mut Uprobes) -> bool {
-        let has = |probed: &[(u64, u64)], inode| probed.iter().any(|it| it.0 == inode);
-        let Some((version, inode)) = self.current(uprobes) else {
-            return self.is_unprobed;
-        };
+        let seen = self.current(uprobes);
+        // Where there is no file now, another may have come and gone.
+        let has = |probed: &[(u64, u64)]| probed.iter().any(|it| Some(it.0) == seen.map(|it| it.1));
 
         // A file that was written to has been counted already, and one that is new has not.
-        uprobes.files_missed += u64::from(!self.is_unprobed && !has(&self.probed, inode));
+        uprobes.files_missed += u64::from(!self.is_unprobed && !has(&self.probed));
         self.probed.retain(|it| uprobes.has(it.1));
-        (self.seen, self.is_unprobed) = (Some((version, inode)), !has(&self.probed, inode));
+        (self.seen, self.is_unprobed) = (seen, !has(&self.probed));
         self.is_unprobed
     }
 
@@ -134,7 +133,8 @@ impl Function {
     pub fn tidy(&mut self, uprobes: &mut Uprobes) {
         let before = self.seen;
         let version = before.map(|it| it.0);
-        if !self.look(uprobes) || self.seen != before || self.hopeless == version {
+        let is_settled = self.look(uprobes) && version.is_some() && self.seen == before;
+        if !is_settled || self.hopeless == version {
             return;
         }
 

@@ -72,8 +72,8 @@ fn mount() -> io::Result<File> {
     const FSCONFIG_CMD_CREATE: i32 = 6;
 
     // SAFETY: The name is a C string.
-    let context =
-        new_file(unsafe { libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOEXEC) })?;
+    let context = unsafe { libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOEXEC) };
+    let context = new_file(context)?;
     let fd = context.as_raw_fd();
 
     // SAFETY: These calls take no pointers but null ones. If the first fails, so does the second.
