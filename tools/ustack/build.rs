@@ -31,9 +31,14 @@ fn main() {
     println!("cargo::rustc-cfg=CONFIG_USTACK_EH_FRAME");
 
     let clang = env::var("CLANG").unwrap_or("clang".into());
-    let jobs: [(_, &[_]); 3] = [
+    let jobs: [(_, &[_]); 5] = [
         ("deferred.bpf.o", &["bpf/record.bpf.c"]),
         ("walked.bpf.o", &["bpf/record.bpf.c", "-DOWN_WALKS"]),
+        ("deferred_uprobes.bpf.o", &["bpf/record.bpf.c", "-DUPROBES"]),
+        (
+            "walked_uprobes.bpf.o",
+            &["bpf/record.bpf.c", "-DOWN_WALKS", "-DUPROBES"],
+        ),
         ("can_defer.bpf.o", &["bpf/can_defer.bpf.c"]),
     ];
     let started = jobs.map(|(name, input)| compile(&clang, name, input));

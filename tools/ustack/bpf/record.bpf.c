@@ -6,9 +6,12 @@
  * Programs on perf events return 1 where 0 would hide the event from others. One
  * that can be preempted must stay on the task's stack: see use_task_stack().
  */
-#include "allocations.h"
 #include "cgroups.h"
 #include "tasks.h"
+
+#ifdef UPROBES
+#include "allocations.h"
+#endif
 
 /* There is a build for each. Both have request_stack() and request_probed_stack(). */
 #ifdef OWN_WALKS
@@ -55,27 +58,6 @@ static __always_inline void sample(void *ctx, enum kind kind, __u64 weight, __u6
 	send_sample(ctx, request_stack(), kind, weight, since, 0, 0);
 }
 
-/* For a sleepable program on a uprobe, which has no kernel stack. */
-static __always_inline void sample_probe(__u64 weight, __u64 block, __u64 allocator)
-{
-	__u64 cookie;
-	bool wanted;
-
-	bpf_rcu_read_lock();
-	wanted = !stopped_at && is_traced(bpf_get_current_task_btf());
-	bpf_rcu_read_unlock();
-	if (!wanted)
-		return;
-	cookie = request_probed_stack();
-
-	/* Threads that are preempted with a draft in hand could use them all up. */
-	bpf_rcu_read_lock();
-	bpf_preempt_disable();
-	send_sample(NULL, cookie, KIND_SAMPLE, weight, 0, block, allocator);
-	bpf_preempt_enable();
-	bpf_rcu_read_unlock();
-}
-
 static __always_inline void count(void *ctx)
 {
 	if (!stopped_at && is_traced(bpf_get_current_task_btf()))
@@ -113,35 +95,11 @@ int on_tracepoint(void *ctx)
 	return 1;
 }
 
-DEFINE_EMPTY_JUMPS(uprobe_jumps);
-
-SEC("uprobe.s")
-int on_uprobe(void *ctx)
-{
-	use_task_stack(ctx, &uprobe_jumps);
-	sample_probe(1, 0, 0);
-	return 0;
-}
-
 SEC("kprobe")
 int on_kprobe(void *ctx)
 {
 	count(ctx);
 	return 1;
-}
-
-SEC("uprobe.s")
-int on_allocator(struct pt_regs *regs)
-{
-	struct call *call = NULL;
-	__u64 block;
-
-	use_task_stack(regs, &uprobe_jumps);
-	block = follow_allocator(regs, &call);
-	if (block && call)
-		sample_probe(call->size, config.leaks ? block : 0,
-			     config.stack_skip ? 0 : call->function);
-	return 0;
 }
 
 static __u64 time_since(__u64 since)
@@ -226,22 +184,6 @@ static __always_inline void print(struct bpf_iter__task *ctx, void *record, __u6
 
 	bpf_seq_write(ctx->meta->seq, &prefix, sizeof(prefix));
 	bpf_seq_write(ctx->meta->seq, record, size);
-}
-
-/* Lists the threads that lack some uprobes, each as its ID and a mask of the lacking slots. */
-SEC("iter/task")
-int list_unprobed(struct bpf_iter__task *ctx)
-{
-	struct task_struct *task = ctx->task;
-	__u64 record[2];
-
-	if (!task || !is_followed(task))
-		return 0;
-	record[0] = visible_tid(task);
-	record[1] = lacking_slots(task);
-	if (record[1])
-		print(ctx, record, sizeof(record));
-	return 0;
 }
 
 /* Starts to time the sleep that a thread was in before the recording. */
@@ -348,3 +290,69 @@ int name_kernel_address(struct symbol *symbol)
 	__builtin_memcpy(symbol->name, symbol_name, sizeof(symbol_name));
 	return 0;
 }
+
+/* These have a build of their own, since their types and maps make any build slower to load. */
+#ifdef UPROBES
+
+/* For a sleepable program on a uprobe, which has no kernel stack. */
+static __always_inline void sample_probe(__u64 weight, __u64 block, __u64 allocator)
+{
+	__u64 cookie;
+	bool wanted;
+
+	bpf_rcu_read_lock();
+	wanted = !stopped_at && is_traced(bpf_get_current_task_btf());
+	bpf_rcu_read_unlock();
+	if (!wanted)
+		return;
+	cookie = request_probed_stack();
+
+	/* Threads that are preempted with a draft in hand could use them all up. */
+	bpf_rcu_read_lock();
+	bpf_preempt_disable();
+	send_sample(NULL, cookie, KIND_SAMPLE, weight, 0, block, allocator);
+	bpf_preempt_enable();
+	bpf_rcu_read_unlock();
+}
+
+DEFINE_EMPTY_JUMPS(uprobe_jumps);
+
+SEC("uprobe.s")
+int on_uprobe(void *ctx)
+{
+	use_task_stack(ctx, &uprobe_jumps);
+	sample_probe(1, 0, 0);
+	return 0;
+}
+
+SEC("uprobe.s")
+int on_allocator(struct pt_regs *regs)
+{
+	struct call *call = NULL;
+	__u64 block;
+
+	use_task_stack(regs, &uprobe_jumps);
+	block = follow_allocator(regs, &call);
+	if (block && call)
+		sample_probe(call->size, config.leaks ? block : 0,
+			     config.stack_skip ? 0 : call->function);
+	return 0;
+}
+
+/* Lists the threads that lack some uprobes, each as its ID and a mask of the lacking slots. */
+SEC("iter/task")
+int list_unprobed(struct bpf_iter__task *ctx)
+{
+	struct task_struct *task = ctx->task;
+	__u64 record[2];
+
+	if (!task || !is_followed(task))
+		return 0;
+	record[0] = visible_tid(task);
+	record[1] = lacking_slots(task);
+	if (record[1])
+		print(ctx, record, sizeof(record));
+	return 0;
+}
+
+#endif /* UPROBES */

@@ -107,6 +107,23 @@ int BPF_PROG(check_moved, struct cgroup *cgroup, const char *path, struct task_s
 	return 0;
 }
 
+struct mapping located SEC(".data.located");
+
+static long describe_vma(struct task_struct *task, struct vm_area_struct *vma, __u64 *size)
+{
+	*size = describe_file(&located, vma);
+	return 0;
+}
+
+/* Describes the tool's own mapping in located. Returns the size of the path, or a negative errno. */
+SEC("syscall")
+int locate_mapping(__u64 *address)
+{
+	__u64 size = 0;
+
+	return bpf_find_vma(bpf_get_current_task_btf(), *address, describe_vma, &size, 0) ?: size;
+}
+
 /* How many perf events there are for the trace event that the caller has one for, as @fd. */
 SEC("syscall")
 int count_users(__u32 *fd)

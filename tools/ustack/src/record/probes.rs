@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
@@ -42,6 +41,9 @@ macro_rules! compiled {
 /// The programs, with each way of getting stacks in `bpf/stacks/`.
 static DEFERRED: &Aligned<[u8]> = compiled!("deferred.bpf.o");
 static WALKED: &Aligned<[u8]> = compiled!("walked.bpf.o");
+/// The same, with the programs of the events that have uprobes.
+static DEFERRED_UPROBES: &Aligned<[u8]> = compiled!("deferred_uprobes.bpf.o");
+static WALKED_UPROBES: &Aligned<[u8]> = compiled!("walked_uprobes.bpf.o");
 /// The program that chooses between them.
 static CAN_DEFER: &Aligned<[u8]> = compiled!("can_defer.bpf.o");
 
@@ -54,35 +56,16 @@ const TRACKING: [&str; 5] = [
     "on_fork",
     "on_stack",
 ];
-/// Those that the tool runs itself.
-const ON_DEMAND: [&str; 5] = [
+/// Those that the tool runs itself. Only the builds for uprobes have the first three.
+const ON_DEMAND: [&str; 8] = [
+    "list_unprobed",
+    "count_users",
+    "locate_mapping",
     "meet_tool",
     "list_processes",
     "at_end",
     "identify_mapping",
     "name_kernel_address",
-];
-
-/// Those that it runs besides, for an event that has uprobes.
-const FOR_UPROBES: [&str; 3] = ["list_unprobed", "count_users", "locate_mapping"];
-
-/// Maps that are made only if one of these programs is loaded.
-const OPTIONAL_MAPS: [(&[&str], &[&str]); 5] = [
-    (&["on_allocator"], &["calls", "roles", "examined"]),
-    (
-        &["on_allocator", "on_uprobe"],
-        &[
-            "holds",
-            "delays",
-            "uprobe_jumps",
-            ".data.slots",
-            ".data.members",
-            ".data.located",
-        ],
-    ),
-    (&["on_tracepoint"], &["tracepoint_jumps"]),
-    (&["on_acquired"], &["contention_jumps"]),
-    (&["on_hotplug"], &[".data.hotplug"]),
 ];
 
 const REFUSED: &str = "the kernel refused the BPF programs (-v tells why)";
@@ -154,20 +137,6 @@ fn can_defer() -> Result<bool> {
     Ok(program.test_run(Default::default())?.return_value != 0)
 }
 
-/// Closes the descriptors that libbpf holds for the maps that it did not make.
-fn close_placeholders(object: Object) -> ManuallyDrop<Object> {
-    for map in object.maps() {
-        // SAFETY: The map is the object's. If it was not made, nothing uses it, and libbpf closes
-        // it only with the object.
-        unsafe {
-            if !sys::bpf_map__autocreate(map.as_libbpf_object().as_ptr()) {
-                libc::close(map.as_fd().as_raw_fd());
-            }
-        }
-    }
-    ManuallyDrop::new(object)
-}
-
 fn attach_kprobe(program: &ProgramMut, function: &str) -> Result<Link> {
     let name = text::printable(function.as_bytes());
 
@@ -192,8 +161,7 @@ pub struct Probes {
     event_mark: u64,
     /// The process that will own the uprobes, if there are any, until [`Self::probing`] takes it.
     guard: Option<Client>,
-    /// It is never closed: see [`close_placeholders`].
-    object: ManuallyDrop<Object>,
+    object: Object,
 }
 
 impl Probes {
@@ -203,7 +171,12 @@ impl Probes {
 
         let guard = source.has_uprobes().then(Client::start).transpose();
         let guard = guard.context("cannot start the process that guards the uprobes")?;
-        let bytes = if can_defer()? { DEFERRED } else { WALKED };
+        let bytes = match (can_defer()?, source.has_uprobes()) {
+            (true, false) => DEFERRED,
+            (true, true) => DEFERRED_UPROBES,
+            (false, false) => WALKED,
+            (false, true) => WALKED_UPROBES,
+        };
         let cpus = libbpf_rs::num_possible_cpus()?;
         let ring_bytes = source.ring_bytes(cpus);
         let config = Config {
@@ -229,23 +202,17 @@ impl Probes {
                 Some(".rodata.config") => map.set_initial_value(config.as_bytes())?,
                 Some("targets") => map.set_max_entries(target.ids.len().max(1) as u32)?,
                 Some("walk_rooms") => map.set_max_entries((cpus + SPARE_WALK_ROOMS) as u32)?,
-                Some(name) => {
-                    let optional = OPTIONAL_MAPS.iter().find(|(_, maps)| maps.contains(&name));
-                    let is_loaded = |program| source.programs().contains(program);
-                    map.set_autocreate(optional.is_none_or(|it| it.0.iter().any(is_loaded)))?;
-                }
-                None => {}
+                _ => {}
             }
         }
         let tracking = source.tracking(target.scope);
-        let mut wanted = [&tracking[..], &ON_DEMAND, source.programs()].concat();
-        wanted.extend(FOR_UPROBES.iter().filter(|_| guard.is_some()));
+        let wanted = [&tracking[..], &ON_DEMAND, source.programs()].concat();
         for mut program in object.progs_mut() {
             program.set_autoload(wanted.iter().any(|&name| program.name() == name));
         }
 
         let probes = Self {
-            object: close_placeholders(object.load().context(REFUSED)?),
+            object: object.load().context(REFUSED)?,
             timers: None,
             links: Vec::new(),
             tracking,
