@@ -15,6 +15,7 @@ from .ustack import Folded, program
 
 # What server.c and plugin.c do.
 ROUNDS, LEAKY_BYTES, TIDY_BYTES, PLUGIN_BYTES = 100, 1000, 5024, 333
+LEAKY = f"uprobe:{support.PROGRAMS}/tool/server:leaky"
 
 
 def scrambled() -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import support
 
-from .server import ServerTest
+from .server import LEAKY, ServerTest
 from .ustack import HIT, program
 
 # The kernel runs these with preemption off, so they may have such a stack.
@@ -16,7 +16,7 @@ ATOMIC = {
     *("on_sleep", "on_wake", "on_fork", "check_child", "on_move", "check_moved"),
     *("on_free", "forget_walks"),
 }
-EVENTS = ("cpu", "lock", "leak", HIT, "kprobe:vfs_fsync", f"uprobe:{program('server')}:leaky")
+EVENTS = ("cpu", "lock", "leak", HIT, "kprobe:vfs_fsync", LEAKY)
 SOURCES = ("tools/ustack/bpf", "samples/bpf")
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import support
 
 from .server import (
+    LEAKY,
     LEAKY_BYTES,
     PLUGIN_BYTES,
     ROUNDS,
@@ -24,7 +25,6 @@ from .server import (
 )
 from .ustack import Folded, program, ustack
 
-LEAKY = f"uprobe:{program('server')}:leaky"
 # Each event, with the weight that it gives to one call of leaky().
 EVENTS = {"leak": LEAKY_BYTES, LEAKY: 1}
 UPROBE_EVENTS = Path("/sys/kernel/tracing/uprobe_events")
