@@ -39,9 +39,12 @@ CASE(an_interrupt_is_not_taken_for_a_probe)
 
 	ARM(tracer, .name = "softirq_entry", .scope = UT_THREAD);
 	while (spinning < 10) {
+		unsigned long refused = counts(tracer).refused;
 		struct log log;
 
 		shadow_spin(1000000);
+		/* Reading the log takes page faults, which arm64 cannot tell from probes. */
+		CHECK_EQ(counts(tracer).refused, refused);
 		log = take(tracer);
 		for (size_t i = 0; i < log.stacks.nr; i++) {
 			entered.address[0] = frames_of(log.stacks.at[i])->address;
@@ -50,7 +53,6 @@ CASE(an_interrupt_is_not_taken_for_a_probe)
 				spinning++;
 			}
 		}
-		CHECK_EQ(counts(tracer).refused, 0);
 	}
 }
 
