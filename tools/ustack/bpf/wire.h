@@ -22,7 +22,7 @@ struct config {
 	__u64	wake_at;	/* wake the tool once the ring holds this many bytes */
 	__u64	event_mark;	/* config2 of this recording's perf events: see uprobes.h */
 	__u32	scope;
-	__u32	unused;
+	__u32	padding;
 	__u32	pid_namespace;	/* the inode of the tool's */
 	__u32	max_stack;
 	__u32	stack_skip;

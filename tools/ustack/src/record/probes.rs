@@ -184,7 +184,7 @@ impl Probes {
             wake_at: ring_bytes as u64 / 16,
             event_mark: fastrand::u64(1..),
             scope: target.scope as u32,
-            unused: 0,
+            padding: 0,
             pid_namespace: fs::metadata("/proc/self/ns/pid")?.ino() as u32,
             max_stack: cut.max_stack,
             stack_skip: cut.stack_skip,

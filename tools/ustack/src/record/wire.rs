@@ -47,7 +47,7 @@ plain! {
         wake_at: u64,
         event_mark: u64,
         scope: u32,
-        unused: u32,
+        padding: u32,
         pid_namespace: u32,
         max_stack: u32,
         stack_skip: u32,
