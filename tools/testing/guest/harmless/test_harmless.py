@@ -19,7 +19,10 @@ MAX_RUNS = 20
 USE_MALLOC = NAMES - {"sorter"}
 OPENAT = {"x86_64": "__x64_sys_openat", "arm64": "__arm64_sys_openat"}[support.ARCH]
 SAMPLE = Path("/sys/kernel/debug/ustack_sample")
+# By default bpftrace builds a key of this size in a buffer that all probes of a CPU share. If the
+# timer overwrites it in the middle of an update, printing the map loops until memory runs out.
 BPFTRACE = """
+config = { on_stack_limit=64 }
 profile:hz:199, tracepoint:syscalls:sys_enter_openat { @[comm, ustack(raw)] = count(); }
 """
 # A stack of this many frames was walked, and is more than the task's registers.
