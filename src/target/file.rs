@@ -15,7 +15,7 @@ use crate::binary::object::Binary;
 use crate::sys::alloc::Arc;
 use crate::sys::mm::{CodeArea, Contents, Placement};
 use crate::target::budget::Budget;
-use crate::target::pages::FilePages;
+use crate::target::file_pages::FilePages;
 use crate::walk::machine::Address;
 use crate::walk::source::{Bytes, FileOffset, Source};
 use crate::walk::trace::End;

@@ -8,6 +8,7 @@ mod arch;
 pub(crate) mod budget;
 pub(crate) mod code;
 mod file;
+mod file_pages;
 mod generated;
 pub(crate) mod known;
 pub(crate) mod mapping;

@@ -10,6 +10,7 @@ mod compile;
 mod eh_frame;
 mod elf;
 mod evaluate;
+mod fallback;
 mod file;
 mod format;
 mod index;
@@ -18,8 +19,9 @@ mod reader;
 mod search;
 mod sframe;
 
-pub use compile::{Compiled, Compiler, Scratch};
+pub use compile::{Compiler, Scratch};
 pub use elf::BuildId;
 pub use evaluate::Evaluator;
+pub use fallback::Compiled;
 pub use file::Tables;
 pub use index::{IndexEntry, MAX_INDEXED_FUNCTIONS};
