@@ -16,7 +16,7 @@ use crate::sys::mailbox::Mailbox;
 use crate::sys::mm::{Kind, Placement, IDENTITY_WORDS};
 use crate::sys::sync::rcu_read_lock;
 use crate::sys::{module, task};
-use crate::target::meter::Miss;
+use crate::target::atomic::Miss;
 use crate::unwind::walk::CACHE;
 
 /// One user can fill only one of so many parts of an inbox.

@@ -19,7 +19,7 @@ use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rows::Rows;
 use crate::walk::source::FileOffset;
-use crate::walk::tables::{Compiler, Scratch};
+use crate::walk::tables::{Compiler, Guessing, Scratch};
 use crate::walk::trace::End;
 
 /// Of a function's rows, those are kept that lie this near the byte that was asked for.
@@ -82,10 +82,13 @@ impl<F: OpenFile> Compilation<'_, F> {
     ) -> Result<PackedRule, End> {
         let (binary, at) = (self.binary, offset.0.wrapping_sub(position.lookback()));
         let has_time = self.file.reads_left() >= READS_TO_SPARE;
-        let wants_rows = || {
-            let is_covered = (binary.table.get(&rcu_read_lock())).is_some_and(|it| it.covers(at));
-
-            has_time && !is_covered && binary.slot.load(Relaxed) != Binary::NOT_CACHED
+        let guessing = || match binary.table.get(&rcu_read_lock()) {
+            _ if !has_time || binary.slot.load(Relaxed) == Binary::NOT_CACHED => Guessing::Point,
+            Some(it) if it.look_up(offset, position, word, None) == PackedRule::FRAMED => {
+                Guessing::FinerRows
+            }
+            Some(it) if it.covers(at) => Guessing::Point,
+            _ => Guessing::Rows,
         };
         let compiler = Compiler {
             tables: &self.binary.tables,
@@ -96,7 +99,7 @@ impl<F: OpenFile> Compilation<'_, F> {
             },
             source: self.file,
         };
-        let compiled = compiler.frame(self.scratch, offset, position, word, wants_rows)?;
+        let compiled = compiler.frame(self.scratch, offset, position, word, guessing)?;
         let rule = compiled.rule;
 
         if let Some((end, _)) = self.file.failure() {
@@ -110,19 +113,21 @@ impl<F: OpenFile> Compilation<'_, F> {
         };
 
         let mut is_crowded = false;
-        writer.add(self.file, |table| match compiled.rows {
-            Some(rows) => {
-                let Range { start, end } = offsets(rows);
+        if let Some(rows) = compiled.rows {
+            let Range { start, end } = offsets(rows);
+            let near = start.max(at.saturating_sub(REACH))..end.min(at.saturating_add(REACH));
 
-                table.add_rows(
-                    rows,
-                    &(start.max(at.saturating_sub(REACH))..end.min(at.saturating_add(REACH))),
-                )?;
-                is_crowded = table.is_crowded(at);
+            writer.add(self.file, |table| {
+                table.add_rows(rows, &near)?;
+                is_crowded = table.is_crowded(at) && !rule.method().is_guess();
                 Ok(())
-            }
-            None => table.add_point(offset, position, word, (rule, compiled.long)),
-        });
+            });
+        }
+        if compiled.is_point {
+            writer.add(self.file, |table| {
+                table.add_point(offset, position, word, (rule, compiled.long))
+            });
+        }
         drop(writer);
         if is_crowded && self.file.reads_left() >= READS_TO_SPARE {
             // The frame has its rule, whatever comes of this.

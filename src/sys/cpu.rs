@@ -51,13 +51,6 @@ pub(crate) fn is_online(number: u32) -> bool {
     number < kernel::cpu::nr_cpu_ids() && unsafe { c::ustack_glue_cpu_online(number) }
 }
 
-/// Whether enough of the kernel stack is left to run DWARF expressions.
-pub(crate) fn has_stack_for_expressions() -> bool {
-    // SAFETY: Preemption is off.
-    ThisCpu::with(|_| unsafe { c::ustack_glue_spare_stack() })
-        >= c::USTACK_EXPRESSION_STACK as c_long
-}
-
 /// The current CPU.
 ///
 /// # Invariants

@@ -314,15 +314,12 @@ enum ustack_interrupted {
 
 /*
  * The kernel stack that an atomic walk needs, from the deepest chain of calls in
- * the object code. DWARF expressions go deeper than all else, so they are run only
- * after a check of their own. callchain/stack_room.c measures what walks take.
+ * the object code. callchain/stack_room.c measures what walks take.
  */
 enum {
 	USTACK_STACK_SCALE	= IS_ENABLED(CONFIG_KASAN) ? 2 : 1,
 	/* Below ustack_walk_atomic(). */
 	USTACK_WALK_STACK	= (IS_ENABLED(CONFIG_ARM64) ? 6912 : 4928) * USTACK_STACK_SCALE,
-	/* Below LiveProcess::evaluate(). */
-	USTACK_EXPRESSION_STACK	= (IS_ENABLED(CONFIG_ARM64) ? 2688 : 2176) * USTACK_STACK_SCALE,
 	/* For what can land on top of a walk: an interrupt, and a tracer inside that. */
 	USTACK_STACK_MARGIN	= 4096 * USTACK_STACK_SCALE,
 };

@@ -146,6 +146,24 @@ impl Window {
         self.page = Some(page);
     }
 
+    /// Whether the word at `address` is shown.
+    pub(crate) fn shows(&self, address: u64) -> bool {
+        address.wrapping_sub(self.reach.start) <= self.reach.last
+    }
+
+    /// Loads a word of the current task, if it is in `span` and is mapped in.
+    #[inline(always)]
+    pub(crate) fn load(&self, Span { start, len }: Span, address: u64) -> Option<u64> {
+        // SAFETY: By the invariant of the span, and page faults are off.
+        unsafe {
+            arch::load(
+                start as *const u8,
+                address.wrapping_sub(start),
+                len.checked_sub(8)?,
+            )
+        }
+    }
+
     /// A reader of eight-byte words. It fails for those that are not shown, or not mapped in.
     #[inline(always)]
     pub(crate) fn reader(&self) -> impl Fn(u64) -> Option<u64> + '_ {

@@ -14,7 +14,7 @@ use crate::binary::load::OpenFile;
 use crate::binary::object::Binary;
 use crate::sys::alloc::Arc;
 use crate::sys::mm::{CodeArea, Contents, Placement};
-use crate::target::budget::Budget;
+use crate::target::budget::{Budget, Cost};
 use crate::target::file_pages::FilePages;
 use crate::walk::machine::Address;
 use crate::walk::source::{Bytes, FileOffset, Source};
@@ -39,7 +39,7 @@ impl OpenMapping {
     ) -> Result<Option<Self>, End> {
         let may_hold_lock = budget.may_hold_lock();
 
-        budget.spend(8)?;
+        budget.spend(Cost::READ.times(8))?;
         match budget.obtain(|effort, _| CodeArea::at(mm, address.0, effort, may_hold_lock)) {
             Ok(area) => Ok(Some(Self {
                 placement: area.placement,
@@ -92,7 +92,7 @@ impl FileReader<'_, '_> {
 
         let result = self
             .budget
-            .spend(1)
+            .spend(Cost::READ)
             .and_then(|()| match &self.mapping.contents {
                 _ if buffer.is_empty() => Ok(()),
                 Contents::File(file) => self.pages.read(file, offset.0, buffer, self.budget),
@@ -115,7 +115,7 @@ impl Source for FileReader<'_, '_> {
     fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
         let is_in_file = self.size().saturating_sub(offset.0) >= buffer.len() as u64;
         let Some(page) = (self.pages.last_page(offset.0, buffer.len()))
-            .filter(|_| is_in_file && self.budget.spend(1).is_ok())
+            .filter(|_| is_in_file && self.budget.spend(Cost::READ).is_ok())
         else {
             return self.read_elsewhere(offset, buffer);
         };
@@ -145,7 +145,7 @@ impl OpenFile for FileReader<'_, '_> {
     }
 
     fn reads_left(&self) -> usize {
-        self.budget.reads_left()
+        self.budget.left() / Cost::READ.0
     }
 
     fn may_sleep(&mut self) -> bool {
@@ -168,7 +168,7 @@ impl OpenFile for FileReader<'_, '_> {
         let result = job(self);
 
         if swapped {
-            self.budget.swap_reads();
+            self.budget.swap_allowances();
         }
         result
     }

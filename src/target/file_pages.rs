@@ -7,7 +7,7 @@ use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 use crate::sys::file::MappedFile;
 use crate::sys::page::Page;
 use crate::target::budget::Budget;
-use crate::target::pages::by_page;
+use crate::target::memory::by_page;
 use crate::walk::trace::End;
 
 /// How many pages of a file a walk holds.

@@ -4,11 +4,13 @@
 
 use kernel::mm::{MmWithUser, MmapReadGuard};
 
-use crate::binary::cache::Handle;
+use crate::binary::cache::{Cache, Handle};
 use crate::binary::frameless::FRAMELESS;
 use crate::binary::identity::Identity;
 use crate::binary::object::Binary;
 use crate::sys::mm::{Kind, Placement, IDENTITY_WORDS};
+use crate::sys::sync::rcu_read_lock;
+use crate::walk::machine::Address;
 use crate::walk::tables::BuildId;
 
 /// What no file's stamp ever is, since each is odd or zero.
@@ -52,16 +54,46 @@ impl Mapping {
         }
     }
 
-    /// A mapping of a file that is not in the cache, and that has `identity`.
-    pub(super) fn uncached(placement: Placement, identity: &Identity) -> Self {
-        Self {
-            stamp: if identity.is_settled() {
-                NO_STAMP
-            } else {
-                NEVER_CACHED
+    /// A mapping whose file, if it has one, has this identity, and may be in the `cache`.
+    #[inline(always)]
+    pub(super) fn look_up(
+        cache: &Cache,
+        placement: &Placement,
+        words: [u64; IDENTITY_WORDS],
+    ) -> Self {
+        let (digest, rcu) = (placement.digest, rcu_read_lock());
+        let (identity, bare) = (Identity { words, digest }, Self::bare(*placement));
+
+        match (placement.kind == Kind::File).then(|| cache.find(&identity, &rcu)) {
+            Some(Some(binary)) => Self::of_file(*placement, identity.stamp(), binary),
+            Some(None) if !identity.is_settled() => Self {
+                stamp: NEVER_CACHED,
+                ..bare
             },
-            ..Self::bare(placement)
+            _ => bare,
         }
+    }
+
+    /// A number for the place that `address` has in this state of the file, and for no other.
+    #[inline(always)]
+    pub(super) fn key(&self, address: Address) -> Option<u64> {
+        let (serial, offset) = (
+            self.binary?.serial().get(),
+            self.placement.offset_of(address.0),
+        );
+
+        ((serial | offset) >> u32::BITS == 0).then_some((serial << u32::BITS) | offset)
+    }
+
+    /// Whether `now` is this mapping of generated code, which may have grown.
+    pub(super) fn has_become(&self, now: &Placement) -> bool {
+        let Placement {
+            start, len, kind, ..
+        } = self.placement;
+
+        (kind, now.kind) == (Kind::Generated, Kind::Generated)
+            && now.contains(start)
+            && now.contains(start.wrapping_add(len).wrapping_sub(1))
     }
 
     /// Whether compiling its file's rules can help a later walk.
@@ -81,7 +113,8 @@ impl Mapping {
     /// Whether `now` is the same part of the same state of the same file, at the same place.
     #[inline(always)]
     fn is(&self, now: &Placement, [stamp, ..]: [u64; IDENTITY_WORDS]) -> bool {
-        *now == self.placement && (now.inode.is_none() || stamp == self.stamp)
+        (*now == self.placement && (now.inode.is_none() || stamp == self.stamp))
+            || self.has_become(now)
     }
 
     /// Whether it is still there.

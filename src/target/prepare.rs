@@ -14,15 +14,14 @@ use crate::binary::load::load;
 use crate::sys::alloc::{LargeBox, Template};
 use crate::sys::mm::{self, Kind, Placement};
 use crate::sys::time::Deadline;
+use crate::target::atomic::Miss;
 use crate::target::budget::{Budget, WaitPolicy};
-use crate::target::code::SlowRoom;
 use crate::target::file::{FileReader, OpenMapping};
 use crate::target::file_pages::FilePages;
-use crate::target::known::instruction;
-use crate::target::meter::Miss;
 use crate::walk::long::LongRule;
 use crate::walk::machine::Address;
 use crate::walk::source::FileOffset;
+use crate::walk::tables::Scratch;
 use crate::walk::trace::End;
 
 /// What came of a slice of work on a file.
@@ -46,7 +45,7 @@ pub(crate) struct Compiled {
 /// Room to compile in.
 pub(crate) struct Preparer {
     pages: FilePages,
-    room: LargeBox<SlowRoom>,
+    room: LargeBox<Scratch>,
     long: KBox<LongRule>,
 }
 
@@ -68,7 +67,7 @@ impl Preparer {
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
             pages: FilePages::new(),
-            room: SlowRoom::boxed(true)?,
+            room: Scratch::boxed(true)?,
             long: KBox::new(LongRule::new(), GFP_KERNEL)?,
         })
     }
@@ -90,7 +89,7 @@ impl Preparer {
                 cache,
                 binary: &binary,
                 file: &mut open.reader(&mut self.pages, budget),
-                scratch: &mut self.room.scratch,
+                scratch: &mut self.room,
             };
             job(compilation, &mut self.long)
         };
@@ -109,7 +108,7 @@ impl Preparer {
         policy: WaitPolicy<'_>,
     ) -> Option<Compiled> {
         let mut budget = Budget::new(policy, 0);
-        let Address(address) = instruction(miss.ip, miss.position);
+        let Address(address) = miss.ip.instruction(miss.position);
         let Ok(open) = open(mm, address, address.saturating_add(1), &mut budget) else {
             return Some(Compiled {
                 start: address,

@@ -2,165 +2,247 @@
 
 //! A live process, as the walker sees it.
 
-use crate::sys::cpu;
-use crate::sys::mm::Kind;
+use crate::sys::mm::{Kind, Placement};
 use crate::sys::task::Thread;
-use crate::target::budget::Budget;
-use crate::target::code::Code;
-use crate::target::known::instruction;
-use crate::target::meter::{pay, Cost, Meter};
-use crate::target::recent::RecentRules;
-use crate::target::stack::StackMemory;
-use crate::target::uprobes::Uprobes;
-use crate::walk::fast_path::FastPath;
+use crate::target::budget::{Budget, Cost, EXPRESSION_STEPS};
+use crate::target::mapping::Mapping;
+use crate::target::memory::UserMemory;
+use crate::target::rules::{Known, Rules};
+use crate::walk::code::{self, Around, Glance};
 use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
-use crate::walk::packed::PackedRule;
-use crate::walk::recent::Recent;
+use crate::walk::packed::{self, PackedRule};
+use crate::walk::process::{Code, Frame, Process};
+use crate::walk::recent::{Recent, RecentRules};
 use crate::walk::rule::Rule;
+use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
-use crate::walk::walker::{Frame, Process};
 
-/// What running the expressions of one row counts as, in reads.
-const READS_AN_EVALUATION: usize = 64;
+/// Code is mapped between these addresses, on any processor.
+const CODE_ADDRESSES: core::ops::Range<u64> = 1 << 12..1 << 56;
 
 /// One walk's view of a process.
-pub(crate) struct LiveProcess<'a> {
+pub(crate) struct LiveProcess<'a, R, const ATOMIC: bool> {
+    pub(crate) known: Known<'a, ATOMIC>,
+    pub(crate) rules: &'a mut R,
+    pub(crate) recent: Option<&'a mut RecentRules>,
+    /// The salt that the address space had as the walk began.
+    pub(crate) salt: u64,
     pub(crate) thread: Thread<'a>,
-    pub(crate) memory: StackMemory<'a>,
-    pub(crate) code: Code<'a>,
-    pub(crate) recent: &'a mut RecentRules,
     /// The program's first stack pointer.
     pub(crate) start_stack: Address,
-    /// Whether uprobes may have changed the process.
-    pub(crate) probed: bool,
-    /// Where to keep each frame's stack pointer, if they are wanted.
-    pub(crate) stack_pointers: Option<&'a mut [u64]>,
+    pub(crate) is_probed: bool,
+    /// Where in its file the frame is that was looked up last.
+    pub(crate) offset: FileOffset,
 }
 
-impl Memory for LiveProcess<'_> {
+impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
+    /// The executable mapping that holds `address`.
     #[inline(always)]
-    fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End> {
-        self.memory.word(address, size, &mut self.code.budget)
-    }
-}
-
-impl Process for LiveProcess<'_> {
-    #[inline(always)]
-    fn fast_path(
-        &mut self,
-        position: Position,
-    ) -> Option<
-        FastPath<'_, impl Fn(Address) -> Option<u64>, impl FnMut(Address, Position) -> PackedRule>,
-    > {
-        // A frame that a probe has stopped may look like any other. A return address cannot.
-        if (self.probed && position != Position::AfterCall) || self.stack_pointers.is_some() {
-            return None;
+    pub(super) fn mapping(&mut self, address: Address) -> Result<Option<&Mapping>, End> {
+        if self.known.space.hinted(address).is_none() {
+            self.turn_to(address)?;
         }
-        let ((pairs, file_rules), code) = (self.recent.tables()?, &mut self.code);
-        let (salt, memory) = (code.known.space.salt(), self.memory.pages);
+        Ok(self.known.space.hinted(address))
+    }
 
-        Some(FastPath {
-            stops_at_guesses: code.known.meter.is_none_or(Meter::has_plenty),
-            recent: Recent { pairs, salt },
-            word_at: self.memory.nearby(),
-            look_up: move |ip, position| code.look_up(file_rules, memory, ip, position),
+    #[inline(never)]
+    fn turn_to(&mut self, address: Address) -> Result<(), End> {
+        // With its budget used up, a walk still goes on through the mappings that it knows.
+        let _ = self.known.budget.spend(Cost::OTHER_MAPPING);
+
+        match self.known.space.turn_to(address) {
+            true => Ok(()),
+            false => self.rules.add_mapping(&mut self.known, address),
+        }
+    }
+
+    fn recent(&mut self) -> Option<Recent<'_>> {
+        Some(Recent {
+            rules: self.recent.as_deref_mut()?,
+            salt: self.salt,
         })
     }
 
-    #[inline(never)]
-    fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
-        let code = &mut self.code;
+    /// The placement of a frame that has been looked up.
+    fn placement(&mut self, ip: Address, position: Position) -> Option<Placement> {
+        Some(self.known.space.find(ip.instruction(position))?.placement)
+    }
 
-        if let Some(end) = code.failure.take() {
-            return Err(end);
-        }
-        pay(code.known.meter, Cost::SLOW_FRAME)?;
-        let Some(placement) = code
-            .mapping(instruction(ip, position))?
-            .map(|it| it.placement)
-        else {
-            return Ok(None);
-        };
+    /// The code around `ip`, where that cannot be read in place or may hold breakpoints there.
+    #[inline(never)]
+    fn fetch_around(&mut self, ip: Address, position: Position) -> Option<Around> {
+        let (placement, known) = (self.placement(ip, position)?, &mut self.known);
+        let offset = FileOffset(ip.0.wrapping_sub(placement.start));
 
         match placement.kind {
-            Kind::File => (code.file_rule(ip, position)?)
-                .map(|(rule, offset)| {
-                    if code.room.evaluator.has_expressions(rule) {
-                        code.pay_for_expressions()?;
-                    }
-                    code.room.evaluator.rule(rule, offset)
-                })
-                .transpose(),
-            _ => Ok(Some(code.generated_rule(
-                &placement,
-                self.memory.pages,
-                ip,
-                position,
-            ))),
+            Kind::File if !ATOMIC => self.rules.file_around(known, ip, position),
+            Kind::File | Kind::Generated => Around::read(
+                &mut known.memory.code(&placement, &mut known.budget),
+                offset,
+            )
+            .ok(),
+            Kind::UprobeSlots | Kind::UprobeTrampoline => None,
         }
     }
 
-    fn guess(&mut self, ip: Address) -> Option<Rule> {
-        let (placement, memory) = (self.code.known.space.find(ip)?.placement, self.memory.pages);
+    /// Pays for running the expressions of one row, and limits those of an atomic walk.
+    fn pay_for_expressions(&mut self) -> Result<(), End> {
+        if ATOMIC {
+            self.known.evaluator.limit_steps(EXPRESSION_STEPS);
+        }
+        self.known.budget.spend(Cost::EXPRESSIONS)
+    }
+}
 
-        Some((self.code).generated_rule(&placement, memory, ip, Position::Exact))
+impl<R, const ATOMIC: bool> Memory for LiveProcess<'_, R, ATOMIC> {
+    #[inline(always)]
+    fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End> {
+        self.known
+            .memory
+            .word(address, size, &mut self.known.budget)
+    }
+}
+
+impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC> {
+    #[inline(always)]
+    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
+        let (rules, salt) = (self.recent.as_deref_mut()?, self.salt);
+
+        Some((Recent { rules, salt }, self.known.memory.nearby()))
     }
 
-    fn code_before(&mut self, ip: Address) -> Option<[u8; 8]> {
-        self.code.bytes_before(ip, self.memory.pages)
+    #[inline(never)]
+    fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {
+        let word = self.known.word;
+        let (offset, key) = match self.mapping(ip.instruction(position))? {
+            Some(it) if it.placement.kind == Kind::File => {
+                (it.placement.offset_of(ip.0), it.key(ip))
+            }
+            Some(_) => return Ok(Code::Generated),
+            None => return Ok(Code::None),
+        };
+        // A new process makes the same calls in the same files as the one before it.
+        let key = key.filter(|_| (position, word) == (Position::AfterCall, WordSize::Eight));
+
+        if let Some(rule) = key.and_then(|key| self.recent()?.get_keyed(key)) {
+            return Ok(Code::Compiled(rule));
+        }
+        self.offset = FileOffset(offset);
+        let Some(rule) = self.known.search_table(ip, position) else {
+            return Ok(match self.rules.compile(&mut self.known, ip, position)? {
+                PackedRule::NONE => Code::None,
+                rule => Code::Compiled(rule),
+            });
+        };
+
+        if let (Some(key), Some(mut recent)) = (key, self.recent()) {
+            if !rule.is_kind(packed::Kind::Long) {
+                recent.insert_keyed(key, rule);
+            }
+        }
+        Ok(Code::Compiled(rule))
+    }
+
+    fn unpack(&mut self, rule: PackedRule) -> Result<Rule, End> {
+        self.known.budget.spend(Cost::SLOW_FRAME)?;
+        if self.known.evaluator.has_expressions(rule) {
+            self.pay_for_expressions()?;
+        }
+        self.known.evaluator.rule(rule, self.offset)
+    }
+
+    fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
+        self.pay_for_expressions()?;
+        let known = &mut self.known;
+        let mut memory = BudgetedMemory(&mut known.memory, &mut known.budget);
+
+        known.evaluator.evaluate(ip.0, registers, &mut memory)
+    }
+
+    fn is_code(&mut self, address: Address, is_thorough: bool) -> bool {
+        let known = &mut self.known;
+
+        if !CODE_ADDRESSES.contains(&address.0) || known.memory.is_nearby(address) {
+            return false;
+        }
+        let _ = known.budget.spend(Cost::OTHER_MAPPING);
+        known.space.get(address).is_some()
+            || (is_thorough
+                && (known.budget.spend(Cost::MAPPING).is_err()
+                    || Placement::peek_lockless(known.memory.mm, address.0, |_, _| ()) != Ok(None)))
     }
 
     fn is_generated(&mut self, address: Address) -> bool {
-        (self.code.known.space.find(address)).is_some_and(|it| it.placement.kind == Kind::Generated)
+        (self.known.space.get(address)).is_some_and(|it| it.placement.kind == Kind::Generated)
+    }
+
+    #[inline(always)]
+    fn code_around(&mut self, ip: Address, position: Position) -> Option<Around> {
+        if self.rules.spare(&self.known.budget) == 0 {
+            return None;
+        }
+        self.known.budget.spend(Cost::AROUND).ok()?;
+        self.mapping(ip.instruction(position)).ok()?;
+        let (known, is_probed) = (&mut self.known, self.is_probed);
+        let placement = &known.space.hinted(ip.instruction(position))?.placement;
+        let around = (!is_probed).then(|| known.memory.code_around(placement, ip));
+
+        around.flatten().or_else(|| self.fetch_around(ip, position))
+    }
+
+    fn glance(&mut self, ip: Address, position: Position, mut glance: Glance) -> Option<Rule> {
+        let (placement, known) = (self.placement(ip, position)?, &mut self.known);
+        let offset = FileOffset(ip.0.wrapping_sub(placement.start));
+        let allowed = glance
+            .work_left
+            .min(self.rules.spare(&known.budget) / Cost::DECODE.0);
+
+        (glance.work_left, glance.is_last_resort) = (allowed, ATOMIC);
+        let source = &mut known.memory.code(&placement, &mut known.budget);
+        let rule = code::glance(&mut glance, source, (offset, position), known.word);
+
+        let _ = known
+            .budget
+            .spend(Cost::DECODE.times(allowed.saturating_sub(glance.work_left)));
+        rule.ok()?
     }
 
     #[inline(never)]
-    fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
-        self.code.budget.spend(READS_AN_EVALUATION)?;
-        self.code.pay_for_expressions()?;
-        if self.code.known.meter.is_some() && !cpu::has_stack_for_expressions() {
-            return Err(End::Budget);
+    fn analyse(&mut self, ip: Address, position: Position) -> Result<PackedRule, End> {
+        let (placement, known) = (
+            self.placement(ip, position).ok_or(End::NoRule)?,
+            &mut self.known,
+        );
+
+        if placement.kind != Kind::File {
+            return self.rules.analyse(known, &placement, ip, position);
         }
-
-        let mut memory = BudgetedMemory(&mut self.memory, &mut self.code.budget);
-
-        self.code
-            .room
-            .evaluator
-            .evaluate(ip.0, registers, &mut memory)
+        match known.search_table(ip, position) {
+            Some(PackedRule::FRAMED) | None => self.rules.compile(known, ip, position),
+            Some(finer) => Ok(finer),
+        }
     }
 
-    #[inline(always)]
+    fn is_probed(&self) -> bool {
+        self.is_probed
+    }
+
     fn undo_probes(&mut self, frame: &mut Frame) -> Result<(), End> {
-        if !self.probed {
-            return Ok(());
-        }
-        let mut uprobes = Uprobes {
-            thread: self.thread,
-            memory: &mut self.memory,
-            code: &mut self.code,
-        };
-
-        uprobes.undo(frame)
+        self.undo_uprobes(frame)
     }
 
-    #[inline(always)]
-    fn keep_sp(&mut self, index: usize, sp: Address) {
-        if let Some(place) = (self.stack_pointers.as_mut()).and_then(|all| all.get_mut(index)) {
-            *place = sp.0;
-        }
-    }
-
-    #[inline]
     fn initial_sp(&self) -> Option<Address> {
         Some(self.start_stack)
     }
 }
 
 /// The process's memory, while the rest of it is in use.
-struct BudgetedMemory<'a, 'b>(&'a mut StackMemory<'b>, &'a mut Budget<'b>);
+struct BudgetedMemory<'a, 'b, const ATOMIC: bool>(
+    &'a mut UserMemory<'b, ATOMIC>,
+    &'a mut Budget<'b>,
+);
 
-impl Memory for BudgetedMemory<'_, '_> {
+impl<const ATOMIC: bool> Memory for BudgetedMemory<'_, '_, ATOMIC> {
     fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End> {
         self.0.word(address, size, self.1)
     }

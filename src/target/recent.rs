@@ -9,11 +9,10 @@
 use kernel::cpu::nr_cpu_ids;
 use kernel::prelude::*;
 
-use crate::sys::alloc::{self, Array};
+use crate::sys::alloc::{self, LargeBox};
 use crate::sys::atomic::{AtomicU32, Ordering::Relaxed};
-use crate::target::budget::Budget;
-use crate::target::known::{FileRule, FILE_RULES};
-use crate::walk::recent::{Pair, EMPTY, PAIRS};
+use crate::target::budget::{Budget, WaitPolicy};
+use crate::walk::recent::RecentRules;
 
 const TABLES_A_CPU: u32 = 2;
 /// An estimate of the walks after which having no table has cost as much as making one.
@@ -21,33 +20,26 @@ const WALKS_BEFORE_TABLE: u8 = 16;
 
 static TABLES: AtomicU32 = AtomicU32::new(0);
 
+// SAFETY: It consists of integers.
+unsafe impl Zeroable for RecentRules {}
+
 /// A table of recent rules, or none yet.
 ///
 /// # Invariants
 ///
-/// `pairs` is empty, or is a whole table. [`TABLES`] counts those that are `is_counted`.
-pub(crate) struct RecentRules {
-    pairs: Array<Pair>,
-    file_rules: Array<FileRule>,
+/// [`TABLES`] counts those that are `is_counted`.
+#[derive(Default)]
+pub(crate) struct RecentTable {
+    pub(crate) rules: Option<LargeBox<RecentRules>>,
     walks_without: u8,
     is_counted: bool,
 }
 
-impl RecentRules {
-    pub(crate) const fn none() -> Self {
-        Self {
-            pairs: Array::new(),
-            file_rules: Array::new(),
-            walks_without: 0,
-            is_counted: false,
-        }
-    }
-
+impl RecentTable {
     /// A table that is not counted, for a workspace of which there are only so many. Sleeps.
     pub(crate) fn fixed() -> Result<Self> {
         Ok(Self {
-            pairs: Array::from_elem(EMPTY, PAIRS, alloc::gfp(true))?,
-            file_rules: Array::from_elem(FileRule::default(), FILE_RULES, alloc::gfp(true))?,
+            rules: Some(LargeBox::init(pin_init::init_zeroed(), alloc::gfp(true))?),
             walks_without: 0,
             is_counted: false,
         })
@@ -66,27 +58,15 @@ impl RecentRules {
         Ok(new)
     }
 
-    pub(crate) fn has_table(&self) -> bool {
-        !self.pairs.is_empty()
-    }
+    /// Counts a walk that has no table, and makes one once that is worth it.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn note_walk(&mut self, policy: WaitPolicy<'_>) {
+        let mut budget = Budget::new(policy, 0);
 
-    /// The rules by address, and those by file.
-    #[inline(always)]
-    pub(crate) fn tables(&mut self) -> Option<(&mut [Pair; PAIRS], &mut [FileRule; FILE_RULES])> {
-        Some((
-            self.pairs.first_chunk_mut()?,
-            self.file_rules.first_chunk_mut()?,
-        ))
-    }
-
-    /// Counts a walk that has had to do without the tables, and makes them once that is worth it.
-    pub(crate) fn note_walk(&mut self, budget: &mut Budget<'_>) {
-        if self.has_table() {
-            return;
-        }
         self.walks_without = self.walks_without.saturating_add(1);
         if self.walks_without >= WALKS_BEFORE_TABLE && budget.may_sleep() {
-            *self = Self::new().unwrap_or(Self::none());
+            *self = Self::new().unwrap_or_default();
         }
     }
 }
@@ -95,7 +75,7 @@ fn uncount() {
     TABLES.fetch_sub(1, Relaxed);
 }
 
-impl Drop for RecentRules {
+impl Drop for RecentTable {
     fn drop(&mut self) {
         if self.is_counted {
             uncount();

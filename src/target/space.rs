@@ -14,8 +14,8 @@ use crate::binary::cache::Cache;
 use crate::sys::mm::{self, MmState};
 use crate::sys::module;
 use crate::sys::sync::{rcu_read_lock, RcuGuard};
+use crate::target::budget::{Budget, Cost};
 use crate::target::mapping::Mapping;
-use crate::target::meter::{pay, Cost, Meter};
 use crate::walk::machine::Address;
 use crate::walk::trace::End;
 
@@ -27,7 +27,7 @@ const KEPT: usize = 256;
 const MOST: usize = 2048;
 /// The same for atomic walks, which cannot make more room.
 const ATOMIC_KEPT: usize = 24;
-const ATOMIC: usize = 48;
+const ATOMIC_MOST: usize = 48;
 /// So few are searched one by one, and need not be in order.
 const FEW: usize = 16;
 
@@ -79,11 +79,11 @@ impl Spaces {
 
     /// Turns to `mm`, and forgets what may no longer hold of it. Does not sleep.
     #[inline(always)]
-    pub(crate) fn enter(
+    pub(crate) fn enter<const ATOMIC: bool>(
         &mut self,
         mm: &MmWithUser,
         cache: &Cache,
-        meter: Option<&Meter>,
+        budget: &mut Budget<'_>,
     ) -> Option<(&mut Space, MmState)> {
         let rcu = rcu_read_lock();
         let now = mm::observe(mm, &rcu);
@@ -100,7 +100,7 @@ impl Spaces {
         let unwritten = |it: &Mapping| unsafe { it.placement.inode.has_stamp(it.stamp) };
 
         if !(unmoved && space.list.len() <= KEPT && space.list.iter().all(unwritten)) {
-            space.look_again(mm, (now.id, now.sequence), now.jiffies, meter);
+            space.look_again::<ATOMIC>(mm, (now.id, now.sequence), now.jiffies, budget);
         }
         if space.clock != cache.clock() {
             space.mark_used(cache, &rcu);
@@ -118,7 +118,7 @@ impl Spaces {
 
     /// Makes room in each for the mappings of an ordinary process, or for all that atomic walks keep.
     pub(crate) fn reserve(&mut self, is_atomic: bool) -> Result {
-        let len = if is_atomic { ATOMIC } else { FEW };
+        let len = if is_atomic { ATOMIC_MOST } else { FEW };
 
         (self.all.iter_mut()).try_for_each(|space| Ok(space.list.reserve(len, GFP_KERNEL)?))
     }
@@ -149,11 +149,6 @@ impl Space {
         }
     }
 
-    /// A number that no other address space ever has.
-    pub(super) fn id(&self) -> u64 {
-        self.id
-    }
-
     #[inline(always)]
     pub(crate) fn salt(&self) -> u64 {
         self.salt
@@ -162,26 +157,26 @@ impl Space {
     /// Keeps the mappings that are still there.
     #[cold]
     #[inline(never)]
-    fn look_again(
+    fn look_again<const ATOMIC: bool>(
         &mut self,
         mm: &MmWithUser,
         (id, sequence): (u64, u32),
         jiffies: usize,
-        meter: Option<&Meter>,
+        budget: &mut Budget<'_>,
     ) {
         let before = self.list.len();
         let worth_it = self.id == id && before <= KEPT && !self.is_spoilt;
 
         // INVARIANT: What is left has been seen since the address space had that sequence number.
-        match (worth_it && meter.is_none())
+        match (worth_it && !ATOMIC)
             .then(|| mm.mmap_read_trylock())
             .flatten()
         {
             // `retain` would copy even what stays in place.
             Some(mappings) if self.list.iter().all(|known| known.is_still_in(&mappings)) => {}
             Some(mappings) => self.list.retain(|known| known.is_still_in(&mappings)),
-            None if worth_it && meter.is_some() => self.list.retain(|known| {
-                pay(meter, Cost::MAPPING).is_ok() && known.is_still_in_lockless(mm)
+            None if worth_it && ATOMIC => self.list.retain(|known| {
+                budget.spend(Cost::MAPPING).is_ok() && known.is_still_in_lockless(mm)
             }),
             None if before > KEPT => self.list = KVec::new(),
             None => self.list.clear(),
@@ -280,9 +275,17 @@ impl Space {
                     (*old, self.hint) = (*new, index);
                     return Ok(());
                 }
-                _ => list.retain(|old| !overlaps(old)),
+                _ => {}
             }
-            self.new_salt();
+            // The rules of generated code that has only grown still hold.
+            let has_lost_code = list
+                .iter()
+                .any(|old| overlaps(old) && !old.has_become(place));
+
+            list.retain(|old| !overlaps(old));
+            if has_lost_code {
+                self.new_salt();
+            }
         }
         let list = &mut self.list;
         if list.len() >= MOST {

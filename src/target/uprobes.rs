@@ -3,36 +3,26 @@
 //! Puts a frame back where it would be without uprobes and uretprobes.
 
 use crate::sys::mm::Kind;
-use crate::sys::task::Thread;
 use crate::target::arch;
-use crate::target::code::Code;
-use crate::target::stack::StackMemory;
+use crate::target::process::LiveProcess;
+use crate::target::rules::Rules;
 use crate::walk::arch::{IP, SP};
 use crate::walk::machine::{Address, Position};
+use crate::walk::process::Frame;
 use crate::walk::trace::End;
-use crate::walk::walker::Frame;
 
 /// An instruction pointer and a stack pointer.
 pub(super) type Place = (Address, Address);
 
-/// A thread that uprobes may have changed.
-pub(super) struct Uprobes<'a, 'b> {
-    pub(super) thread: Thread<'b>,
-    #[cfg_attr(CONFIG_ARM64, expect(dead_code))]
-    pub(super) memory: &'a mut StackMemory<'b>,
-    pub(super) code: &'a mut Code<'b>,
-}
-
-impl Uprobes<'_, '_> {
-    #[cold]
+impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
     #[inline(never)]
-    pub(super) fn undo(&mut self, frame: &mut Frame) -> Result<(), End> {
+    pub(super) fn undo_uprobes(&mut self, frame: &mut Frame) -> Result<(), End> {
         let (Some(ip), Some(sp)) = (frame.registers.get(IP), frame.registers.get(SP)) else {
             return Ok(());
         };
         let (ip, sp) = (Address(ip), Address(sp));
         // A failure comes up again when the rule is looked for, after the frame has been kept.
-        let Ok(Some(mapping)) = self.code.mapping(ip).map(|it| it.map(|it| it.placement)) else {
+        let Ok(Some(mapping)) = self.mapping(ip).map(|it| it.map(|it| it.placement)) else {
             return Ok(());
         };
         let offset = ip.0.wrapping_sub(mapping.start);

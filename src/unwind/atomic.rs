@@ -2,8 +2,7 @@
 
 //! Walks the current task in any context: it never sleeps, allocates or waits for a lock.
 //!
-//! It is the same walk as any other, under [`WaitPolicy::Atomic`]. That reads mappings with no lock,
-//! reads no file, and goes by frame pointer where a table is not ready.
+//! It is the same walk as any other, with [`AtomicRules`].
 
 use kernel::cpu::nr_cpu_ids;
 use kernel::mm::MmWithUser;
@@ -16,12 +15,12 @@ use crate::sys::marks::Mark;
 use crate::sys::sync::{rcu_read_lock, BoxCell, Global};
 use crate::sys::task::Current;
 use crate::sys::{mm, user};
-use crate::target::budget::WaitPolicy;
-use crate::target::meter::{Meter, Miss};
-use crate::target::recent::RecentRules;
+use crate::target::atomic::{AtomicRules, Miss};
+use crate::target::budget::{Budget, WaitPolicy};
+use crate::target::recent::RecentTable;
 use crate::unwind::options::Options;
 use crate::unwind::trace::Stack;
-use crate::unwind::walk::Walk;
+use crate::unwind::walk::{Walk, Walked};
 use crate::unwind::workspace::{Lease, Workspace};
 use crate::walk::output::Outcome;
 use crate::walk::trace::{End, Method};
@@ -31,11 +30,15 @@ const LEVELS: usize = 3;
 /// So many of them have recent rules. Deeper nesting is too rare to be worth their memory.
 const FAST_LEVELS: usize = 2;
 
-const NO_FRAMES: Outcome = Outcome {
-    len: 0,
-    run_start: 0,
-    run_method: Method::Registers,
-    end: End::NoMemory,
+const NO_FRAMES: Walked = Walked {
+    outcome: Outcome {
+        len: 0,
+        run_start: 0,
+        run_method: Method::Registers,
+        end: End::NoMemory,
+    },
+    misses: 0,
+    has_used_up_budget: false,
 };
 
 /// One CPU's workspaces. A walk takes the first that is there, and puts it back.
@@ -74,8 +77,8 @@ impl Workspaces {
 
             for (level, new) in new.iter_mut().enumerate() {
                 let recent = match level < FAST_LEVELS {
-                    true => RecentRules::fixed()?,
-                    false => RecentRules::none(),
+                    true => RecentTable::fixed()?,
+                    false => RecentTable::default(),
                 };
 
                 *new = Some(Workspace::for_atomic(recent)?);
@@ -191,32 +194,43 @@ pub(super) fn walk_in(
     options: &Options,
 ) -> (Stack, Option<Miss>) {
     let mut wanted = options.wanted();
-    wanted.depth = wanted.depth.min(workspace.addresses.len());
+    let deepest = workspace.room.addresses.len();
+    wanted.depth = wanted.depth.min(deepest);
     // A walk in a borrowed workspace starts cold, so it may do the work of the deepest.
-    let meter = Meter::new(match reuse {
-        Reuse::Atomic => wanted.depth,
-        Reuse::Any => workspace.addresses.len(),
-    });
+    let budget = Budget::new(
+        WaitPolicy::Atomic,
+        if reuse == Reuse::Any {
+            deepest
+        } else {
+            wanted.depth
+        },
+    );
+    let mut rules = AtomicRules::new(&budget);
     let walk = Walk {
         thread: **task,
         mm,
         registers: task.registers(),
         from,
         wanted,
-        policy: WaitPolicy::Atomic(&meter),
+        policy: WaitPolicy::Atomic,
     };
-    let (mut outcome, misses) = walk.run_in(&mut workspace).unwrap_or((NO_FRAMES, 0));
+    let Walked {
+        mut outcome,
+        misses,
+        has_used_up_budget,
+    } = (walk.run_in(&mut workspace.room, &mut rules, budget)).unwrap_or(NO_FRAMES);
 
     // A frame pointer may have skipped frames, so such a stack is not called whole.
-    let has_guessed = meter.is_used_up() || meter.has_missed();
+    let has_guessed = has_used_up_budget || rules.has_missed;
     if has_guessed {
-        outcome.end = match meter.is_used_up() {
-            true => End::Budget,
-            false => End::WouldWait,
+        outcome.end = if has_used_up_budget {
+            End::Budget
+        } else {
+            End::WouldWait
         };
     }
     Counter::atomic_ends(outcome.end).add(1);
-    (workspace.spaces).leave_atomic(has_guessed || reuse == Reuse::Any);
+    (workspace.room.spaces).leave_atomic(has_guessed || reuse == Reuse::Any);
 
     let stack = Stack::new(
         Lease(Some(workspace)),
@@ -224,5 +238,5 @@ pub(super) fn walk_in(
         misses,
         wanted.stack_pointers,
     );
-    (stack, meter.first_miss())
+    (stack, rules.first_miss)
 }

@@ -67,7 +67,7 @@ impl Stack {
         };
 
         if let Some(workspace) = workspace.0.as_ref().filter(|_| run_start > 1) {
-            certain = count_runs(workspace.methods.get(..run_start).unwrap_or_default())
+            certain = count_runs(workspace.room.methods.get(..run_start).unwrap_or_default())
                 .unwrap_or(certain);
         }
         stats::count_walk(
@@ -89,7 +89,7 @@ impl Stack {
 
     #[inline(always)]
     pub(crate) fn addresses(&self) -> &[u64] {
-        let all = self.workspace.0.as_ref().map(|it| &*it.addresses);
+        let all = self.workspace.0.as_ref().map(|it| &*it.room.addresses);
 
         (all.and_then(|all| all.get(..self.len as usize))).unwrap_or_default()
     }
@@ -225,7 +225,10 @@ impl Trace<'_> {
         let index = nospec::clamp(index.checked_add(self.skip)?, all.len().saturating_sub(1));
         let address = *all.get(index)?;
         let workspace = self.stack.workspace.0.as_ref()?;
-        let method = self.stack.outcome().method(index, &workspace.methods)?;
+        let method = self
+            .stack
+            .outcome()
+            .method(index, &workspace.room.methods)?;
 
         let mut frame = c::ustack_frame {
             address,
@@ -244,11 +247,11 @@ impl Trace<'_> {
             return Some(frame);
         }
         if self.stack.has_stack_pointers && size.0 >= FrameSize::WHOLE {
-            frame.stack_pointer = *workspace.stack_pointers.get(index)?;
+            frame.stack_pointer = *workspace.room.stack_pointers.get(index)?;
         }
 
         // A call or a system call may be the last instruction of its mapping.
-        let (space, address) = (workspace.spaces.last()?, Address(address));
+        let (space, address) = (workspace.room.spaces.last()?, Address(address));
         let exact = method.is_exact().then(|| space.get(address)).flatten();
         let mapping = exact.or_else(|| space.get(address.offset(-1)));
         if let Some(mapping) = mapping.filter(|mapping| mapping.placement.kind == Kind::File) {

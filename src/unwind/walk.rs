@@ -10,22 +10,19 @@ use crate::sys::arch::UserRegisters;
 use crate::sys::sync::Global;
 use crate::sys::task::Thread;
 use crate::target::budget::{Budget, WaitPolicy};
-use crate::target::code::{Code, CodeRoom};
-use crate::target::known::KnownCode;
-use crate::target::pages::UserPages;
+use crate::target::memory::UserMemory;
 use crate::target::process::LiveProcess;
-use crate::target::recent::RecentRules;
-use crate::target::stack::StackMemory;
+use crate::target::rules::{Known, Rules};
 use crate::unwind::options::Wanted;
 use crate::unwind::trace::Stack;
-use crate::unwind::workspace::{Lease, Workspace};
+use crate::unwind::workspace::{Lease, WalkRoom};
 use crate::walk::arch::{FP, IP, SP};
-use crate::walk::fast_path::FastPath;
-use crate::walk::machine::{Address, Position, Registers, WordSize};
+use crate::walk::machine::{Address, Position, Registers};
 use crate::walk::output::{Outcome, Output};
-use crate::walk::recent::Recent;
+use crate::walk::process::Frame;
+use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
-use crate::walk::walker::{self, Frame, Unfinished};
+use crate::walk::walker;
 
 /// The cache that all walks share.
 pub(crate) static CACHE: Global<Cache> = Global::new();
@@ -44,137 +41,111 @@ pub(super) struct Walk<'a> {
     pub(super) policy: WaitPolicy<'a>,
 }
 
+/// What a walk has found.
+pub(super) struct Walked {
+    pub(super) outcome: Outcome,
+    /// How many rules were not in the cache.
+    pub(super) misses: usize,
+    pub(super) has_used_up_budget: bool,
+}
+
 impl<'a> Walk<'a> {
-    /// Walks, and counts what it has found.
+    /// Walks with rules that may sleep, and counts what it has found.
     #[inline(always)]
     pub(super) fn run(self) -> Stack {
         let mut lease = Lease::take(self.wanted, self.policy);
-
         let Some(workspace) = lease.0.as_deref_mut() else {
             return Stack::empty(End::NoMemory);
         };
 
-        match self.run_in(workspace) {
-            Some((outcome, misses)) => {
-                Stack::new(lease, outcome, misses, self.wanted.stack_pointers)
-            }
+        if workspace.room.recent.rules.is_none() {
+            workspace.room.recent.note_walk(self.policy);
+        }
+        let budget = Budget::new(self.policy, self.wanted.depth);
+        let walked = self.run_in(&mut workspace.room, &mut workspace.rules, budget);
+
+        match walked {
+            Some(it) => Stack::new(lease, it.outcome, it.misses, self.wanted.stack_pointers),
             None => Stack::empty(End::NoMemory),
         }
     }
 
+    /// Walks in `room`, which is large enough for what is wanted.
     #[inline(always)]
-    fn first_frame(&self) -> Frame {
-        let Some(&from) = self.from else {
-            return self.registers.frame(&self.thread);
-        };
-        let mut registers = Registers::unknown();
-
-        for (register, value) in [IP, SP, FP].into_iter().zip(from) {
-            registers.set(register, Some(value));
-        }
-        Frame {
+    pub(super) fn run_in<R: Rules<ATOMIC>, const ATOMIC: bool>(
+        self,
+        room: &mut WalkRoom,
+        rules: &mut R,
+        mut budget: Budget<'a>,
+    ) -> Option<Walked> {
+        let Self {
+            thread,
+            mm,
             registers,
-            position: Position::AfterCall,
-            ..self.registers.frame(&self.thread)
-        }
-    }
-
-    /// Gives the outcome, and how many rules were not in the cache.
-    ///
-    /// It starts with just what the fast path needs, since most walks need no more.
-    #[inline(always)]
-    pub(super) fn run_in(self, workspace: &'a mut Workspace) -> Option<(Outcome, usize)> {
-        let Self { mm, registers, .. } = self;
-        let (cache, is_current) = (CACHE.get(), self.thread.is_current());
-        let meter = self.policy.meter();
-        let (space, state) = workspace.spaces.enter(mm, cache, meter)?;
+            from,
+            wanted,
+            ..
+        } = self;
+        let (cache, word) = (CACHE.get(), registers.word_size());
+        let (space, state) = room.spaces.enter::<ATOMIC>(mm, cache, &mut budget)?;
+        let stack_pointers = match wanted.stack_pointers {
+            true => &mut *room.stack_pointers,
+            false => &mut [],
+        };
         let out = Output::new(
-            workspace.addresses.get_mut(..self.wanted.depth)?,
-            &mut workspace.methods,
+            room.addresses.get_mut(..wanted.depth)?,
+            &mut room.methods,
+            stack_pointers,
         );
-        let memory = StackMemory::new(
-            UserPages {
-                mm,
-                is_current,
-                meter,
-            },
-            &state,
-            &mut workspace.spans,
-            self.from.map_or(registers.sp(), |&[_, sp, _]| Address(sp)),
-        );
-
-        // A frame that a probe has stopped may look like any other.
-        let is_plain = registers.word_size() == WordSize::Eight
-            && state.probed == 0
-            && !self.wanted.stack_pointers;
-        let (salt, mut known) = (
-            space.salt(),
-            KnownCode {
-                mm,
+        let sp = from.map_or(registers.sp(), |&[_, sp, _]| Address(sp));
+        let mut process = LiveProcess {
+            salt: space.salt(),
+            known: Known {
+                memory: UserMemory::new((mm, &state), thread.is_current(), &mut room.spans, sp),
                 cache,
                 space,
-                meter,
-            },
-        );
-        let code = &mut known;
-        let fast_path =
-            (workspace.recent.tables().filter(|_| is_plain)).map(|(pairs, file_rules)| FastPath {
-                stops_at_guesses: true,
-                recent: Recent { pairs, salt },
-                word_at: memory.nearby(),
-                look_up: move |ip, position| code.look_up(file_rules, ip, position),
-            });
-
-        Some(match walker::begin(fast_path, &self.first_frame(), out) {
-            Ok(outcome) => (outcome, 0),
-            // With a copy made only here, the fast path never builds `self` in memory.
-            Err(walk) => Self { ..self }.finish(
-                walk,
-                (Address(state.start_stack as u64), state.probed != 0),
-                memory,
-                known,
-                &mut workspace.recent,
-                (&mut workspace.code, &mut workspace.stack_pointers),
-            ),
-        })
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn finish(
-        self,
-        walk: Unfinished<'_>,
-        (start_stack, probed): (Address, bool),
-        memory: StackMemory<'a>,
-        known: KnownCode<'a>,
-        recent: &'a mut RecentRules,
-        (room, stack_pointers): (&'a mut CodeRoom, &'a mut [u64]),
-    ) -> (Outcome, usize) {
-        let (word, mut budget) = (
-            self.registers.word_size(),
-            Budget::new(self.policy, self.wanted.depth),
-        );
-
-        recent.note_walk(&mut budget);
-        let mut process = LiveProcess {
-            thread: self.thread,
-            recent,
-            memory,
-            code: Code {
-                known,
-                room,
+                evaluator: &mut room.evaluator,
                 budget,
                 word,
                 misses: 0,
-                failure: None,
             },
-            start_stack,
-            probed,
-            stack_pointers: self.wanted.stack_pointers.then_some(stack_pointers),
+            rules,
+            recent: room.recent.rules.as_deref_mut(),
+            thread,
+            start_stack: Address(state.start_stack as u64),
+            is_probed: state.probed != 0,
+            offset: FileOffset(0),
         };
-        let outcome = walker::finish(&mut process, || self.first_frame(), word, walk);
+        let outcome = walker::walk(
+            &mut process,
+            move || first_frame(thread, registers, from),
+            word,
+            out,
+        );
+        let misses = process.known.misses;
 
-        Counter::CACHE_MISSES.add(process.code.misses);
-        (outcome, process.code.misses)
+        // The budget holds the module for as long as the walk may sleep.
+        process.rules.finish();
+        if misses != 0 {
+            Counter::CACHE_MISSES.add(misses);
+        }
+        Some(Walked {
+            outcome,
+            misses,
+            has_used_up_budget: process.known.budget.left() == 0,
+        })
     }
+}
+
+#[inline(always)]
+fn first_frame(thread: Thread<'_>, registers: &UserRegisters, from: Option<&[u64; 3]>) -> Frame {
+    let mut frame = registers.frame(&thread);
+
+    if let Some(&from) = from {
+        (frame.registers, frame.position) = (Registers::unknown(), Position::AfterCall);
+        for (register, value) in [IP, SP, FP].into_iter().zip(from) {
+            frame.registers.set(register, Some(value));
+        }
+    }
+    frame
 }

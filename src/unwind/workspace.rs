@@ -11,26 +11,33 @@ use crate::sys::alloc::{self, Array};
 use crate::sys::module;
 use crate::sys::percpu::PerCpuBox;
 use crate::target::budget::{Budget, WaitPolicy};
-use crate::target::code::CodeRoom;
-use crate::target::recent::RecentRules;
+use crate::target::memory::KnownSpans;
+use crate::target::recent::RecentTable;
+use crate::target::sleeping::SleepingRules;
 use crate::target::space::Spaces;
-use crate::target::stack::KnownSpans;
 use crate::unwind::options::Wanted;
+use crate::walk::tables::Evaluator;
 use crate::walk::trace::Method;
 
 // SAFETY: It is the only one.
 static IDLE: PerCpuBox<Workspace> = unsafe { PerCpuBox::new() };
 
 pub(super) struct Workspace {
+    pub(super) room: WalkRoom,
+    pub(super) rules: SleepingRules,
+}
+
+/// What walks of every kind need.
+pub(super) struct WalkRoom {
     pub(super) addresses: Array<u64>,
     /// As long as `addresses`.
     pub(super) methods: Array<Method>,
     /// As long as `addresses`, or empty until a walk wants them.
     pub(super) stack_pointers: Array<u64>,
     pub(super) spaces: Spaces,
-    pub(super) recent: RecentRules,
+    pub(super) recent: RecentTable,
     pub(super) spans: KnownSpans,
-    pub(super) code: CodeRoom,
+    pub(super) evaluator: Evaluator,
 }
 
 impl Workspace {
@@ -40,35 +47,38 @@ impl Workspace {
         let (gfp, depth) = (alloc::gfp(may_sleep), wanted.depth.max(module::max_depth()));
         let stack_pointers = if wanted.stack_pointers { depth } else { 0 };
         let init = try_init!(Self {
-            addresses: Array::from_elem(0, depth, gfp)?,
-            methods: Array::from_elem(Method::Registers, depth, gfp)?,
-            stack_pointers: Array::from_elem(0, stack_pointers, gfp)?,
-            spaces: Spaces::new(),
-            recent: RecentRules::none(),
-            spans: const { KnownSpans::new() },
-            code: const { CodeRoom::new() },
+            room <- try_init!(WalkRoom {
+                addresses: Array::from_elem(0, depth, gfp)?,
+                methods: Array::from_elem(Method::Registers, depth, gfp)?,
+                stack_pointers: Array::from_elem(0, stack_pointers, gfp)?,
+                spaces: Spaces::new(),
+                recent: RecentTable::default(),
+                spans: const { KnownSpans::new() },
+                evaluator: const { Evaluator::new() },
+            }),
+            rules: const { SleepingRules::new() },
         });
 
         KBox::init(init, gfp)
     }
 
     /// One that has all that an atomic walk can need. Sleeps.
-    pub(super) fn for_atomic(recent: RecentRules) -> Result<KBox<Self>> {
+    pub(super) fn for_atomic(recent: RecentTable) -> Result<KBox<Self>> {
         let wanted = Wanted {
             depth: 0,
             stack_pointers: true,
         };
         let mut new = Self::new(wanted, true)?;
 
-        new.spaces.reserve(true)?;
-        new.recent = recent;
+        new.room.spaces.reserve(true)?;
+        new.room.recent = recent;
         Ok(new)
     }
 
     #[inline(always)]
     fn has_room(&self, wanted: Wanted) -> bool {
-        self.addresses.len() >= wanted.depth
-            && !(wanted.stack_pointers && self.stack_pointers.is_empty())
+        self.room.addresses.len() >= wanted.depth
+            && !(wanted.stack_pointers && self.room.stack_pointers.is_empty())
     }
 
     /// A workspace in place of one that is missing, or has too little room.
@@ -83,7 +93,7 @@ impl Workspace {
         let mut new = Self::new(wanted, budget.may_sleep()).ok()?;
 
         if let Some(mut old) = old {
-            core::mem::swap(&mut new.recent, &mut old.recent);
+            core::mem::swap(&mut new.room.recent, &mut old.room.recent);
         }
         Some(new)
     }
@@ -133,7 +143,7 @@ fn give_back(workspace: Option<KBox<Workspace>>) {
 #[cold]
 #[inline(never)]
 fn free_one(other: KBox<Workspace>) {
-    if other.recent.has_table() {
+    if other.room.recent.rules.is_some() {
         drop(IDLE.swap(Some(other)));
     }
 }
@@ -149,9 +159,9 @@ impl Pool {
         loop {
             let mut workspace = Workspace::new(Wanted::default(), true)?;
 
-            workspace.recent = RecentRules::new()?;
-            workspace.spaces.reserve(false)?;
-            workspace.code.reserve()?;
+            workspace.room.recent = RecentTable::new()?;
+            workspace.room.spaces.reserve(false)?;
+            workspace.rules.reserve()?;
             if !IDLE.stock(workspace) {
                 return Ok(pool);
             }

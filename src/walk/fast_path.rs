@@ -1,107 +1,128 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The loop that nearly all frames go through: their rule is common and compiled, and their words
-//! lie close to those of the frame before. It follows few registers, and gives up on all else.
-
-use core::ops::ControlFlow;
+//! The loop that nearly all frames go through: their rule is of a common kind, and their words lie
+//! close to those of the frame before. It follows few registers, and leaves all else to the walker.
 
 use crate::walk::cursor::{Cursor, FastRule};
-use crate::walk::machine::{Address, Position};
+use crate::walk::lookup::{self, NoRule, Site};
+use crate::walk::machine::{Address, Position, WordSize};
 use crate::walk::output::Output;
 use crate::walk::packed::{Kind, PackedRule, FP_TAG};
+use crate::walk::process::Process;
 use crate::walk::recent::Recent;
 
-/// What the loop works with. Where one of these has no answer, that costs time and nothing else.
-pub struct FastPath<'a, W, L> {
-    /// The rules that this CPU met lately.
-    pub recent: Recent<'a>,
-    /// Reads an eight-byte word of the stack.
-    pub word_at: W,
-    /// Finds a rule in the compiled tables.
-    pub look_up: L,
-    /// Whether to stop at a guessed return address that is not recent, to have it checked.
-    pub stops_at_guesses: bool,
+/// Where the fast path has stopped.
+#[derive(Clone, Copy)]
+pub(super) enum Stop {
+    /// It has written the outermost frame.
+    Outermost,
+    /// At a frame that it has not looked up.
+    Frame,
+    /// At a frame that it has looked up, with this result, and cannot leave.
+    Found(Result<PackedRule, NoRule>),
 }
 
-impl<W, L> FastPath<'_, W, L>
-where
-    W: Fn(Address) -> Option<u64>,
-    L: FnMut(Address, Position) -> PackedRule,
-{
-    /// Writes and leaves frames for as long as it can. Breaks once it has written the outermost.
-    #[inline(always)]
-    pub(super) fn run(
-        &mut self,
-        cursor: &mut Cursor,
-        position: Position,
-        out: &mut Output<'_>,
-    ) -> ControlFlow<()> {
-        // The first frame is apart, so that the position is a constant for the others.
-        let mut went_on = self.round(cursor, position, true, out)?;
-
-        while went_on {
-            went_on = self.round(cursor, Position::AfterCall, false, out)?;
-        }
-        ControlFlow::Continue(())
+/// Writes and leaves frames from `cursor` on, for as long as it can.
+#[inline(always)]
+pub(super) fn run(
+    process: &mut impl Process,
+    cursor: &mut Cursor,
+    position: Position,
+    out: &mut Output<'_>,
+) -> Stop {
+    // A frame that a probe has stopped may look like any other. A return address cannot.
+    if position != Position::AfterCall && process.is_probed() {
+        return Stop::Frame;
     }
+    // The first frame is apart, so that the position is a constant for the others.
+    let mut result = round(process, cursor, position, out);
 
-    /// Leaves one frame, and then those like it. Tells whether it has left any.
-    #[inline(always)]
-    fn round(
-        &mut self,
-        cursor: &mut Cursor,
-        position: Position,
-        is_first: bool,
-        out: &mut Output<'_>,
-    ) -> ControlFlow<(), bool> {
-        let (Some(address), ip) = (out.addresses.get_mut(out.len), cursor.ip) else {
-            return ControlFlow::Continue(false);
-        };
-        *address = ip.0;
-
-        // A guessed return address becomes a recent one only after the walker has checked it.
-        let look_up =
-            &mut |ip, position| match !is_first && out.method().is_guess() && self.stops_at_guesses
-            {
-                true => PackedRule::NONE,
-                false => (self.look_up)(ip, position),
-            };
-        let Some((rule, was_recent)) = self.recent.get_or_fill(ip, position, look_up) else {
-            return ControlFlow::Continue(false);
-        };
-        let from_fp = rule.head().is_kind(Kind::FromFp);
-
-        if rule.head().is_kind(Kind::Outermost) {
-            out.len = out.len.wrapping_add(1);
-            return ControlFlow::Break(());
+    loop {
+        match result {
+            Ok(()) => result = round(process, cursor, Position::AfterCall, out),
+            Err(stop) => return stop,
         }
-        if !(from_fp || rule.head().is_kind(Kind::FromSp))
-            || (cursor.first_step(rule, from_fp, out.method(), &self.word_at)).is_none()
-        {
-            return ControlFlow::Continue(false);
+    }
+}
+
+/// Leaves one frame, and then those whose rules are recent and of the same method.
+#[inline(always)]
+fn round<P: Process>(
+    process: &mut P,
+    cursor: &mut Cursor,
+    position: Position,
+    out: &mut Output<'_>,
+) -> Result<(), Stop> {
+    let (ip, sp, found_by) = (cursor.ip, cursor.sp(), out.method());
+
+    out.write(ip, sp).ok_or(Stop::Frame)?;
+    let recent = process
+        .fast_path()
+        .ok_or(Stop::Frame)?
+        .0
+        .get(ip, position)
+        .copied();
+    let (rule, stop) = match recent {
+        Some(rule) => (rule, Stop::Frame),
+        None if process.is_probed() => return Err(Stop::Frame),
+        None => {
+            let found = lookup::find(process, (ip, position), found_by, |process| Site {
+                ip,
+                sp,
+                fp: cursor.fp(process).ok().flatten(),
+                position,
+                found_by,
+                word: WordSize::Eight,
+                features: cursor.features(),
+            });
+
+            (
+                FastRule::new(found.unwrap_or(PackedRule::NONE)),
+                Stop::Found(found),
+            )
         }
-        out.len = out.len.wrapping_add(1);
-        out.set_method(rule.head().method());
-        let sp_tag = rule
-            .run_tag()
-            .wrapping_sub(if from_fp { FP_TAG } else { 0 });
+    };
+    let (rules, word_at) = process.fast_path().ok_or(stop)?;
+    let from_fp = rule.head().is_kind(Kind::FromFp);
 
-        // Return addresses that are not recent come in runs.
-        if was_recent || position != Position::AfterCall {
-            let room = out.addresses.get_mut(out.len..).unwrap_or_default();
-            let (done, is_last) = recent_frames(cursor, &self.recent, &self.word_at, sp_tag, room);
+    if rule.head().is_kind(Kind::Outermost) {
+        out.advance(1);
+        return Err(Stop::Outermost);
+    }
+    if !(from_fp || rule.head().is_kind(Kind::FromSp)) {
+        return Err(stop);
+    }
+    let exact_sp = (cursor.first_step(&rule, from_fp, found_by, &word_at)).ok_or(stop)?;
 
-            out.len = out.len.wrapping_add(done).wrapping_add(is_last.into());
-            if is_last {
-                return ControlFlow::Break(());
+    if exact_sp != sp {
+        out.write(ip, exact_sp);
+    }
+    out.advance(1);
+    out.set_method(rule.head().method());
+
+    // Return addresses that are not recent come in runs.
+    if recent.is_some() || position != Position::AfterCall {
+        let tag = (rule.run_tag()).wrapping_sub(if from_fp { FP_TAG } else { 0 });
+        let (done, is_last) = match out.room() {
+            (addresses, []) => recent_frames(cursor, &rules, &word_at, tag, addresses, |_, _| {}),
+            (addresses, pointers) => {
+                recent_frames(cursor, &rules, &word_at, tag, addresses, |index, sp| {
+                    if let Some(place) = pointers.get_mut(index) {
+                        *place = sp.0;
+                    }
+                })
             }
+        };
+
+        out.advance(done.wrapping_add(is_last.into()));
+        if is_last {
+            return Err(Stop::Outermost);
         }
-        ControlFlow::Continue(true)
     }
+    Ok(())
 }
 
-/// Writes and leaves frames for as long as their rules are recent, and of the method of `sp_tag`,
-/// which is that of a rule that counts from the stack pointer.
+/// Writes and leaves frames for as long as their rules are recent, and have the method of `sp_tag`.
 ///
 /// Returns how many frames it left, and whether the next, which it has written, is the outermost.
 #[inline(never)]
@@ -111,48 +132,30 @@ fn recent_frames(
     word_at: &impl Fn(Address) -> Option<u64>,
     sp_tag: u8,
     addresses: &mut [u64],
+    mut keep_sp: impl FnMut(usize, Address),
 ) -> (usize, bool) {
-    let mut done = 0;
+    let mut index = 0;
 
     loop {
-        let (rule, at) = sp_frames(cursor, recent, word_at, sp_tag, addresses, done);
+        // The innermost loop takes SP-based rules only, so that its values fit into registers.
+        let rule = loop {
+            let Some(address) = addresses.get_mut(index) else {
+                return (index, false);
+            };
 
-        done = at;
-        match rule {
-            Some(rule) if rule.sp_tag() == sp_tag && cursor.step(rule, true, word_at).is_some() => {
-                done = done.wrapping_add(1);
+            *address = cursor.ip.0;
+            keep_sp(index, cursor.sp());
+            match recent.get(cursor.ip, Position::AfterCall) {
+                Some(rule) if rule.tag() != sp_tag => break rule,
+                Some(rule) if cursor.step(rule, false, word_at).is_some() => {}
+                _ => return (index, false),
             }
-            _ => {
-                return (
-                    done,
-                    rule.is_some_and(|rule| rule.head().is_kind(Kind::Outermost)),
-                )
-            }
-        }
-    }
-}
+            index = index.wrapping_add(1);
+        };
 
-/// The innermost loop, which has few enough values to keep them all in registers.
-///
-/// Gives the rule that it has stopped at, if any, and the index of that frame, which is written.
-#[inline(always)]
-fn sp_frames<'a>(
-    cursor: &mut Cursor,
-    recent: &'a Recent<'_>,
-    word_at: &impl Fn(Address) -> Option<u64>,
-    tag: u8,
-    addresses: &mut [u64],
-    mut index: usize,
-) -> (Option<&'a FastRule>, usize) {
-    while let Some(address) = addresses.get_mut(index) {
-        *address = cursor.ip.0;
-        match recent.get(cursor.ip, Position::AfterCall) {
-            Some(rule) if rule.tag() != tag => return (Some(rule), index),
-            Some(rule) if cursor.step(rule, false, word_at).is_some() => {
-                index = index.wrapping_add(1)
-            }
-            _ => break,
+        if rule.sp_tag() != sp_tag || cursor.step(rule, true, word_at).is_none() {
+            return (index, rule.head().is_kind(Kind::Outermost));
         }
+        index = index.wrapping_add(1);
     }
-    (None, index)
 }

@@ -13,9 +13,13 @@ pub struct Address(pub u64);
 
 impl Address {
     /// Adds `bytes`, wrapping as the processor does.
-    #[inline(always)]
     pub const fn offset(self, bytes: i64) -> Self {
         Self(self.0.wrapping_add_signed(bytes))
+    }
+
+    /// The address of a byte of the instruction that a frame with this address is executing.
+    pub const fn instruction(self, position: Position) -> Self {
+        Self(self.0.wrapping_sub(position.lookback()))
     }
 }
 
@@ -34,7 +38,6 @@ pub enum Position {
 
 impl Position {
     /// How many bytes before the frame's address its instruction lies.
-    #[inline(always)]
     pub const fn lookback(self) -> u64 {
         !(self as u64) & 1
     }
@@ -59,7 +62,6 @@ impl Eq for Registers {}
 
 impl Registers {
     /// A register file in which all values are known.
-    #[inline]
     pub const fn new(values: [u64; REGISTER_COUNT]) -> Self {
         Self {
             values,
@@ -76,7 +78,6 @@ impl Registers {
     }
 
     /// The register's value, if it is known.
-    #[inline]
     pub fn get(&self, register: Register) -> Option<u64> {
         let value = *self.values.get(usize::from(register.0))?;
 
@@ -84,13 +85,11 @@ impl Registers {
     }
 
     /// Forgets every value.
-    #[inline]
     pub fn forget_all(&mut self) {
         self.known = 0;
     }
 
     /// Sets or forgets a value. Registers that a walk does not track are ignored.
-    #[inline]
     pub fn set(&mut self, register: Register, value: Option<u64>) {
         if let Some(place) = self.values.get_mut(usize::from(register.0)) {
             *place = value.unwrap_or(0);

@@ -16,15 +16,18 @@
 )]
 
 pub mod arch;
+pub mod caller;
 pub mod code;
 mod cursor;
-pub mod fast_path;
+mod fast_path;
 pub mod long;
+mod lookup;
 pub mod machine;
 #[expect(unsafe_code, reason = "only assembly can bound speculation")]
 pub mod nospec;
 pub mod output;
 pub mod packed;
+pub mod process;
 pub mod recent;
 pub mod rows;
 pub mod rule;

@@ -5,6 +5,7 @@
 //! Most stacks are found by one method from end to end. So the method of the latest run of frames is
 //! kept once, and is written out for each of them only when another follows.
 
+use crate::walk::machine::{Address, Position};
 use crate::walk::trace::{End, Method};
 
 /// What a walk found.
@@ -22,7 +23,6 @@ pub struct Outcome {
 
 impl Outcome {
     /// How the frame at `index` was found, given the `methods` that the walk wrote.
-    #[inline]
     pub fn method(&self, index: usize, methods: &[Method]) -> Option<Method> {
         match index {
             _ if index >= self.len => None,
@@ -35,31 +35,90 @@ impl Outcome {
 
 /// Room for frames.
 pub struct Output<'a> {
-    pub(super) addresses: &'a mut [u64],
+    addresses: &'a mut [u64],
     methods: &'a mut [Method],
-    /// How many frames have been written.
-    pub(super) len: usize,
+    stack_pointers: &'a mut [u64],
+    /// How many frames have been found.
+    len: usize,
     run_start: usize,
     /// How the frame to write next was found.
     method: Method,
 }
 
 impl<'a> Output<'a> {
-    /// Room for as many frames as `addresses` has. `methods` has no less.
-    #[inline(always)]
-    pub fn new(addresses: &'a mut [u64], methods: &'a mut [Method]) -> Self {
+    /// Room for as many frames as `addresses` has.
+    ///
+    /// `methods` is no shorter. Nor is `stack_pointers`, or else it is empty and none are kept.
+    pub fn new(
+        addresses: &'a mut [u64],
+        methods: &'a mut [Method],
+        stack_pointers: &'a mut [u64],
+    ) -> Self {
         Self {
             addresses,
             methods,
+            stack_pointers,
             len: 0,
             run_start: 1,
             method: Method::Registers,
         }
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
     /// Forgets all frames.
     pub(super) fn clear(&mut self) {
         (self.len, self.run_start, self.method) = (0, 1, Method::Registers);
+    }
+
+    /// Forgets the frames that were found since [`Output::end`] gave `earlier`.
+    pub(super) fn rewind(&mut self, earlier: Outcome) {
+        (self.len, self.run_start, self.method) =
+            (earlier.len, earlier.run_start, earlier.run_method);
+    }
+
+    /// Writes the next frame, if there is room. It counts only after [`Output::advance`].
+    #[inline(always)]
+    pub(super) fn write(&mut self, ip: Address, sp: Address) -> Option<()> {
+        *self.addresses.get_mut(self.len)? = ip.0;
+        if let Some(place) = self.stack_pointers.get_mut(self.len) {
+            *place = sp.0;
+        }
+        Some(())
+    }
+
+    /// The room for further addresses, and for their stack pointers.
+    #[inline(always)]
+    pub(super) fn room(&mut self) -> (&mut [u64], &mut [u64]) {
+        (
+            self.addresses.get_mut(self.len..).unwrap_or_default(),
+            self.stack_pointers.get_mut(self.len..).unwrap_or_default(),
+        )
+    }
+
+    /// Counts so many frames that have been written.
+    pub(super) fn advance(&mut self, frames: usize) {
+        self.len = self.len.wrapping_add(frames);
+    }
+
+    pub(super) fn correct_last_sp(&mut self, sp: Address) {
+        if let Some(place) = self.stack_pointers.get_mut(self.len.wrapping_sub(1)) {
+            *place = sp.0;
+        }
+    }
+
+    /// The address of the last frame and its position, which for the first frame is `first`.
+    pub(super) fn last(&self, first: Position) -> Option<(Address, Position)> {
+        let index = self.len.checked_sub(1)?;
+        let position = match self.end(End::NoRule).method(index, self.methods)? {
+            Method::Registers => first,
+            Method::Signal => Position::Exact,
+            _ => Position::AfterCall,
+        };
+
+        Some((Address(*self.addresses.get(index)?), position))
     }
 
     /// How the frame to write next was found.

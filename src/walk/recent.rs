@@ -1,100 +1,103 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The rules of the addresses that one CPU met lately.
+//! The rules that one CPU has used lately.
 //!
-//! Finding a rule takes the address's mapping, and then a search of its file's table. This small
-//! cache answers from the address alone. Many address spaces use it at once: each adds a random
-//! salt to its addresses, and takes a new salt when its mappings change, so nothing is ever
-//! cleared. To reach another's entry, an address would have to guess 64 secret bits.
+//! Finding a rule takes the address's mapping, and then a search of its file's table. This cache
+//! answers from the address alone. Many address spaces use it at once: each adds a random salt to
+//! its addresses, and takes a new salt when its mappings change, so nothing is ever cleared. To
+//! reach another's entry, a process would have to guess 64 secret bits.
+//!
+//! Rules that the address alone cannot name have a second table, under a key of the caller's: a
+//! hash of generated code, or a place in a file, which a new process shares with earlier ones.
 
 use crate::walk::cursor::FastRule;
 use crate::walk::machine::{Address, Position};
 use crate::walk::packed::PackedRule;
 
-/// One address and its rule.
-#[derive(Clone, Copy)]
-pub struct Entry {
-    key: u64,
-    rule: FastRule,
-}
-
-/// The two entries that one address can be in. The first is the one that stays longer.
-pub type Pair = [Entry; 2];
-
-/// A pair that leaves every frame to the general code.
-pub const EMPTY: Pair = [Entry {
-    key: 0,
-    rule: FastRule::new(PackedRule::NONE),
-}; 2];
-
 /// A compiler goes through some thousands of return addresses.
 const BITS: u32 = 12;
+const LEN: usize = 1 << BITS;
 
-/// The number of pairs.
-pub const PAIRS: usize = 1 << BITS;
+#[derive(Clone, Copy)]
+struct Entry<R> {
+    key: u64,
+    rule: R,
+}
 
-/// One state of one address space's part in the cache.
+/// The memory of the cache. It is empty when all its bytes are zero.
+#[repr(C)]
+pub struct RecentRules {
+    /// An address can be in either entry of one pair. The first stays longer.
+    pairs: [[Entry<FastRule>; 2]; LEN],
+    keyed: [Entry<PackedRule>; LEN],
+}
+
+/// The cache, as one state of one address space sees it.
 pub struct Recent<'a> {
     /// The cache.
-    pub pairs: &'a mut [Pair; PAIRS],
+    pub rules: &'a mut RecentRules,
     /// Random, and secret.
     pub salt: u64,
 }
 
-impl Recent<'_> {
-    /// A frame's key, and its pair's index.
-    #[inline(always)]
-    fn place(&self, ip: Address, position: Position) -> (u64, usize) {
-        // Each position has a salt of its own, so that no address can pass for one at another.
-        let key =
-            ip.0.wrapping_add(self.salt.rotate_left((position as u32) << 4));
+/// The index of a key in a table.
+#[inline(always)]
+fn index(key: u64) -> usize {
+    (key.wrapping_mul(0x61c8_8647) as u32 >> (u32::BITS - BITS)) as usize
+}
 
-        (
-            key,
-            (key.wrapping_mul(0x61c8_8647) as u32 >> (u32::BITS - BITS)) as usize,
-        )
+impl Recent<'_> {
+    /// The key of a frame.
+    #[inline(always)]
+    pub(super) fn key(&self, ip: Address, position: Position) -> u64 {
+        // Each position has a salt of its own, so that no address can pass for one at another.
+        ip.0.wrapping_add(self.salt.rotate_left((position as u32) << 4))
     }
 
     /// The rule for a frame, if it is here.
     #[inline(always)]
     pub(super) fn get(&self, ip: Address, position: Position) -> Option<&FastRule> {
-        let (key, index) = self.place(ip, position);
-        let entry = self
-            .pairs
-            .get(index)?
-            .iter()
-            .find(|entry| entry.key == key)?;
+        let key = self.key(ip, position);
+        let pair = self.rules.pairs.get(index(key))?;
 
-        Some(&entry.rule)
+        Some(&pair.iter().find(|entry| entry.key == key)?.rule)
     }
 
-    /// The rule for a frame, and whether it was here. If not, it comes from `look_up`, and is kept.
+    /// Keeps the rule for a frame. Tells whether the frame had a different one.
     #[inline(always)]
-    pub(super) fn get_or_fill(
-        &mut self,
-        ip: Address,
-        position: Position,
-        look_up: &mut impl FnMut(Address, Position) -> PackedRule,
-    ) -> Option<(&FastRule, bool)> {
-        let (key, index) = self.place(ip, position);
-        let [first, second] = self.pairs.get_mut(index)?;
-
-        if first.key == key {
-            return Some((&first.rule, true));
-        }
-        if second.key == key {
-            return Some((&second.rule, true));
-        }
-        let rule = Some(look_up(ip, position)).filter(|&rule| rule != PackedRule::NONE)?;
-
-        // A timer seldom stops twice at one instruction, so such an entry is the next to go.
-        let entry = if position == Position::Exact {
-            second
-        } else {
-            *second = *first;
-            first
+    pub(super) fn insert(&mut self, ip: Address, position: Position, rule: PackedRule) -> bool {
+        let (key, rule) = (self.key(ip, position), FastRule::new(rule));
+        let Some([first, second]) = self.rules.pairs.get_mut(index(key)) else {
+            return false;
         };
-        (entry.key, entry.rule) = (key, FastRule::new(rule));
-        Some((&entry.rule, false))
+        let entry = match position {
+            _ if first.key == key => first,
+            _ if second.key == key => second,
+            // A timer seldom stops twice at one instruction, so such an entry is the next to go.
+            Position::Exact => second,
+            _ => {
+                *second = *first;
+                first
+            }
+        };
+        let old = core::mem::replace(entry, Entry { key, rule });
+
+        old.key == key && old.rule != rule
+    }
+
+    /// The rule that is kept under `key`, if any.
+    #[inline(always)]
+    pub fn get_keyed(&self, key: u64) -> Option<PackedRule> {
+        let entry = self.rules.keyed.get(index(key ^ (key >> 32)))?;
+
+        (entry.key == key).then_some(entry.rule)
+    }
+
+    /// Keeps a rule under `key`, which is not zero. No process may be able to choose another's key.
+    #[inline(always)]
+    pub fn insert_keyed(&mut self, key: u64, rule: PackedRule) {
+        if let Some(entry) = self.rules.keyed.get_mut(index(key ^ (key >> 32))) {
+            *entry = Entry { key, rule };
+        }
     }
 }

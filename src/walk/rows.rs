@@ -145,6 +145,13 @@ impl Rows {
         }
     }
 
+    /// Sets `mark` on each rule.
+    pub(super) fn mark_all(&mut self, mark: u64) {
+        let rows = self.rows.iter_mut().take(self.len);
+
+        (rows.filter(|row| row.rule != PackedRule::NONE)).for_each(|row| row.rule.0 |= mark);
+    }
+
     /// Makes `rule` that of the only row.
     pub(super) fn set_all(&mut self, rule: PackedRule) {
         let start = self.code.start;

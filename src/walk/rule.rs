@@ -230,14 +230,6 @@ impl Rule {
         Self::new(Method::FramePointer, &Row::frame_pointer(word), word)
     }
 
-    /// The guess that a 32-bit x86 signal frame keeps its registers this far above the stack pointer.
-    pub const fn signal_32(distance: i32) -> Self {
-        let mut rule = Self::without_row(Method::Guess, Action::Signal);
-
-        rule.row.cfa.offset = distance;
-        rule
-    }
-
     /// The guess that the frame is one of Go's switches of stacks.
     ///
     /// `m_curg` is where the runtime's record of a thread names its goroutine, or 0 if the frame does.

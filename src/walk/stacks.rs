@@ -27,13 +27,13 @@ impl Stacks {
         has_descended: false,
     };
 
-    /// Whether moving up can lead to a frame that has been passed.
-    pub(super) fn has_descended(&self) -> bool {
+    /// Whether moving up from `from` to `to` enters or crosses a stack that the walk has left.
+    pub(super) fn has_passed_any(&self, from: Address, to: Address) -> bool {
         self.has_descended
+            && (self.passed.iter().flatten()).any(|&(low, _)| from < low && low <= to)
     }
 
     /// Notes a frame on the current stack.
-    #[inline]
     pub(super) fn pass(&mut self, sp: Address) {
         if let Some(passed) = self.passed.get_mut(self.current) {
             *passed = Some((passed.map_or(sp, |(low, _)| low), sp));

@@ -2,20 +2,21 @@
 
 //! The walk loop.
 //!
-//! Most walks are over when the fast path returns. Each frame that it gives up on is left by the
-//! general code here, which then goes back to it. Should such a frame need a register that the fast
-//! path did not follow, or should the fast path have guessed its way out of the program's entry code,
-//! the walk starts again without it.
+//! Most walks are over when the fast path returns. The general code here leaves each frame that the
+//! fast path gives up on, and then goes back to it. A walk starts again if a frame needs a register
+//! that the fast path did not follow, if the fast path has guessed its way out of the program's entry
+//! code, or if a frame pointer that was taken on trust turns out to be wrong.
 
-use core::ops::ControlFlow;
-
-use crate::walk::arch::{Features, ELF_MACHINE_32, FP, GOROUTINE, IP, LINK, RESULT, SP};
-use crate::walk::code;
+use crate::walk::arch::{ELF_MACHINE_32, FP, GOROUTINE, IP, LINK, RESULT, SP};
+use crate::walk::caller;
+use crate::walk::code::Glance;
 use crate::walk::cursor::Cursor;
-use crate::walk::fast_path::FastPath;
-use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
+use crate::walk::fast_path;
+use crate::walk::lookup::{self, NoRule, Site};
+use crate::walk::machine::{Address, Position, Registers, WordSize};
 use crate::walk::output::{Outcome, Output};
 use crate::walk::packed::PackedRule;
+use crate::walk::process::{Frame, Process};
 use crate::walk::rule::{Action, Row, Rule, Saved};
 use crate::walk::stacks::Stacks;
 use crate::walk::step::{execute, unless_lost, value};
@@ -28,171 +29,77 @@ const ENTRY_FRAME: core::ops::RangeInclusive<i64> = -48..=64;
 /// No stack lies below this.
 const LOWEST_STACK: u64 = 1 << 16;
 
-/// The process that is walked.
-pub trait Process: Memory {
-    /// What the fast path works with, if it can be used from a frame at `position`.
-    #[expect(clippy::type_complexity, reason = "the closures have no names")]
-    fn fast_path(
-        &mut self,
-        position: Position,
-    ) -> Option<
-        FastPath<'_, impl Fn(Address) -> Option<u64>, impl FnMut(Address, Position) -> PackedRule>,
-    >;
+/// The result of a lookup that the fast path has made for the frame to write next, if any.
+type Found = Option<Result<PackedRule, NoRule>>;
 
-    /// The rule for a frame: a table's, else a guess. `None` if no code is mapped there.
-    fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End>;
-
-    /// Leaves the frame at `ip`, for which the last rule was [`Action::Evaluate`].
-    fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End>;
-
-    /// A guess at the rule for the code at `ip`, whatever a table says of it.
-    fn guess(&mut self, _ip: Address) -> Option<Rule> {
-        None
-    }
-
-    /// The eight bytes of code before `ip`, unless they cannot be had. Where no code is, zeros.
-    fn code_before(&mut self, _ip: Address) -> Option<[u8; 8]> {
-        None
-    }
-
-    /// Whether `address` is in code that has no file.
-    fn is_generated(&mut self, _address: Address) -> bool {
-        false
-    }
-
-    /// Undoes what the kernel's probes did to a frame.
-    ///
-    /// On arm64 its true stack pointer may be higher, if a frame record has led to it.
-    fn undo_probes(&mut self, _frame: &mut Frame) -> Result<(), End> {
-        Ok(())
-    }
-
-    /// Is told the stack pointer of each frame that the fast path does not write.
-    fn keep_sp(&mut self, _index: usize, _sp: Address) {}
-
-    /// The stack pointer that the program started with.
-    fn initial_sp(&self) -> Option<Address> {
-        None
-    }
-}
-
-/// One frame's state.
-#[derive(Clone, Debug)]
-pub struct Frame {
-    /// What is known of the registers. The instruction and stack pointers must be.
-    pub registers: Registers,
-    /// How execution stands to the instruction pointer.
-    pub position: Position,
-    /// What is the same in all frames of the thread.
-    pub features: Features,
-}
-
-impl Frame {
-    /// Comes after the registers have changed: strips the signature off a return address.
-    #[inline(always)]
-    fn settle(&mut self) {
-        let registers = &mut self.registers;
-
-        if LINK.is_some() {
-            registers.set(IP, registers.get(IP).map(|it| self.features.strip(it)));
-        }
-        if let Some((register, value)) = self.features.constant() {
-            registers.set(register, registers.get(register).or(Some(value)));
-        }
-    }
-}
-
-/// A walk that the fast path could not end.
-pub struct Unfinished<'a> {
-    out: Output<'a>,
-    /// Where the fast path has stopped, if it has left any frame.
-    cursor: Option<Cursor>,
-}
-
-/// Walks from `first` as far as the fast path gets, which is nearly always to the end.
-///
-/// There is no fast path for 32-bit code.
+/// Walks from the frame that `first` gives.
 #[inline(always)]
-pub fn begin<'a>(
-    fast_path: Option<
-        FastPath<'_, impl Fn(Address) -> Option<u64>, impl FnMut(Address, Position) -> PackedRule>,
-    >,
-    first: &Frame,
-    mut out: Output<'a>,
-) -> Result<Outcome, Unfinished<'a>> {
-    let cursor = Cursor::of(&first.registers, first.features);
-    let (Some(mut fast_path), Some(mut cursor)) = (fast_path, cursor) else {
-        return Err(Unfinished { out, cursor: None });
-    };
+pub fn walk(
+    process: &mut impl Process,
+    first: impl Fn() -> Frame + Copy,
+    word: WordSize,
+    mut out: Output<'_>,
+) -> Outcome {
+    let frame = first();
+    // There is no fast path for 32-bit code.
+    let cursor = Cursor::of(&frame.registers, frame.features).filter(|_| word == WordSize::Eight);
+    let begun = cursor.map(|mut cursor| {
+        (
+            fast_path::run(process, &mut cursor, frame.position, &mut out),
+            cursor,
+        )
+    });
 
-    match fast_path.run(&mut cursor, first.position, &mut out) {
-        ControlFlow::Break(()) => Ok(out.end(End::Outermost)),
-        ControlFlow::Continue(()) => Err(Unfinished {
-            cursor: Some(cursor).filter(|_| out.len != 0),
-            out,
-        }),
+    match begun {
+        Some((fast_path::Stop::Outermost, _)) => out.end(End::Outermost),
+        _ => finish(process, first, word, out, begun),
     }
 }
 
-/// Goes on from where [`begin`] has stopped.
+/// Goes on from where the fast path has stopped, if it has run.
+#[cold]
 #[inline(never)]
-pub fn finish(
-    process: &mut impl Process,
+fn finish<P: Process>(
+    process: &mut P,
     first: impl Fn() -> Frame,
     word: WordSize,
-    Unfinished { mut out, cursor }: Unfinished<'_>,
+    out: Output<'_>,
+    begun: Option<(fast_path::Stop, Cursor)>,
 ) -> Outcome {
-    if word == WordSize::Four && ELF_MACHINE_32.is_none() {
-        let Some(address) = out.addresses.first_mut() else {
-            return out.end(End::Depth);
-        };
-        let [ip, sp] = [IP, SP].map(|register| first().registers.get(register).unwrap_or(0));
-
-        (*address, out.len) = (ip, 1);
-        process.keep_sp(0, Address(sp));
-        return out.end(End::NoRule);
-    }
-    let first = || {
-        let mut frame = first();
-
-        #[cfg(not(any(target_arch = "aarch64", CONFIG_ARM64)))]
-        if word == WordSize::Four {
-            for (from, to) in crate::walk::arch::MOVED_32 {
-                frame.registers.set(to, frame.registers.get(from));
-            }
-        }
-        frame.settle();
-        frame
-    };
     let mut walk = Walk {
+        process,
         frame: first(),
         goroutine: None,
         word,
         out,
         stacks: Stacks::NONE,
-        is_checked: false,
+        uses_fast_path: word == WordSize::Eight,
         lost_registers: false,
     };
-    walk.goroutine = GOROUTINE.and_then(|it| walk.frame.registers.get(it));
+    let first_position = walk.frame.position;
 
-    let mut stop = match cursor.map_or(Ok(()), |cursor| walk.resume(process, cursor)) {
-        Ok(()) => walk.run(process, word == WordSize::Eight),
+    walk.prepare();
+    let mut stop = match begun.map_or(Ok(None), |(stop, cursor)| walk.resume(stop, cursor, 0)) {
+        Ok(found) => walk.run(found),
         Err(end) => end.into(),
     };
+    if stop == Stop::End(End::NoRule) && walk.reconsider(first_position) {
+        walk.restart(&first);
+        stop = walk.run(None);
+    }
     let may_do_better = match stop {
         Stop::Register => true,
-        Stop::End(End::NoRule) => walk.has_guessed_to_the_top(process),
-        Stop::End(_) => false,
+        Stop::End(end) => end == End::NoRule && walk.has_guessed_to_the_top(),
     };
     if may_do_better && walk.lost_registers {
-        (walk.frame, walk.stacks) = (first(), Stacks::NONE);
-        walk.out.clear();
-        stop = walk.run(process, false);
+        walk.restart(&first);
+        walk.uses_fast_path = false;
+        stop = walk.run(None);
     }
-
     // The table of glibc's 32-bit `memcpy` misses a push.
-    if word == WordSize::Four && walk.out.len == 1 && matches!(stop, Stop::End(End::BadTable)) {
-        stop = walk.guess_first(process, first()).unwrap_or(stop);
+    if word == WordSize::Four && walk.out.len() == 1 && stop == Stop::End(End::BadTable) {
+        walk.restart(&first);
+        stop = walk.run_from_glance().unwrap_or(stop);
     }
 
     walk.out.end(match stop {
@@ -201,13 +108,7 @@ pub fn finish(
     })
 }
 
-/// How far `sp` is from the initial stack pointer, if entry code can have moved it there.
-fn distance_from_top(process: &impl Process, sp: Address) -> Option<i64> {
-    let distance = sp.0.wrapping_sub(process.initial_sp()?.0) as i64;
-
-    ENTRY_FRAME.contains(&distance).then_some(distance)
-}
-
+#[derive(Clone, Copy, PartialEq)]
 enum Stop {
     End(End),
     /// A table needs a register that is not known.
@@ -220,7 +121,8 @@ impl From<End> for Stop {
     }
 }
 
-struct Walk<'a> {
+struct Walk<'a, P> {
+    process: &'a mut P,
     /// The frame to write next.
     frame: Frame,
     /// The first frame's [`GOROUTINE`].
@@ -229,215 +131,198 @@ struct Walk<'a> {
     out: Output<'a>,
     /// Where the walk has been since the last signal frame.
     stacks: Stacks,
-    /// Whether the frame's address has been found to be a possible return address.
-    is_checked: bool,
+    uses_fast_path: bool,
     /// Whether the fast path has left a frame, and so has dropped registers that rules may need.
     lost_registers: bool,
 }
 
-impl Walk<'_> {
+impl<P: Process> Walk<'_, P> {
+    /// Makes the thread's registers those of the first frame.
+    fn prepare(&mut self) {
+        #[cfg(not(any(target_arch = "aarch64", CONFIG_ARM64)))]
+        if self.word == WordSize::Four {
+            for (from, to) in crate::walk::arch::MOVED_32 {
+                self.frame.registers.set(to, self.frame.registers.get(from));
+            }
+        }
+        self.frame.settle();
+        self.goroutine = GOROUTINE.and_then(|it| self.frame.registers.get(it));
+    }
+
     #[inline(never)]
-    fn run(&mut self, process: &mut impl Process, use_fast_path: bool) -> Stop {
+    fn restart(&mut self, first: &impl Fn() -> Frame) {
+        (self.frame, self.stacks) = (first(), Stacks::NONE);
+        self.out.clear();
+        self.prepare();
+    }
+
+    /// Walks to the end. The lookup for the next frame may have been made, and have `found` this.
+    #[inline(never)]
+    fn run(&mut self, mut found: Found) -> Stop {
         // Each round writes a frame, so the room for frames bounds the loop.
         loop {
-            if use_fast_path && !self.stacks.has_descended() && self.is_possible(process) {
-                let before = self.out.len;
-
-                if let Err(end) = self.fast_path(process) {
-                    return end.into();
-                }
-                // It stops at each guessed return address that is new to it, to have that checked.
-                if self.out.len != before && self.out.method().is_guess() {
-                    continue;
-                }
-            }
-            if let Err(stop) = self.one_frame(process) {
+            let rule = match self.enter(found) {
+                Ok(rule) => rule,
+                Err(end) => return end.into(),
+            };
+            if let Err(stop) = self.leave(rule) {
                 return stop;
             }
+            found = match self.fast_path() {
+                Ok(found) => found,
+                Err(end) => return end.into(),
+            };
         }
     }
 
-    /// Goes on from the `first` frame, which has been written, by a guess.
+    /// Walks with a glance at the code in the place of the first frame's row.
     #[cold]
     #[inline(never)]
-    fn guess_first(&mut self, process: &mut impl Process, first: Frame) -> Option<Stop> {
-        let [ip, sp] = [IP, SP].map(|register| first.registers.get(register).map(Address));
-        let rule = process
-            .guess(ip?)
-            .filter(|it| it.action == Action::FromSp)?;
+    fn run_from_glance(&mut self) -> Option<Stop> {
+        let [ip, sp] = [IP, SP].map(|register| self.frame.registers.get(register).map(Address));
 
-        (self.frame, self.stacks) = (first, Stacks::NONE);
-        self.leave(process, &rule, ip?, sp?).ok()?;
-        self.is_possible(process).then(|| self.run(process, false))
+        self.out.write(ip?, sp?)?;
+        self.out.advance(1);
+        let rule = (self.process).glance(ip?, Position::Exact, Glance::PLAIN)?;
+
+        self.leave(PackedRule::new(&rule, self.word)?).ok()?;
+        Some(self.run(None)).filter(|_| self.out.len() > 1)
     }
 
-    /// Whether the frame to write next can be one. Only a guessed return address may not.
-    #[inline(always)]
-    fn is_possible(&mut self, process: &mut impl Process) -> bool {
-        let is_guessed = self.out.method().is_guess() && self.frame.position == Position::AfterCall;
-
-        !is_guessed || self.is_checked || self.check_return_address(process)
-    }
-
-    /// Whether the frame's address follows a call, or is one that runtimes plant.
-    #[inline(never)]
-    fn check_return_address(&mut self, process: &mut impl Process) -> bool {
-        let ip = Address(self.frame.registers.get(IP).unwrap_or(0));
-
-        self.is_checked = match process.code_before(ip) {
-            None => true,
-            Some(bytes) if code::ends_in_call(&bytes, self.word) => true,
-            Some(_) => match process.rule(ip, Position::AfterCall) {
-                Ok(Some(rule)) => match rule.action {
-                    Action::Signal | Action::Outermost => true,
-                    // The signal trampolines of 32-bit code have rows of expressions.
-                    Action::Evaluate => self.word == WordSize::Four,
-                    // The JVM's interpreter pushes a return address, and jumps.
-                    _ => rule.method == Method::FramePointer && process.is_generated(ip),
-                },
-                _ => false,
-            },
-        };
-        self.is_checked
+    /// Tells whether the last frame has been given a better rule.
+    fn reconsider(&mut self, first_position: Position) -> bool {
+        (self.out.last(first_position))
+            .is_some_and(|(ip, position)| lookup::reconsider(self.process, ip, position))
     }
 
     /// Leaves as many frames as the fast path can.
     #[inline(never)]
-    fn fast_path(&mut self, process: &mut impl Process) -> Result<(), End> {
-        let (position, before) = (self.frame.position, self.out.len);
-        let Some(mut cursor) = Cursor::of(&self.frame.registers, self.frame.features) else {
-            return Ok(());
+    fn fast_path(&mut self) -> Result<Found, End> {
+        let cursor = Cursor::of(&self.frame.registers, self.frame.features);
+        let Some(mut cursor) = cursor.filter(|_| self.uses_fast_path) else {
+            return Ok(None);
         };
-        let flow = (process.fast_path(position))
-            .map(|mut it| it.run(&mut cursor, position, &mut self.out));
+        let (before, from) = (self.out.end(End::NoRule), cursor.sp());
+        let stop = fast_path::run(
+            self.process,
+            &mut cursor,
+            self.frame.position,
+            &mut self.out,
+        );
 
-        match flow.unwrap_or(ControlFlow::Continue(())) {
-            ControlFlow::Break(()) => Err(End::Outermost),
-            _ if self.out.len == before => Ok(()),
-            _ => self.resume(process, cursor),
+        // The fast path only moves up, and does not know where the walk has been.
+        if self.stacks.has_passed_any(from, cursor.sp()) {
+            self.out.rewind(before);
+            self.uses_fast_path = false;
+            return Ok(None);
         }
+        self.resume(stop, cursor, before.len)
     }
 
-    /// Takes over from the fast path, which has gone from `self.frame` to `cursor`.
-    fn resume(&mut self, process: &mut impl Process, cursor: Cursor) -> Result<(), End> {
-        let registers = &mut self.frame.registers;
-        let fp = match cursor.fp_at {
-            Address(0) => Some(cursor.fp.0),
-            place => unless_lost(process.read(place, self.word))?,
+    /// Takes over from the fast path, which has gone from `self.frame`, at index `from`, to `cursor`.
+    fn resume(&mut self, stop: fast_path::Stop, cursor: Cursor, from: usize) -> Result<Found, End> {
+        let found = match stop {
+            fast_path::Stop::Outermost => return Err(End::Outermost),
+            fast_path::Stop::Frame => None,
+            fast_path::Stop::Found(found) => Some(found),
         };
 
-        self.stacks.pass(Address(value(registers, SP)?));
-        self.is_checked = false;
-        registers.forget_all();
-        registers.set(IP, Some(cursor.ip.0));
-        registers.set(SP, Some(cursor.sp().0));
-        registers.set(FP, fp);
-        self.frame.settle();
-        (self.frame.position, self.lost_registers) = (Position::AfterCall, true);
-        Ok(())
+        if self.out.len() != from {
+            let (fp, registers) = (cursor.fp(self.process)?, &mut self.frame.registers);
+
+            self.stacks.pass(Address(value(registers, SP)?));
+            registers.forget_all();
+            registers.set(IP, Some(cursor.ip.0));
+            registers.set(SP, Some(cursor.sp().0));
+            registers.set(FP, fp.map(|it| it.0));
+            self.frame.settle();
+            (self.frame.position, self.lost_registers) = (Position::AfterCall, true);
+        }
+        Ok(found)
     }
 
-    /// Writes one frame and leaves it, whatever that takes.
-    #[inline(always)]
-    fn one_frame(&mut self, process: &mut impl Process) -> Result<(), Stop> {
-        process.undo_probes(&mut self.frame)?;
-
-        let ip = Address(value(&self.frame.registers, IP)?);
-        let sp = Address(value(&self.frame.registers, SP)?);
-        let returns = self.frame.position == Position::AfterCall;
-        if !self.is_possible(process) {
-            return Err(End::NoRule.into());
+    /// Writes the next frame and finds its rule, unless the fast path has `found` that.
+    #[inline(never)]
+    fn enter(&mut self, found: Found) -> Result<PackedRule, End> {
+        if self.process.is_probed() {
+            self.process.undo_probes(&mut self.frame)?;
         }
-        let out = &mut self.out;
-        if returns && ip.0 == 0 {
-            // Some runtimes start a thread with a null return address. Beyond a guess, the zero may
-            // be any word of the stack.
-            return Err(match out.has_guessed() {
-                true => End::NoRule.into(),
-                false => End::Outermost.into(),
+        let (registers, position) = (&self.frame.registers, self.frame.position);
+        let (ip, sp) = (
+            Address(value(registers, IP)?),
+            Address(value(registers, SP)?),
+        );
+        let found_by = self.out.method();
+
+        // Some runtimes start a thread with a null return address. But beyond a guess, or by a row
+        // that only holds for calls, the zero may be any word of the stack.
+        if ip.0 == 0 && position == Position::AfterCall {
+            return Err(match self.out.last(Position::Exact) {
+                _ if self.out.has_guessed() => End::NoRule,
+                Some((_, Position::Exact)) => End::BadTable,
+                _ => End::Outermost,
             });
         }
-
-        *out.addresses.get_mut(out.len).ok_or(End::Depth)? = ip.0;
-        process.keep_sp(out.len, sp);
-
-        let mut found = process.rule(ip, self.frame.position);
-        if returns && found == Ok(None) {
-            return Err(if out.method().is_guess() {
-                End::NoRule
-            } else {
-                End::BadTable
-            }
-            .into());
+        self.out.write(ip, sp).ok_or(End::Depth)?;
+        if self.word == WordSize::Four && ELF_MACHINE_32.is_none() {
+            self.out.advance(1);
+            return Err(End::NoRule);
         }
-        out.len = out.len.wrapping_add(1);
+        let found = found.unwrap_or_else(|| {
+            lookup::find(self.process, (ip, position), found_by, |_| Site {
+                ip,
+                sp,
+                fp: registers.get(FP).map(Address),
+                position,
+                found_by,
+                word: self.word,
+                features: self.frame.features,
+            })
+        });
+
+        self.out
+            .advance(usize::from(!matches!(found, Err(NoRule::NoFrame))));
         self.stacks.pass(sp);
-        self.is_checked = false;
+        found.map_err(|why| match why {
+            NoRule::NoFrame if found_by.is_guess() => End::NoRule,
+            NoRule::NoFrame => End::BadTable,
+            NoRule::Last(end) => end,
+        })
+    }
 
-        // With no code at the address, a call through a bad pointer has just left its own.
-        let at_entry = || Rule::new(Method::Guess, &Row::function_entry(self.word), self.word);
-        let rule = found
-            .as_mut()
-            .map_err(|end| *end)?
-            .get_or_insert_with(at_entry);
-        let guessed = rule.method.is_guess();
+    /// Leaves the frame that has just been written.
+    #[inline(never)]
+    fn leave(&mut self, rule: PackedRule) -> Result<(), Stop> {
+        let rule = &self.process.unpack(rule)?;
+        let (is_guess, sp) = (
+            rule.method.is_guess(),
+            Address(value(&self.frame.registers, SP)?),
+        );
 
-        if guessed && self.is_entry_frame(process, rule, sp) {
+        if is_guess && self.is_entry_frame(rule, sp) {
             return Err(End::Outermost.into());
         }
         let found_by = self.out.method();
-        if let Some(exact) = code::exact_sp(found_by, rule, &self.frame.registers, process)? {
+        if let Some(exact) = caller::exact_sp(found_by, rule, &self.frame.registers, self.process)?
+        {
             // A chain of frame records may lead back to one that has been passed.
             if exact < sp && !self.stacks.move_to(sp, exact) {
                 return Err(End::NoRule.into());
             }
             self.frame.registers.set(SP, Some(exact.0));
-            process.keep_sp(self.out.len.wrapping_sub(1), exact);
+            self.out.correct_last_sp(exact);
         }
-        if rule.method == Method::Guess && process.is_generated(ip) {
-            self.doubt(process, rule);
-        }
-        self.leave(process, rule, ip, sp).map_err(|end| match end {
-            End::NoRule if !guessed => Stop::Register,
+        self.execute(rule, sp).map_err(|end| match end {
+            End::NoRule if !is_guess => Stop::Register,
             // The frame pointer's register is data in much code.
-            End::Unreadable if guessed => End::NoRule.into(),
+            End::Unreadable if is_guess => End::NoRule.into(),
             end => end.into(),
         })
     }
 
-    /// Puts the frame pointer in the place of a guess that leads to no return address.
-    ///
-    /// Runtimes do things to the stack that compilers do not, but mostly keep a frame pointer.
-    #[inline(never)]
-    fn doubt(&mut self, process: &mut impl Process, rule: &mut Rule) {
-        if !matches!(rule.action, Action::FromSp | Action::General) {
-            return;
-        }
-        let own = self.frame.registers.clone();
-        let holds = match execute(&rule.row, &mut self.frame.registers, self.word, process) {
-            Ok(()) => {
-                self.frame.settle();
-                self.check_return_address(process)
-            }
-            Err(end) => !matches!(end, End::NoRule | End::Unreadable),
-        };
-
-        self.frame.registers = own;
-        if !holds {
-            *rule = Rule::frame_pointer(self.word);
-        }
-    }
-
-    /// Leaves a frame by any rule.
-    #[inline(never)]
-    fn leave(
-        &mut self,
-        process: &mut impl Process,
-        rule: &Rule,
-        ip: Address,
-        sp: Address,
-    ) -> Result<(), End> {
-        let (registers, word) = (&mut self.frame.registers, self.word);
+    /// Moves to the caller of the frame at `sp`, by any rule.
+    fn execute(&mut self, rule: &Rule, sp: Address) -> Result<(), End> {
+        let (registers, word, process) = (&mut self.frame.registers, self.word, &mut *self.process);
         let mut signal = matches!(rule.action, Action::Signal | Action::Interrupted);
 
         match rule.action {
@@ -445,15 +330,12 @@ impl Walk<'_> {
             Action::Signal => {
                 let frame = Address(value(registers, SP)?).offset(rule.row.cfa.offset.into());
 
-                *registers = code::signal_registers(frame, word, process)?;
+                caller::restore_signal_frame(frame, registers, word, process)?;
             }
             Action::AfterClone if value(registers, RESULT)? == 0 => return Err(End::Outermost),
             Action::AfterClone => execute(&Row::function_entry(word), registers, word, process)?,
-            Action::Evaluate => {
-                let caller = process.evaluate(ip, registers)?;
-                (*registers, signal) = (caller.registers, caller.signal);
-            }
-            Action::ToGoroutine => code::to_goroutine(rule, self.goroutine, registers, process)?,
+            Action::Evaluate => signal = evaluate(registers, process)?,
+            Action::ToGoroutine => caller::to_goroutine(rule, self.goroutine, registers, process)?,
             Action::FromSp | Action::FromFp | Action::General | Action::Interrupted => {
                 // Most code keeps data in that register.
                 if rule.method == Method::FramePointer && value(registers, FP)? < LOWEST_STACK {
@@ -467,7 +349,7 @@ impl Walk<'_> {
         let mut used_register = false;
         match (LINK, rule.action, rule.row.return_address) {
             (Some(link), Action::Interrupted, _) => {
-                let value = code::interrupted_link(rule, registers, process);
+                let value = caller::interrupted_link(rule, registers, process);
 
                 registers.set(link, unless_lost(value)?);
             }
@@ -487,36 +369,51 @@ impl Walk<'_> {
             self.stacks = Stacks::NONE;
             self.out.set_method(Method::Signal);
             self.frame.position = Position::Exact;
-        } else {
-            let to = Address(value(&self.frame.registers, SP)?);
-
-            if !((used_register && to == sp) || self.makes_progress(sp, to)) {
-                let guessed = rule.method.is_guess();
-                return Err(if guessed { End::NoRule } else { End::BadTable });
-            }
-            self.out.set_method(rule.method);
-            self.frame.position = Position::AfterCall;
+            return Ok(());
         }
+        let to = Address(value(&self.frame.registers, SP)?);
+        let makes_progress = match to == sp {
+            // Only code that stopped in mid-function can have its return address in a register.
+            true => used_register || self.frame.position != Position::AfterCall,
+            false => self.stacks.move_to(sp, to),
+        };
+
+        if !makes_progress {
+            return Err(if rule.method.is_guess() {
+                End::NoRule
+            } else {
+                End::BadTable
+            });
+        }
+        self.out.set_method(rule.method);
+        self.frame.position = Position::AfterCall;
         Ok(())
+    }
+
+    /// How far `sp` is from the initial stack pointer, if entry code can have moved it there.
+    fn distance_from_top(&self, sp: Address) -> Option<i64> {
+        let distance = sp.0.wrapping_sub(self.process.initial_sp()?.0) as i64;
+
+        ENTRY_FRAME.contains(&distance).then_some(distance)
     }
 
     /// Whether a frame with no table is the one that the program started in.
     ///
     /// That is so if it lies at the very top of the stack, with no address of code above it. The
     /// functions that entry code calls can be small enough to lie there too, as musl's are.
-    #[cold]
-    fn is_entry_frame<P: Process>(&self, process: &mut P, rule: &Rule, sp: Address) -> bool {
-        let Some(distance) = distance_from_top(process, sp) else {
+    fn is_entry_frame(&mut self, rule: &Rule, sp: Address) -> bool {
+        let Some(distance) = self.distance_from_top(sp) else {
             return false;
         };
+        let (process, frame) = (&mut *self.process, &self.frame);
         let may_be_caller = |process: &mut P, word: Result<u64, End>| {
-            let address = word.map(|it| Address(self.frame.features.strip(it)));
-
-            address.and_then(|it| process.rule(it, Position::AfterCall)) != Ok(None)
+            word.map_or(true, |it| {
+                process.is_code(Address(frame.features.strip(it)).offset(-1), true)
+            })
         };
 
         if let (Some(link), Saved::InRegister(_)) = (LINK, rule.row.return_address) {
-            return !may_be_caller(process, value(&self.frame.registers, link));
+            return !may_be_caller(process, value(&frame.registers, link));
         }
         !((0..distance.wrapping_neg()).step_by(self.word as usize)).any(|above| {
             let word = process.read(sp.offset(above), self.word);
@@ -526,18 +423,20 @@ impl Walk<'_> {
     }
 
     /// Whether the last frame was left by a guess, for one at the very top of the stack.
-    fn has_guessed_to_the_top(&self, process: &impl Process) -> bool {
+    fn has_guessed_to_the_top(&self) -> bool {
         let sp = self.frame.registers.get(SP).map(Address);
 
-        self.out.method().is_guess() && sp.and_then(|sp| distance_from_top(process, sp)).is_some()
+        self.out.method().is_guess() && sp.and_then(|sp| self.distance_from_top(sp)).is_some()
     }
+}
 
-    /// Whether a caller at `to` lies where the walk has not been.
-    fn makes_progress(&mut self, from: Address, to: Address) -> bool {
-        match to == from {
-            // Only code that stopped in mid-function can have its return address in a register.
-            true => self.frame.position != Position::AfterCall,
-            false => self.stacks.move_to(from, to),
-        }
-    }
+/// Runs the expressions of a row, and tells whether the caller was interrupted.
+///
+/// It is not inlined, so that other frames need no room for a second set of registers.
+#[inline(never)]
+fn evaluate(registers: &mut Registers, process: &mut impl Process) -> Result<bool, End> {
+    let caller = process.evaluate(Address(value(registers, IP)?), registers)?;
+
+    *registers = caller.registers;
+    Ok(caller.signal)
 }

@@ -7,7 +7,7 @@ use kernel::bindings;
 use crate::sys::task::Thread;
 use crate::walk::arch::{Features, REGISTER_COUNT, SYSCALL_LEN};
 use crate::walk::machine::{Address, Position, Registers, WordSize};
-use crate::walk::walker::Frame;
+use crate::walk::process::Frame;
 
 /// The code segment of 32-bit processes.
 const USER32_CS: u16 = 0x23;

@@ -3,8 +3,11 @@
 //! x86-64: the code that uprobes put into a process.
 
 use crate::sys::mm::{Kind, Placement};
-use crate::target::uprobes::{Place, Uprobes};
-use crate::walk::machine::{Address, WordSize};
+use crate::target::process::LiveProcess;
+use crate::target::rules::Rules;
+use crate::target::uprobes::Place;
+use crate::walk::machine::{Address, Memory, WordSize};
+use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::End;
 
 /// The size of the first slot in the uprobes page, which holds the uretprobe trampoline.
@@ -74,9 +77,17 @@ impl Detour {
     }
 }
 
-impl Uprobes<'_, '_> {
-    fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End> {
-        self.memory.word(address, size, &mut self.code.budget)
+impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
+    /// The ten bytes of the process's code from `address` on, which hold any detour.
+    fn detour_at(&mut self, address: Address) -> Result<[u8; 10], End> {
+        let (placement, mut code) = (
+            self.mapping(address)?.ok_or(End::NoRule)?.placement,
+            [0; 10],
+        );
+        let offset = FileOffset(address.0.wrapping_sub(placement.start));
+
+        (self.known.memory.code(&placement, &mut self.known.budget)).read(offset, &mut code)?;
+        Ok(code)
     }
 
     /// From the code of an optimised uprobe, if `ip` is in that, to the probed instruction.
@@ -101,15 +112,15 @@ impl Uprobes<'_, '_> {
         offset: u64,
         sp: Address,
     ) -> Result<Place, End> {
-        let word = self.code.word as i64;
-        let pushed = uretprobe_pushes(offset, self.code.word);
+        let word = self.known.word as i64;
+        let pushed = uretprobe_pushes(offset, self.known.word);
         let sp = sp.offset(pushed.wrapping_mul(word));
         let slot = sp.offset(word.wrapping_neg());
 
         match self.thread.hijacked_return(slot) {
             Some(ip) => Ok((ip, sp)),
             // The system call is over, and has put the address back.
-            None if pushed != 0 => Ok((Address(self.read(slot, self.code.word)?), sp)),
+            None if pushed != 0 => Ok((Address(self.read(slot, self.known.word)?), sp)),
             None => Err(End::NoRule),
         }
     }
@@ -118,10 +129,8 @@ impl Uprobes<'_, '_> {
     fn leave_trampoline(&mut self, offset: u64, sp: Address) -> Result<Place, End> {
         let slot = sp.offset(trampoline_pushes(offset).wrapping_mul(8));
         let after = Address(self.read(slot, WordSize::Eight)?);
-        let (from, mut code) = (after.offset(-Detour::OVER_RED_ZONE.len), [0; 10]);
-
         // The trampoline itself is mapped as a device's memory, which no walk reads.
-        (self.memory.pages).read(from, &mut code, &mut self.code.budget)?;
+        let code = self.detour_at(after.offset(-Detour::OVER_RED_ZONE.len))?;
         let Detour { len, skipped } = Detour::ending(code).ok_or(End::NoRule)?;
 
         Ok((
@@ -133,15 +142,10 @@ impl Uprobes<'_, '_> {
     /// From between the two instructions of an optimised uprobe to the first.
     fn leave_detour(&mut self, ip: Address, sp: Address) -> Option<Place> {
         let probed = ip.offset(-Detour::STEP);
-        let mut code = [0; 10];
-
-        self.memory
-            .pages
-            .read(probed, &mut code, &mut self.code.budget)
-            .ok()?;
+        let code = self.detour_at(probed).ok()?;
         let target = ip.offset(Detour::STEP).offset(Detour::target(code)?);
 
-        (self.code.mapping(target).ok()??.placement.kind == Kind::UprobeTrampoline)
+        (self.mapping(target).ok()??.placement.kind == Kind::UprobeTrampoline)
             .then_some((probed, sp.offset(Detour::OVER_RED_ZONE.skipped)))
     }
 }

@@ -10,9 +10,9 @@ use kernel::prelude::*;
 use kernel::task::Task;
 
 use crate::sys::{interrupt, task};
-use crate::target::meter::Miss;
+use crate::target::atomic::Miss;
 use crate::target::prepare::Preparer;
-use crate::target::recent::RecentRules;
+use crate::target::recent::RecentTable;
 use crate::unwind::atomic::{self, Reuse};
 use crate::unwind::remote::request::{Request, RunningWalk};
 use crate::unwind::trace::Stack;
@@ -56,7 +56,7 @@ impl<'a> ByInterrupt<'a> {
 impl RunningWalk for ByInterrupt<'_> {
     fn try_for_a_tick(&mut self, request: &Request) -> Result<Option<Stack>> {
         if self.workspace.is_none() {
-            let recent = RecentRules::new().unwrap_or(RecentRules::none());
+            let recent = RecentTable::new().unwrap_or_default();
 
             self.workspace = Some(Workspace::for_atomic(recent)?);
         }

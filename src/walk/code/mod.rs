@@ -2,13 +2,28 @@
 
 //! Reads machine code, where tables are missing or wrong.
 
-#[cfg(any(target_arch = "aarch64", CONFIG_ARM64))]
+#[cfg(all(CONFIG_USTACK_MACHINE_CODE, any(target_arch = "aarch64", CONFIG_ARM64)))]
 mod arm64;
+mod around;
+#[cfg(not(CONFIG_USTACK_MACHINE_CODE))]
+mod disabled;
+mod glance;
+#[cfg(CONFIG_USTACK_MACHINE_CODE)]
 mod window;
-#[cfg(not(any(target_arch = "aarch64", CONFIG_ARM64)))]
+#[cfg(all(
+    CONFIG_USTACK_MACHINE_CODE,
+    not(any(target_arch = "aarch64", CONFIG_ARM64))
+))]
 mod x86;
 
-#[cfg(any(target_arch = "aarch64", CONFIG_ARM64))]
+#[cfg(all(CONFIG_USTACK_MACHINE_CODE, any(target_arch = "aarch64", CONFIG_ARM64)))]
 pub use arm64::*;
-#[cfg(not(any(target_arch = "aarch64", CONFIG_ARM64)))]
+pub use around::Around;
+#[cfg(not(CONFIG_USTACK_MACHINE_CODE))]
+pub use disabled::*;
+pub use glance::Glance;
+#[cfg(all(
+    CONFIG_USTACK_MACHINE_CODE,
+    not(any(target_arch = "aarch64", CONFIG_ARM64))
+))]
 pub use x86::*;

@@ -1,65 +1,76 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Reads machine code through a small window.
+//! Buffers machine code, so that a decoder need not read each instruction from its source.
 
+use crate::walk::code::around::Around;
 use crate::walk::nospec;
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::End;
 
-const WINDOW: usize = 96;
+/// How many bytes [`CodeWindow::at`] returns.
+pub(super) const VIEW: usize = 32;
+const BUFFER: usize = 4 * VIEW;
 
-/// How many bytes [`CodeWindow::at`] yields at least, short of the end.
-const LOOKAHEAD: usize = 24;
-
-pub(super) struct CodeWindow<'a> {
-    source: &'a mut dyn Source,
+pub(super) struct CodeWindow<'a, S: ?Sized> {
+    pub(super) source: &'a mut S,
+    /// The offset of the buffer's first byte.
     start: u64,
-    filled: usize,
+    /// How many offsets from `start` on have a whole view in the buffer.
+    views: u64,
     /// How often the source has been read.
     pub(super) reads: usize,
-    window: [u8; WINDOW],
+    buffer: [u8; BUFFER],
 }
 
-impl<'a> CodeWindow<'a> {
-    #[inline(always)]
-    pub(super) fn new(source: &'a mut dyn Source) -> Self {
+impl<'a, S: Source + ?Sized> CodeWindow<'a, S> {
+    pub(super) fn new(source: &'a mut S) -> Self {
         Self {
             source,
             start: 0,
-            filled: 0,
+            views: 0,
             reads: 0,
-            window: [0; WINDOW],
+            buffer: [0; BUFFER],
         }
     }
 
-    /// The bytes from `offset` on. There are none past the source's end.
-    #[inline]
-    pub(super) fn at(&mut self, offset: u64) -> Result<&[u8], End> {
-        let left = self.source.size().saturating_sub(offset);
-        let distance = offset.wrapping_sub(self.start);
-        let held = (self.filled as u64).saturating_sub(distance);
+    /// The bytes from `offset` on. Those past the end of the source are zero.
+    #[inline(always)]
+    pub(super) fn at(&mut self, offset: u64) -> Result<&[u8; VIEW], End> {
+        let mut distance = offset.wrapping_sub(self.start);
 
-        if held < left.min(LOOKAHEAD as u64) {
-            self.fetch(offset, left)?;
+        if distance >= self.views {
+            self.fetch(offset)?;
+            distance = 0;
         }
-        let distance = offset.wrapping_sub(self.start) as usize;
-
-        Ok(nospec::tail(
-            self.window.get(..self.filled).unwrap_or(&[]),
-            distance,
-        ))
+        nospec::chunk(&self.buffer, distance as usize).ok_or(End::Unreadable)
     }
 
-    /// Reads ahead as far as the page's end, since the next may not be there.
+    /// The bytes on both sides of `offset`.
+    pub(super) fn around(&mut self, offset: u64) -> Result<Around, End> {
+        match offset.checked_sub(Around::BEFORE as u64) {
+            Some(start) => Ok(Around::new(*self.at(start)?)),
+            None => Around::read(self.source, FileOffset(offset)),
+        }
+    }
+
+    /// Fills the buffer, but enters no further page than it must, since that may be absent.
     #[inline(never)]
-    fn fetch(&mut self, offset: u64, left: u64) -> Result<(), End> {
+    fn fetch(&mut self, offset: u64) -> Result<(), End> {
         let in_page = 4096u64.wrapping_sub(offset % 4096);
-        let len = in_page.clamp(LOOKAHEAD as u64, WINDOW as u64).min(left) as usize;
+        let wanted = in_page.clamp(VIEW as u64, BUFFER as u64);
+        let len = wanted.min(self.source.size().saturating_sub(offset));
 
-        (self.start, self.filled) = (offset, 0);
+        (self.start, self.views) = (offset, 0);
         self.reads = self.reads.wrapping_add(1);
-        (self.source).read(FileOffset(offset), nospec::head_mut(&mut self.window, len))?;
-        self.filled = len;
+        if len < wanted {
+            self.buffer = [0; BUFFER];
+        }
+        if len != 0 {
+            let buffer = nospec::head_mut(&mut self.buffer, len as usize);
+
+            self.source.read(FileOffset(offset), buffer)?;
+        }
+        self.views = wanted.wrapping_sub(VIEW as u64 - 1);
         Ok(())
     }
 }

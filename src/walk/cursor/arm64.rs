@@ -13,7 +13,7 @@ const IN_LINK: u8 = 1 << 6;
 const NOT_SAVED: i8 = i8::MIN;
 
 /// What the fast path needs of a rule, in fields that it can load as they are.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[repr(C, align(8))]
 pub(in crate::walk) struct FastRule {
     /// The frame address's distance from its base.
@@ -47,30 +47,25 @@ impl FastRule {
     }
 
     /// The kind and the method alone.
-    #[inline(always)]
     pub(in crate::walk) fn head(&self) -> PackedRule {
         PackedRule(self.run_tag().into())
     }
 
     /// What the rules of one run of frames have in common.
-    #[inline(always)]
     pub(in crate::walk) fn tag(&self) -> u8 {
         self.tag
     }
 
-    /// Of a rule that counts from the frame pointer, the tag of those that count from the stack's.
-    #[inline(always)]
+    /// Returns the SP-based tag that matches this FP-based rule.
     pub(in crate::walk) fn sp_tag(&self) -> u8 {
         self.tag.wrapping_sub(FP_TAG)
     }
 
     /// The tag of the run that this rule starts. A frame that has made a call has no link register.
-    #[inline(always)]
     pub(in crate::walk) fn run_tag(&self) -> u8 {
         self.tag & !IN_LINK
     }
 
-    #[inline(always)]
     fn anchor(&self, cfa: Address) -> Address {
         cfa.offset(i64::from(self.anchor).wrapping_mul(-8))
     }
@@ -82,9 +77,9 @@ pub(in crate::walk) struct Cursor {
     pub(in crate::walk) ip: Address,
     sp: Address,
     /// The frame pointer, unless `fp_at` says where it is saved.
-    pub(in crate::walk) fp: Address,
+    pub(super) fp: Address,
     /// Most functions save that register and few need it, so it is loaded only then. Zero if it is.
-    pub(in crate::walk) fp_at: Address,
+    pub(super) fp_at: Address,
     /// That of the frame that the cursor started at.
     link: Option<u64>,
     features: Features,
@@ -103,12 +98,17 @@ impl Cursor {
         })
     }
 
-    #[inline(always)]
+    pub(in crate::walk) fn features(&self) -> Features {
+        self.features
+    }
+
     pub(in crate::walk) fn sp(&self) -> Address {
         self.sp
     }
 
     /// As [`Cursor::step`], for the first frame of a run, which may have been found in any way.
+    ///
+    /// Gives that frame's stack pointer, which the rule may have corrected.
     #[inline(always)]
     pub(in crate::walk) fn first_step(
         &mut self,
@@ -116,25 +116,27 @@ impl Cursor {
         from_fp: bool,
         found_by: Method,
         word_at: &impl Fn(Address) -> Option<u64>,
-    ) -> Option<()> {
+    ) -> Option<Address> {
+        let sp = self.sp;
+
         if rule.tag & IN_LINK != 0 {
             let link = self.link.filter(|_| found_by.is_exact() && !from_fp)?;
 
-            self.enter(rule, self.sp.offset(rule.cfa_offset.into()), link);
-            return Some(());
+            self.enter(rule, sp.offset(rule.cfa_offset.into()), link);
+            return Some(sp);
         }
         if from_fp || found_by != Method::FramePointer {
-            return self.step(rule, from_fp, word_at);
+            return self.step(rule, from_fp, word_at).map(|()| sp);
         }
         // A frame record does not tell the caller's stack pointer, but leads to the caller's record.
         if rule.fp != -1 {
             return None;
         }
         let above_record = i64::from(rule.anchor).wrapping_add(1).wrapping_mul(8);
-        let cfa = (self.above_fp(above_record, word_at)).filter(|_| self.fp >= self.sp)?;
+        let cfa = (self.above_fp(above_record, word_at)).filter(|_| self.fp >= sp)?;
 
         self.enter(rule, cfa, word_at(rule.anchor(cfa))?);
-        Some(())
+        Some(cfa.offset(i64::from(rule.cfa_offset).wrapping_neg()))
     }
 
     /// Executes a common rule whose return address is saved. If it gives up, this still stands for

@@ -8,7 +8,7 @@ use crate::walk::packed::{PackedRule, FP_TAG};
 use crate::walk::trace::Method;
 
 /// What the fast path needs of a rule of 64-bit code, in fields that it can load as they are.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 #[repr(C, align(8))]
 pub(in crate::walk) struct FastRule {
     /// The frame address's distance from its base.
@@ -33,25 +33,21 @@ impl FastRule {
     }
 
     /// The kind and the method alone.
-    #[inline(always)]
     pub(in crate::walk) fn head(&self) -> PackedRule {
         PackedRule(self.tag.into())
     }
 
     /// What the rules of one run of frames have in common.
-    #[inline(always)]
     pub(in crate::walk) fn tag(&self) -> u8 {
         self.tag
     }
 
-    /// Of a rule that counts from the frame pointer, the tag of those that count from the stack's.
-    #[inline(always)]
+    /// Returns the SP-based tag that matches this FP-based rule.
     pub(in crate::walk) fn sp_tag(&self) -> u8 {
         self.sp_tag
     }
 
     /// The tag of the run that this rule starts.
-    #[inline(always)]
     pub(in crate::walk) fn run_tag(&self) -> u8 {
         self.tag
     }
@@ -64,9 +60,9 @@ pub(in crate::walk) struct Cursor {
     /// The word below the stack pointer, which is where a call leaves the return address.
     below_sp: Address,
     /// The frame pointer, unless `fp_at` says where it is saved.
-    pub(in crate::walk) fp: Address,
+    pub(super) fp: Address,
     /// Most functions save that register and few need it, so it is loaded only then. Zero if it is.
-    pub(in crate::walk) fp_at: Address,
+    pub(super) fp_at: Address,
 }
 
 impl Cursor {
@@ -80,12 +76,15 @@ impl Cursor {
         })
     }
 
-    #[inline(always)]
+    pub(in crate::walk) fn features(&self) -> Features {
+        Features {}
+    }
+
     pub(in crate::walk) fn sp(&self) -> Address {
         self.below_sp.offset(8)
     }
 
-    /// As [`Cursor::step`], for the first frame of a run, however that was found.
+    /// As [`Cursor::step`], for the first frame of a run. Gives that frame's stack pointer.
     #[inline(always)]
     pub(in crate::walk) fn first_step(
         &mut self,
@@ -93,8 +92,10 @@ impl Cursor {
         from_fp: bool,
         _found_by: Method,
         word_at: &impl Fn(Address) -> Option<u64>,
-    ) -> Option<()> {
-        self.step(rule, from_fp, word_at)
+    ) -> Option<Address> {
+        let sp = self.sp();
+
+        self.step(rule, from_fp, word_at).map(|()| sp)
     }
 
     /// Executes a common rule. If it gives up, this still stands for the same frame.

@@ -64,12 +64,23 @@ impl PackedRule {
     /// A mark: the row holds for return addresses, but elsewhere only the code can tell.
     pub(super) const CALLS_ONLY: u64 = 1 << 39;
 
+    /// A mark of guesses, which have no use for the first two: the code keeps frame pointers.
+    pub(super) const IN_FRAMED: u64 = Self::DOUBTFUL;
+
+    /// The row of a stretch of code that keeps frame pointers, and has not been analysed.
+    pub const FRAMED: Self = Self(Self::FRAME_POINTER.0 | Self::IN_FRAMED | Self::WRONG);
+
     /// Where the frame address's distance from its base lies.
     pub const OFFSET_SHIFT: u32 = 40;
 
     const KIND: u64 = 7;
     const METHOD_SHIFT: u32 = 3;
     const TAG: u64 = (1 << 6) - 1;
+
+    /// The rule of a frame that has no caller.
+    pub(super) fn outermost(method: Method) -> Self {
+        Self(Kind::Outermost as u64).with_method(method)
+    }
 
     /// Packs `rule`, if it fits.
     pub fn new(rule: &Rule, word: WordSize) -> Option<Self> {

@@ -4,7 +4,7 @@
 //! has it.
 
 use crate::walk::code;
-use crate::walk::packed::{Kind, PackedRule};
+use crate::walk::packed::PackedRule;
 use crate::walk::rows::{PackedRow, Rows};
 use crate::walk::source::{FileOffset, Source};
 #[cfg(CONFIG_USTACK_EH_FRAME)]
@@ -30,6 +30,8 @@ pub struct Scratch {
     eh_frame: eh_frame::Scratch,
     /// For code that has no table.
     pub code: code::Scratch,
+    /// The last stretch that was judged for frame pointers: its file, its start and the verdict.
+    pub(super) verdict: (Option<core::num::NonZeroU64>, u64, bool),
 }
 
 impl Scratch {
@@ -42,6 +44,7 @@ impl Scratch {
             #[cfg(CONFIG_USTACK_EH_FRAME)]
             eh_frame: eh_frame::Scratch::new(),
             code: code::Scratch::new(),
+            verdict: (None, 0, false),
         }
     }
 }
@@ -148,14 +151,10 @@ impl Compiler<'_> {
         let next = FileOffset(end.wrapping_add(rows.to_offset));
 
         if rows.rule() != PackedRule::NONE && code::starts_context(self.source, next, word)? {
-            let rule = outermost(Method::Guess).with_marks(PackedRule::CALLS_ONLY);
+            let rule = PackedRule::outermost(Method::Guess).with_marks(PackedRule::CALLS_ONLY);
 
             rows.append(end.wrapping_sub(1), rule);
         }
         Ok(())
     }
-}
-
-pub(super) fn outermost(method: Method) -> PackedRule {
-    PackedRule(Kind::Outermost as u64).with_method(method)
 }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! The rule of one frame of a file: its table's, or else one that is guessed from the code.
+//!
+//! A stretch of code that keeps frame pointers gets one row. Other code gets rows for a few
+//! functions at a time. Both depend on the file's bytes alone, and not on where a thread stopped.
 
 use core::ops::Range;
 
@@ -11,13 +14,26 @@ use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rows::Rows;
 use crate::walk::rule::{Action, Row, Rule};
 use crate::walk::source::FileOffset;
-use crate::walk::tables::compile::{outermost, Compiler, Scratch};
+use crate::walk::tables::compile::{Compiler, Scratch};
 use crate::walk::trace::{End, Method};
 
 /// Rows are guessed for so much code at a time.
-const GUESSED: u64 = 4096;
+const GUESSED: u64 = 512;
+/// Whether code keeps frame pointers is judged for so much at a time.
+const JUDGED: u64 = 1 << 17;
 /// No rows are guessed for less code than this between two functions. It is nearly always padding.
 const SMALLEST_GAP: u64 = 32;
+
+/// How much is guessed for a frame that no table covers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Guessing {
+    /// The rule for its address alone, which is cheapest.
+    Point,
+    /// Rows for the code around it.
+    Rows,
+    /// The same, in the place of [`PackedRule::FRAMED`].
+    FinerRows,
+}
 
 /// What was compiled for one frame.
 pub struct Compiled<'a> {
@@ -25,8 +41,17 @@ pub struct Compiled<'a> {
     pub rule: PackedRule,
     /// What it stands for, if it is long.
     pub long: &'a LongRule,
-    /// The rows that it is one of. If there are none, it holds for this frame address alone.
+    /// The rows around the frame, if any were found.
     pub rows: Option<&'a Rows>,
+    /// Whether the rule is none of theirs, and holds for this frame address alone.
+    pub is_point: bool,
+}
+
+/// The part of `gap` that lies in the same aligned block of `size` as `offset`.
+fn block(offset: u64, size: u64, gap: &Range<u64>) -> Range<u64> {
+    let start = offset & size.wrapping_neg();
+
+    start.max(gap.start)..start.saturating_add(size).min(gap.end)
 }
 
 impl Compiler<'_> {
@@ -40,28 +65,64 @@ impl Compiler<'_> {
             return Ok(None);
         };
         if let Some(gap) = gap(rows) {
-            self.guess_rows(scratch, offset, &gap)?;
+            self.guess_rows(scratch, offset.0, &gap, Guessing::Rows)?;
         }
         Ok(Some(&scratch.rows))
     }
 
-    /// Guesses the rows of the page that holds `offset`, as far as it lies in `gap`.
-    #[cold]
+    /// Guesses the rows around `offset`, which lies in `gap`.
     #[inline(never)]
     fn guess_rows(
         &mut self,
         scratch: &mut Scratch,
-        FileOffset(offset): FileOffset,
+        offset: u64,
         gap: &Range<u64>,
+        guessing: Guessing,
     ) -> Result<(), End> {
-        let page = offset & !(GUESSED - 1)..(offset | (GUESSED - 1)).saturating_add(1);
-        let entry = (&self.entry_code(&page)?, outermost(Method::EhFrame));
-        let (rows, word): (&mut Rows, _) = (&mut scratch.rows, self.tables.word());
+        let stretch = block(offset, JUDGED, gap);
+        let is_framed = guessing == Guessing::Rows && self.is_framed(scratch, &stretch, gap)?;
+        let code = if is_framed {
+            stretch
+        } else {
+            block(offset, GUESSED, gap)
+        };
+        let (entry, word) = (self.entry_code(&code)?, self.tables.word());
+        let rows: &mut Rows = &mut scratch.rows;
 
-        rows.begin(offset, page);
-        rows.limit(gap);
+        rows.begin(offset, code);
         rows.to_offset = 0;
-        code::sweep(self.source, &mut scratch.code, word, gap, entry, rows)
+        match is_framed {
+            true => rows.set_all(PackedRule::FRAMED),
+            false => code::sweep(self.source, &mut scratch.code, word, gap, &entry, rows)?,
+        }
+        if guessing == Guessing::FinerRows {
+            rows.mark_all(PackedRule::IN_FRAMED);
+        }
+        Ok(())
+    }
+
+    /// Whether `stretch` keeps frame pointers. One that `gap` cuts short is judged with its neighbour.
+    fn is_framed(
+        &mut self,
+        scratch: &mut Scratch,
+        stretch: &Range<u64>,
+        gap: &Range<u64>,
+    ) -> Result<bool, End> {
+        let start = stretch
+            .start
+            .min(gap.end.saturating_sub(JUDGED))
+            .max(gap.start);
+        let (serial, judged) = (
+            self.source.serial(),
+            start..start.saturating_add(JUDGED).min(gap.end),
+        );
+
+        if serial.is_none() || (scratch.verdict.0, scratch.verdict.1) != (serial, start) {
+            let verdict = code::keeps_frame_pointers(self.source, &judged, self.tables.word())?;
+
+            scratch.verdict = (serial, start, verdict);
+        }
+        Ok(scratch.verdict.2)
     }
 
     /// The code that a process starts with, if it may reach into `near`.
@@ -75,104 +136,134 @@ impl Compiler<'_> {
     }
 
     /// The rule for the frame whose address is at `offset`: a table's, or else a guess.
-    ///
-    /// Guessing rows takes much longer than guessing one rule, and is done only if `wants_rows`.
     pub fn frame(
         mut self,
         scratch: &mut Scratch,
         offset: FileOffset,
         position: Position,
         word: WordSize,
-        wants_rows: impl Fn() -> bool,
+        guessing: impl Fn() -> Guessing,
     ) -> Result<Compiled<'_>, End> {
-        let instruction = FileOffset(offset.0.wrapping_sub(position.lookback()));
+        let at = offset.0.wrapping_sub(position.lookback());
         // Any process can run any file with either word size, but its rows hold for its own alone.
         let rows = match word == self.tables.word() {
-            true => self.rows(scratch, instruction)?,
+            true => self.rows(scratch, FileOffset(at))?,
             false => None,
         };
-        let found = rows.map_or(PackedRule::NONE, Rows::rule);
+        let (mut rule, gap) = (
+            rows.map_or(PackedRule::NONE, Rows::rule),
+            rows.and_then(gap),
+        );
+        let (mut has_rows, mut is_point) = (true, false);
 
-        let point = match found.kind() {
-            _ if found.holds_at(position) => None,
-            Kind::Long => {
-                let rule = scratch.rows.long.get();
+        if !rule.holds_at(position) {
+            let (known, guessing) = (
+                self.known_rule(scratch, (offset, position), word, rule)?,
+                guessing(),
+            );
+            let gap = gap.filter(|_| known.is_none() && guessing != Guessing::Point);
 
-                Some(code::repair(self.source, offset, &rule, word)?)
+            if let Some(gap) = &gap {
+                self.guess_rows(scratch, at, gap, guessing)?;
+                rule = Rows::rule(&scratch.rows);
             }
-            _ => {
-                let gap = rows.and_then(gap).filter(|_| wants_rows());
-
-                self.without_table(scratch, (offset, position), word, gap)?
+            (has_rows, is_point) = (gap.is_some(), !rule.holds_at(position));
+            if is_point {
+                rule = known.map_or_else(|| self.guess(scratch, (offset, position), word), Ok)?;
             }
-        };
-        let rows: &mut Rows = &mut scratch.rows;
+            if guessing == Guessing::FinerRows {
+                rule = rule.with_marks(PackedRule::IN_FRAMED);
+            }
+        }
+        let rows: &Rows = &scratch.rows;
 
         Ok(Compiled {
-            rule: match &point {
-                Some(rule) => rows.long.pack(rule, word)?,
-                None => rows.rule(),
-            },
+            rule,
             long: &rows.long,
-            rows: point.is_none().then_some(rows),
+            rows: has_rows.then_some(rows),
+            is_point,
         })
     }
 
-    /// The rule for code that C libraries leave out of their tables on purpose, or else a guess.
-    ///
-    /// There is none if rows have been guessed for `gap`, and they have the rule.
-    #[cold]
     #[inline(never)]
-    fn without_table(
+    fn guess(
         &mut self,
         scratch: &mut Scratch,
         (offset, position): (FileOffset, Position),
         word: WordSize,
-        gap: Option<Range<u64>>,
-    ) -> Result<Option<Rule>, End> {
-        let at = offset.0.wrapping_sub(position.lookback());
+    ) -> Result<PackedRule, End> {
+        let rule = code::guess_in_file(self.source, &mut scratch.code, offset, position, word)?;
 
-        // The file's own header says so, which is as good as a table.
-        if self.entry_code(&(at..at.saturating_add(1)))?.contains(&at) {
-            return Ok(Some(Rule::without_row(Method::EhFrame, Action::Outermost)));
-        }
-        if position != Position::AfterCall && word == WordSize::Eight {
-            if let Some(rule) = self.after_clone(scratch, offset)? {
-                return Ok(Some(rule));
-            }
-        }
-        let rule =
-            code::guess_in_file(self.source, &mut scratch.code, offset, position, word)?.rule;
-
-        // Where rows cannot hold the rule, they would be guessed again for each address.
-        if let (Some(gap), Some(_)) = (gap, PackedRule::new(&rule, word)) {
-            self.guess_rows(scratch, FileOffset(at), &gap)?;
-            if Rows::rule(&scratch.rows).holds_at(position) {
-                return Ok(None);
-            }
-        }
-        Ok(Some(rule))
+        scratch.rows.long.pack(&rule, word)
     }
 
-    /// Around `clone`, one row cannot describe both the parent and the child, so glibc has none.
-    fn after_clone(
+    /// The rule for code that toolchains leave out of their tables or get wrong there.
+    ///
+    /// `row` is what the table has, which does not hold for this frame.
+    #[inline(never)]
+    fn known_rule(
         &mut self,
         scratch: &mut Scratch,
-        offset: FileOffset,
-    ) -> Result<Option<Rule>, End> {
-        let Some(call) = code::clone_call(self.source, offset)? else {
+        (offset, position): (FileOffset, Position),
+        word: WordSize,
+        row: PackedRule,
+    ) -> Result<Option<PackedRule>, End> {
+        let at = offset.0.wrapping_sub(position.lookback());
+
+        if row.is_kind(Kind::Long) {
+            return self.repair(&mut scratch.rows.long, offset, word).map(Some);
+        }
+        // The file's own header says so, which is as good as a table.
+        if self.entry_code(&(at..at.saturating_add(1)))?.contains(&at) {
+            return Ok(Some(PackedRule::outermost(Method::EhFrame)));
+        }
+        // Around `clone`, one row cannot describe both the parent and the child, so glibc has none.
+        let call = match (position, word) {
+            (Position::AfterCall, _) | (_, WordSize::Four) => None,
+            _ => code::clone_call(self.source, offset)?,
+        };
+        let Some(call) = call else {
             return Ok(None);
         };
-        let before = self.rows(scratch, FileOffset(call.0.wrapping_sub(1)))?;
-        let entry = Row::function_entry(WordSize::Eight);
+        let before = self
+            .rows(scratch, FileOffset(call.0.wrapping_sub(1)))?
+            .map(Rows::rule);
 
-        Ok(match before.and_then(|rows| rows.rule().unpack()) {
-            Some(rule) if rule.action != Action::FromSp || rule.row.cfa != entry.cfa => None,
-            Some(rule) if call != offset => {
-                Some(Rule::without_row(rule.method, Action::AfterClone))
-            }
-            rule => rule,
-        })
+        around_clone(
+            before.unwrap_or_default(),
+            call == offset,
+            &mut scratch.rows.long,
+        )
+    }
+
+    #[inline(never)]
+    fn repair(
+        &mut self,
+        long: &mut LongRule,
+        offset: FileOffset,
+        word: WordSize,
+    ) -> Result<PackedRule, End> {
+        long.pack(&code::repair(self.source, offset, &long.get(), word)?, word)
+    }
+}
+
+/// The rule at a `clone` system call or just past it, given the rule `before` it.
+#[inline(never)]
+fn around_clone(
+    before: PackedRule,
+    is_at_call: bool,
+    long: &mut LongRule,
+) -> Result<Option<PackedRule>, End> {
+    let word = WordSize::Eight;
+    let is_leaf =
+        |it: &Rule| it.action == Action::FromSp && it.row.cfa == Row::function_entry(word).cfa;
+
+    match before.unpack().filter(is_leaf) {
+        Some(_) if is_at_call => Ok(Some(before)),
+        Some(rule) => long
+            .pack(&Rule::without_row(rule.method, Action::AfterClone), word)
+            .map(Some),
+        None => Ok(None),
     }
 }
 

@@ -22,6 +22,6 @@ mod sframe;
 pub use compile::{Compiler, Scratch};
 pub use elf::BuildId;
 pub use evaluate::Evaluator;
-pub use fallback::Compiled;
+pub use fallback::{Compiled, Guessing};
 pub use file::Tables;
 pub use index::{IndexEntry, MAX_INDEXED_FUNCTIONS};

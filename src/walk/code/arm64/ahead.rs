@@ -12,6 +12,7 @@ use crate::walk::code::arm64::path::{Path, Value};
 use crate::walk::code::arm64::reader::{CodeReader, MAX_WORK};
 use crate::walk::code::arm64::{go, idioms};
 use crate::walk::rule::{Action, Rule};
+use crate::walk::source::Source;
 use crate::walk::trace::End;
 
 /// How many paths wait to be followed.
@@ -19,8 +20,8 @@ const MAX_PENDING: usize = 64;
 
 /// What a search has found.
 pub(super) enum Found {
-    /// The rule, and where the return ends.
-    Return(Rule, u64),
+    /// The rule.
+    Return(Rule),
     /// No return. Whether the link register is saved already, if a path has made a call or saved it.
     Nothing { is_saved: Option<bool> },
 }
@@ -65,7 +66,7 @@ impl Ahead {
 
             path.at = at.wrapping_add(LEN);
             if let Some(rule) = returns(code, &path, effect)? {
-                return Ok(Found::Return(rule, path.at));
+                return Ok(Found::Return(rule));
             }
             if effect == Effect::Call || path.saved_link.is_some() {
                 is_saved = is_saved.or(Some(path.saved_link.is_none()));
@@ -133,7 +134,7 @@ impl Ahead {
 
 /// The rule at the origin, if the instruction that `path` has just read leaves the function.
 pub(super) fn returns(
-    code: &mut CodeReader<'_>,
+    code: &mut CodeReader<'_, impl Source + ?Sized>,
     path: &Path,
     effect: Effect,
 ) -> Result<Option<Rule>, End> {

@@ -11,19 +11,14 @@ use crate::walk::code::arm64::decode::{Effect, LEN};
 use crate::walk::code::arm64::path::{guessed_rule, Path, Value};
 use crate::walk::code::arm64::reader::CodeReader;
 use crate::walk::code::arm64::{behind, idioms};
+use crate::walk::code::Glance;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::rule::{Action, Cfa, Rule, Saved};
-use crate::walk::source::{Bytes, FileOffset, Source};
+use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::{End, Method};
 
-/// What the code says of one frame.
-#[derive(Clone, Copy)]
-pub struct Guess {
-    /// The frame's rule.
-    pub rule: Rule,
-    /// Where the instructions end that tell most of it.
-    pub evidence: u64,
-}
+/// How many instructions a glance reads.
+const GLANCE: usize = 8;
 
 /// What guessing needs that is too large for a kernel stack.
 pub struct Scratch(Ahead);
@@ -51,22 +46,18 @@ pub fn guess_in_file(
     FileOffset(offset): FileOffset,
     position: Position,
     word: WordSize,
-) -> Result<Guess, End> {
+) -> Result<Rule, End> {
     let code = &mut CodeReader::new(source);
-    let here = |rule| Guess {
-        rule,
-        evidence: offset,
-    };
-    let instruction = offset.wrapping_sub(position.lookback()) & !(LEN - 1);
-    let special = match position {
-        Position::AfterCall => idioms::planted(code, offset)?,
-        _ => idioms::trampoline(code, instruction)?,
+    let rule = match idioms::planted(&code.around(offset)?, offset, position, word) {
+        None => analyse(
+            code,
+            scratch,
+            offset.wrapping_sub(position.lookback()) & !(LEN - 1),
+        )?,
+        planted => planted,
     };
 
-    Ok(match special {
-        Some(rule) => here(rule),
-        None => analyse(code, scratch, instruction)?.unwrap_or(here(Rule::frame_pointer(word))),
-    })
+    Ok(rule.unwrap_or(Rule::frame_pointer(word)))
 }
 
 /// As [`guess_in_file`], for generated code.
@@ -80,20 +71,21 @@ pub fn guess(
     offset: FileOffset,
     position: Position,
     word: WordSize,
-) -> Result<Guess, End> {
-    let mut found = guess_in_file(source, scratch, offset, position, word)?;
-    let has_record = match found.rule.action {
-        _ if position != Position::AfterCall => false,
+) -> Result<Rule, End> {
+    let rule = guess_in_file(source, scratch, offset, position, word)?;
+    let has_record = match rule.action {
+        _ if position != Position::AfterCall || rule.row.fp == Saved::Same => false,
         Action::FromFp => true,
         Action::FromSp => behind::search(&mut CodeReader::new(source), offset.0, Some(true))?
             .is_none_or(|it| it.has_record),
         _ => false,
     };
 
-    if has_record && found.rule.row.fp != Saved::Same {
-        found.rule = Rule::frame_pointer(word);
-    }
-    Ok(found)
+    Ok(if has_record {
+        Rule::frame_pointer(word)
+    } else {
+        rule
+    })
 }
 
 /// What the function that holds the instruction at `origin` says of it.
@@ -101,57 +93,52 @@ pub(super) fn analyse(
     code: &mut CodeReader<'_>,
     Scratch(ahead): &mut Scratch,
     origin: u64,
-) -> Result<Option<Guess>, End> {
-    let (rule, evidence) = match ahead.search(code, origin)? {
-        Found::Return(rule, end) => (Some(rule), end),
+) -> Result<Option<Rule>, End> {
+    Ok(match ahead.search(code, origin)? {
+        Found::Return(rule) => Some(rule),
         Found::Nothing { is_saved } => {
-            let prologue = behind::search(code, origin, is_saved)?;
-
-            (prologue.and_then(|it| it.rule), origin)
+            behind::search(code, origin, is_saved)?.and_then(|it| it.rule)
         }
-    };
-
-    Ok(rule.map(|rule| Guess { rule, evidence }))
+    })
 }
 
-/// A rule for the frame whose address the straight code in `bytes` starts at, for walks that have
-/// neither time nor memory for more.
+/// The rule for the frame whose address is at `offset`, if a few instructions in a row show it.
 ///
-/// It sees through prologues, epilogues and trampolines, and else takes the frame record.
+/// It sees through epilogues and trampolines, and as a last resort through prologues.
 #[inline(never)]
-pub fn glance(bytes: &[u8], position: Position, word: WordSize) -> Rule {
-    let source = &mut Bytes(bytes);
-    let (code, mut path) = (&mut CodeReader::new(source), Path::new(0));
+pub fn glance(
+    glance: &mut Glance,
+    source: &mut impl Source,
+    (FileOffset(offset), position): (FileOffset, Position),
+    _: WordSize,
+) -> Result<Option<Rule>, End> {
+    let (code, mut path) = (&mut CodeReader::new(source), Path::new(offset));
     let is_after_call = position == Position::AfterCall;
 
-    if let Ok(Some(rule)) = idioms::trampoline(code, 0) {
-        return rule;
-    }
     if is_after_call {
         path.apply(Effect::Call);
     }
-    // The bytes end in a trap.
-    while let Ok(effect) = code.effect(path.at) {
-        let sets_fp = matches!(effect, Effect::Add(FP, SP, _));
+    for _ in 0..GLANCE.min(glance.work_left) {
+        let effect = code.effect(path.at)?;
 
-        path.at = path.at.wrapping_add(LEN);
-        if let Ok(Some(rule)) = ahead::returns(code, &path, effect) {
-            match rule.action {
-                Action::FromSp if !is_after_call || rule.row.fp == Saved::Same => return rule,
-                _ => break,
-            }
+        (path.at, glance.work_left) = (path.at.wrapping_add(LEN), glance.work_left.wrapping_sub(1));
+        if let Some(rule) = ahead::returns(code, &path, effect)? {
+            let may_have_record = is_after_call && rule.row.fp != Saved::Same;
+
+            return Ok(Some(rule).filter(|it| it.action == Action::FromSp && !may_have_record));
         }
         // Of a prologue, it is not known how much of the frame it has made already.
-        if (sets_fp || effect.saves_link()) && path.link == Value::OWN_LINK {
-            return Rule {
+        let starts_frame = matches!(effect, Effect::Add(FP, SP, _)) || effect.saves_link();
+        if starts_frame && path.link == Value::OWN_LINK {
+            return Ok(glance.is_last_resort.then_some(Rule {
                 method: Method::FramePointer,
                 ..guessed_rule(Cfa::at(SP, 0), Saved::InRegister(LR), Saved::Same)
-            };
+            }));
         }
-        if effect.ends_block() {
+        if effect.ends_block() || effect == Effect::Call {
             break;
         }
         path.apply(effect);
     }
-    Rule::frame_pointer(word)
+    Ok(None)
 }

@@ -8,7 +8,8 @@ use crate::walk::arch::{Register, SP};
 use crate::walk::code::arm64::decode::{decode, is_call, system_call, Effect, LEN, SVC};
 use crate::walk::code::arm64::go;
 use crate::walk::code::arm64::reader::CodeReader;
-use crate::walk::machine::WordSize;
+use crate::walk::code::Around;
+use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rows::Rows;
 use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
@@ -32,42 +33,59 @@ const UPROBE: u32 = 0xd420_00a0;
 /// How glibc's lazy resolver starts: `bti c; stp x8, x9, [sp, #-208]!`.
 const RESOLVER: [u32; 2] = [0xd503_245f, 0xa9b3_27e8];
 
-/// Whether the eight `bytes` before an address end in a call, or in a probe that may hide one.
-pub fn ends_in_call(bytes: &[u8; 8], _: WordSize) -> bool {
-    let last = (u64::from_le_bytes(*bytes) >> 32) as u32;
+/// The instructions from so many before an address on.
+fn words<const N: usize>(code: &Around, back: usize) -> [u32; N] {
+    let mut words = code
+        .from(back.wrapping_mul(LEN as usize))
+        .chunks_exact(LEN as usize);
+
+    core::array::from_fn(|_| {
+        (words.next().and_then(<[u8]>::first_chunk)).map_or(0, |it| u32::from_le_bytes(*it))
+    })
+}
+
+/// Whether the code before an address ends in a call, or in a probe that may hide one.
+pub fn follows_call(code: &Around) -> bool {
+    let [last] = words(code, 1);
 
     last == UPROBE || is_call(last)
 }
 
-/// The rule for the instruction at `at`, if it is one of a signal trampoline's two.
-pub(super) fn trampoline(code: &mut CodeReader<'_>, at: u64) -> Result<Option<Rule>, End> {
-    let start = match code.word(at)? {
-        SIGRETURN => at,
-        SVC => at.wrapping_sub(LEN),
-        _ => return Ok(None),
-    };
-
-    Ok((code.words(start)? == [SIGRETURN, SVC])
-        .then_some(Rule::without_row(Method::Guess, Action::Signal)))
+/// Not needed, since no code is taken to keep frame pointers.
+pub fn changes_frame(_: &Around) -> bool {
+    true
 }
 
-/// The rule for the return address `at`, if a runtime has planted it or has lost the way back.
-pub(super) fn planted(code: &mut CodeReader<'_>, at: u64) -> Result<Option<Rule>, End> {
-    let words @ [before, first, second, third] = code.words(at.wrapping_sub(LEN))?;
-    let is_outermost = match [first, second, third] {
-        [SIGRETURN, SVC, _] => return trampoline(code, at),
+/// A frame record does not tell its caller's stack pointer, which Go's switches of stacks need. So
+/// rows are guessed for all code.
+pub fn keeps_frame_pointers(_: &mut dyn Source, _: &Range<u64>, _: WordSize) -> Result<bool, End> {
+    Ok(false)
+}
+
+/// The rule for the frame at `at`, if it is in a signal trampoline, or if a runtime has planted its
+/// return address or has lost the way back.
+pub fn planted(code: &Around, at: u64, position: Position, _: WordSize) -> Option<Rule> {
+    let (before @ [.., earlier, last], after) = (words::<4>(code, 4), words(code, 0));
+    let action = match (position, [earlier, last], after) {
+        (_, _, [SIGRETURN, SVC, _])
+        | (Position::Exact, [_, SIGRETURN], [SVC, ..])
+        | (Position::AfterSyscall, [SIGRETURN, SVC], _) => Action::Signal,
+        (Position::Exact | Position::AfterSyscall, ..) => return None,
         // `clone` calls a thread's first function, and exits.
-        [EXIT, SVC, _] | [_, EXIT, SVC] => is_call(before),
-        _ if !is_call(before) && is_start_context([first, second, third]) => true,
-        _ => return go::planted(code, at, words),
+        (_, _, [EXIT, SVC, _] | [_, EXIT, SVC]) if is_call(last) => Action::Outermost,
+        _ if !is_call(last) && is_start_context(after) => Action::Outermost,
+        _ => return go::planted(at, before, after),
     };
 
-    Ok(is_outermost.then_some(Rule::without_row(Method::Guess, Action::Outermost)))
+    Some(Rule::without_row(Method::Guess, action))
 }
 
 /// Whether the jump that ends at `at` is that of a PLT's head, which has pushed two words for the
 /// lazy resolver: `stp x16, x30, [sp, #-16]!`.
-pub(super) fn ends_plt_head(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
+pub(super) fn ends_plt_head(
+    code: &mut CodeReader<'_, impl Source + ?Sized>,
+    at: u64,
+) -> Result<bool, End> {
     Ok(code.word(at.wrapping_sub(5 * LEN))? == 0xa9bf_7bf0)
 }
 

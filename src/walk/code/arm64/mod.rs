@@ -4,7 +4,6 @@
 
 mod ahead;
 mod behind;
-mod caller;
 mod decode;
 mod go;
 mod guess;
@@ -13,10 +12,10 @@ mod path;
 mod reader;
 mod sweep;
 
-pub use caller::signal_registers;
-pub(in crate::walk) use caller::{exact_sp, interrupted_link};
-pub(in crate::walk) use go::to_goroutine;
-pub use guess::{glance, guess, guess_in_file, Guess, Scratch};
-pub use idioms::{clone_call, ends_in_call, entry_code, starts_context, MAX_ENTRY_CODE};
+pub use guess::{glance, guess, guess_in_file, Scratch};
+pub use idioms::{
+    changes_frame, changes_frame as returns_at_once, follows_call, keeps_frame_pointers, planted,
+};
+pub use idioms::{clone_call, entry_code, starts_context, MAX_ENTRY_CODE};
 pub(in crate::walk) use idioms::{mark_doubts, repair};
 pub(in crate::walk) use sweep::sweep;

@@ -4,24 +4,24 @@
 
 use crate::walk::code::arm64::decode::{decode, Effect, LEN};
 use crate::walk::code::window::CodeWindow;
+use crate::walk::code::Around;
 use crate::walk::source::Source;
 use crate::walk::trace::End;
 
 /// The most work of one search, in instructions.
-pub(super) const MAX_WORK: usize = 1 << 13;
+pub(super) const MAX_WORK: usize = 1 << 12;
 /// What one read of the source counts as, in instructions.
 const WORK_A_READ: usize = 4;
 /// How many instructions [`CodeReader::words_before`] yields.
 pub(super) const FEW: usize = 6;
 
-pub(super) struct CodeReader<'a> {
-    window: CodeWindow<'a>,
+pub(super) struct CodeReader<'a, S: ?Sized = dyn Source + 'a> {
+    window: CodeWindow<'a, S>,
     instructions: usize,
 }
 
-impl<'a> CodeReader<'a> {
-    #[inline(always)]
-    pub(super) fn new(source: &'a mut dyn Source) -> Self {
+impl<'a, S: Source + ?Sized> CodeReader<'a, S> {
+    pub(super) fn new(source: &'a mut S) -> Self {
         Self {
             window: CodeWindow::new(source),
             instructions: 0,
@@ -34,16 +34,19 @@ impl<'a> CodeReader<'a> {
     }
 
     /// The instruction at `at`. Where there is no code it is zero, which is a trap.
-    #[inline(never)]
     pub(super) fn word(&mut self, at: u64) -> Result<u32, End> {
         self.instructions = self.instructions.wrapping_add(1);
 
         Ok((self.window.at(at)?.first_chunk()).map_or(0, |it| u32::from_le_bytes(*it)))
     }
 
-    #[inline(never)]
     pub(super) fn effect(&mut self, at: u64) -> Result<Effect, End> {
         self.word(at).map(decode)
+    }
+
+    /// The code on both sides of `at`.
+    pub(super) fn around(&mut self, at: u64) -> Result<Around, End> {
+        self.window.around(at)
     }
 
     /// The instructions from `at` on.

@@ -12,26 +12,26 @@ use crate::walk::code::arm64::decode::{Effect, LEN};
 use crate::walk::code::arm64::guess::{analyse, Scratch};
 use crate::walk::code::arm64::idioms;
 use crate::walk::code::arm64::reader::{CodeReader, MAX_WORK};
-use crate::walk::machine::WordSize;
+use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rows::Rows;
 use crate::walk::rule::Rule;
 use crate::walk::source::Source;
-use crate::walk::trace::End;
+use crate::walk::trace::{End, Method};
 
 /// With so much work done, it leaves the rest to be guessed for each address.
-const MAX_SWEEP_WORK: usize = 12 * MAX_WORK;
+const MAX_SWEEP_WORK: usize = 2 * MAX_WORK;
 
 /// Fills `rows`, which have been begun.
 ///
-/// `entry` is the code that a process starts with, and `outermost` its rule.
+/// `entry` is the code that a process starts with.
 #[inline(never)]
 pub(in crate::walk) fn sweep(
     source: &mut dyn Source,
     scratch: &mut Scratch,
     word: WordSize,
     _gap: &Range<u64>,
-    (entry, outermost): (&Range<u64>, PackedRule),
+    entry: &Range<u64>,
     rows: &mut Rows,
 ) -> Result<(), End> {
     let (code, wanted) = (&mut CodeReader::new(source), rows.code());
@@ -40,19 +40,21 @@ pub(in crate::walk) fn sweep(
 
     for at in (wanted.start & !(LEN - 1)..wanted.end).step_by(LEN as usize) {
         let (effect, next) = (code.effect(at)?, at.wrapping_add(LEN));
-        let trampoline = idioms::trampoline(code, at)?;
+        let trampoline = idioms::planted(&code.around(at)?, at, Position::Exact, word);
         let rule = match (trampoline, carried) {
-            _ if entry.contains(&at) => outermost,
+            _ if entry.contains(&at) => PackedRule::outermost(Method::EhFrame),
             (Some(rule), _) => pack(&rule),
             _ if effect == Effect::Trap => PackedRule::FRAME_POINTER,
             (_, Some(rule)) => rule,
             _ if code.work() >= MAX_SWEEP_WORK => PackedRule::NONE,
-            _ => analyse(code, scratch, at)?.map_or(PackedRule::FRAME_POINTER, |it| pack(&it.rule)),
+            _ => analyse(code, scratch, at)?.map_or(PackedRule::FRAME_POINTER, |it| pack(&it)),
         };
 
         rows.append(at, rule);
         // A return address is looked up by the byte before it, where no instruction starts.
-        if let Some(planted) = idioms::planted(code, next)?.filter(|_| next <= wanted.end) {
+        if let Some(planted) = idioms::planted(&code.around(next)?, next, Position::AfterCall, word)
+            .filter(|_| next <= wanted.end)
+        {
             let planted = match pack(&planted) {
                 PackedRule::NONE => PackedRule::NONE,
                 planted => planted.with_marks(PackedRule::CALLS_ONLY),

@@ -6,11 +6,9 @@
 //! depth first, and fall through where they can, since compilers lay the likely one out straight.
 
 use crate::walk::code::x86::effect::Effect;
-
-use crate::walk::code::x86::layout::Guess;
-use crate::walk::code::x86::path::{Path, Step, SWITCH_DOUBT};
+use crate::walk::code::x86::path::{Path, Step, COLD_DISTANCE, SWITCH_DOUBT};
 use crate::walk::code::x86::planted;
-use crate::walk::code::x86::reader::{CodeReader, MAX_WORK};
+use crate::walk::code::x86::reader::{CodeReader, Skip, MAX_WORK};
 use crate::walk::code::x86::visited::Visited;
 use crate::walk::rule::{Action, Rule};
 use crate::walk::trace::{End, Method};
@@ -18,8 +16,6 @@ use crate::walk::trace::{End, Method};
 /// How many paths wait to be followed.
 const MAX_PENDING: usize = 96;
 
-/// A branch this long leads to cold code, whose calls seldom return and abut other functions' code.
-const FAR: u32 = 1 << 15;
 const MAX_DOUBT: u16 = 16 * SWITCH_DOUBT;
 
 /// One search, and what it leaves for [`super::behind`].
@@ -35,7 +31,7 @@ pub(super) struct Ahead {
 impl Ahead {
     pub(super) const fn new() -> Self {
         Self {
-            pending: [Path::START; MAX_PENDING],
+            pending: [Path::new(0); MAX_PENDING],
             len: 0,
             blocks: Visited::new(None),
             first_call: None,
@@ -49,11 +45,11 @@ impl Ahead {
         code: &mut CodeReader<'_>,
         origin: u64,
         is_after_call: bool,
-    ) -> Result<Option<(Guess, bool)>, End> {
+    ) -> Result<Option<(Rule, bool)>, End> {
         let (word, limit) = (code.word, code.work().wrapping_add(MAX_WORK));
-        let (mut path, mut doubtful) = (Path::START, None);
+        let (mut path, mut doubtful) = (Path::new(origin), None);
 
-        path.at = origin;
+        code.limit = limit;
         (self.len, self.first_call) = (0, None);
         self.blocks.clear();
         self.enter(&path);
@@ -77,12 +73,10 @@ impl Ahead {
                 if planted::ends_preemption(code, path.at)? {
                     rule.action = Action::Interrupted;
                 }
-                let evidence = path.at;
-
                 if is_sure {
-                    return Ok(Some((Guess { rule, evidence }, true)));
+                    return Ok(Some((rule, true)));
                 }
-                doubtful = doubtful.or(Some((Guess { rule, evidence }, false)));
+                doubtful = doubtful.or(Some((rule, false)));
             }
             // A path that is sure to be doubted cannot improve on what has been found.
             match self.take() {
@@ -136,17 +130,14 @@ impl Ahead {
     /// Notes the call that `path` has just passed. False if it shows signs of not returning.
     fn note_call(&mut self, code: &mut CodeReader<'_>, path: &mut Path) -> Result<bool, End> {
         let next = code.next(&mut { path.at })?;
-        let may_be_last = next == Effect::Padding || next.grows_stack();
-        let leaves_arguments = path.moved < 0 && !matches!(next, Effect::MoveSp(1..));
 
         self.first_call = self.first_call.or(path.sp_in_frame());
-        (path.call, path.moved) = (path.call.max(Some((path.sp, may_be_last))), 0);
-        Ok(!may_be_last && !leaves_arguments)
+        Ok(path.pass_call(next) && !next.may_start_function())
     }
 
     fn step(&mut self, code: &mut CodeReader<'_>, path: &mut Path) -> Result<Step, End> {
-        let effect = code.next(&mut path.at)?;
-        let mut starts_block = false;
+        let effect = code.skip(&mut path.at, Skip::All)?;
+        let (word, mut starts_block) = (code.word, false);
 
         match effect {
             Effect::JumpAnywhere if path.moved <= 0 => {
@@ -165,16 +156,18 @@ impl Ahead {
                 taken.at = path.at.wrapping_add_signed(distance.into());
                 taken.doubt = path
                     .doubt
-                    .wrapping_add((distance.unsigned_abs() >= FAR).into());
+                    .wrapping_add((distance.unsigned_abs() >= COLD_DISTANCE as u32).into());
                 self.put(taken);
             }
             // A prologue that sets up the usual frame says as much as an epilogue.
             Effect::SetFp(0)
-                if path.starts_frame(code.word) && !planted::preempts(code, path.at)? =>
+                if path.starts_frame(word) && !planted::preempts(code.bytes(path.at)?) =>
             {
                 return Ok(Step::ReturnAt(0, true))
             }
-            Effect::Call if planted::ends_thread(code, path.at)? => return Ok(Step::Outermost),
+            Effect::Call if planted::ends_thread(code.bytes(path.at)?, word) => {
+                return Ok(Step::Outermost)
+            }
             Effect::Call => {
                 if !self.note_call(code, path)? {
                     path.doubt = path.doubt.wrapping_add(1);
@@ -183,7 +176,7 @@ impl Ahead {
                 }
             }
 
-            _ => match path.apply(effect, code.word) {
+            _ => match path.apply(effect, word) {
                 Step::Next => {}
                 end => return Ok(end),
             },

@@ -5,11 +5,11 @@
 
 use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::effect::Effect;
-
-use crate::walk::code::x86::layout::{Guess, Layout};
-use crate::walk::code::x86::reader::{CodeReader, MAX_WORK};
+use crate::walk::code::x86::layout::Layout;
+use crate::walk::code::x86::reader::{CodeReader, Skip, MAX_WORK};
 use crate::walk::code::x86::visited::Visited;
 use crate::walk::machine::WordSize;
+use crate::walk::rule::Rule;
 use crate::walk::trace::End;
 
 /// How many of the nearest starts are tried.
@@ -18,8 +18,6 @@ const MAX_STARTS: usize = 16;
 const MAX_PENDING: usize = 48;
 /// A jump that is shorter is taken to stay within its function.
 const SHORT_JUMP: i32 = 128;
-/// How far a prologue may reach.
-const PROLOGUE: u64 = 32;
 
 /// Where a function may start.
 #[derive(Clone, Copy)]
@@ -54,10 +52,10 @@ impl Behind {
         code: &mut CodeReader<'_>,
         ahead: &Ahead,
         origin: u64,
-        (reach, found): (u64, Option<&Guess>),
-    ) -> Result<Option<Guess>, End> {
+        (reach, found): (u64, Option<&Rule>),
+    ) -> Result<Option<Rule>, End> {
         let count = self.find_starts(code, origin.saturating_sub(reach), origin)?;
-        let (word, limit) = (code.word, code.work().wrapping_add(MAX_WORK / 4));
+        let (word, limit) = (code.word, code.work().wrapping_add(MAX_WORK));
 
         for number in (0..count).rev().take(MAX_STARTS) {
             let Some(&Some(start)) = self.starts.get(number % MAX_STARTS) else {
@@ -69,7 +67,7 @@ impl Behind {
             // A place in mid-function can pass for the start of a function that has no frame yet.
             let is_start = match found {
                 _ if !is_leaf => true,
-                Some(found) => found.rule == layout.rule(word),
+                Some(found) => *found == layout.rule(word),
                 None => ahead.first_call.is_some() || !start.follows_call,
             };
 
@@ -78,10 +76,7 @@ impl Behind {
                     .first_call
                     .is_none_or(|sp| layout.suits_call(sp, word))
             {
-                return Ok(Some(Guess {
-                    rule: layout.rule(word),
-                    evidence: start.at.wrapping_add(PROLOGUE),
-                }));
+                return Ok(Some(layout.rule(word)));
             }
         }
         Ok(None)
@@ -101,9 +96,10 @@ impl Behind {
         let mut ended_by = (at == 0).then_some(Effect::Trap);
         let mut is_padded = false;
 
+        code.limit = code.work().wrapping_add(origin.wrapping_sub(at) as usize);
         while at <= origin {
             let start = at;
-            let effect = code.next(&mut at)?;
+            let effect = code.skip(&mut at, ended_by.map_or(Skip::All, |_| Skip::Nothing))?;
 
             if effect == Effect::Padding && start != origin {
                 is_padded = true;

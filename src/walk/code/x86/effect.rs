@@ -2,7 +2,8 @@
 
 //! What an instruction does to the stack, the frame pointer and the flow of control.
 
-use crate::walk::code::x86::decode::{Instruction, Map, Operand};
+use crate::walk::code::x86::decode::{Instruction, Operand};
+use crate::walk::code::x86::opcodes::Matters;
 use crate::walk::machine::WordSize;
 
 // The processor's numbers, not DWARF's.
@@ -21,6 +22,8 @@ pub(super) enum Effect {
     PopFp,
     StoreFp(i32),
     LoadFp(i32),
+    /// Reads or writes memory below the frame pointer. It is reported only on request.
+    UseFp,
     /// Points the frame pointer into the stack.
     SetFp(i32),
     /// Sets the stack pointer to a register plus a distance.
@@ -55,74 +58,80 @@ impl Effect {
         )
     }
 
+    /// Whether this, coming after a call, suggests that the call has ended its function.
+    pub(super) fn may_start_function(self) -> bool {
+        self == Self::Padding || self.grows_stack()
+    }
+
     /// Whether this takes room on the stack, as prologues do.
     pub(super) fn grows_stack(self) -> bool {
         matches!(self, Self::PushFp | Self::MoveSp(..0))
     }
 }
 
-impl Instruction {
+impl Instruction<'_> {
+    #[inline(always)]
     pub(super) fn effect(&self, word: WordSize) -> Effect {
-        match (self.map, self.opcode) {
-            (Map::OneByte, _) => self.one_byte_effect(word),
-            (Map::TwoByte, 0x80..=0x8f) => Effect::Branch(self.immediate),
-            (Map::TwoByte, 0x0b | 0xb9 | 0xff) => Effect::Trap,
-            (Map::TwoByte, 0x1e | 0x1f) => Effect::Padding,
+        match self.matters() {
+            Matters::Never => Effect::None,
+            Matters::Branch => Effect::Branch(self.distance()),
+            Matters::ByOperands => self.move_effect(),
+            Matters::ByOpcode => self.opcode_effect(word),
+            Matters::Padding => Effect::Padding,
+            Matters::Trap => Effect::Trap,
+        }
+    }
+
+    #[inline(always)]
+    fn opcode_effect(&self, word: WordSize) -> Effect {
+        let push = Effect::MoveSp((word as i32).wrapping_neg());
+        let is_low_register = self.head.rex & 1 == 0;
+
+        match self.head.opcode {
+            0x55 if is_low_register => Effect::PushFp,
+            0x5d if is_low_register => Effect::PopFp,
+            0x5c if is_low_register => Effect::LoadSp(SP, 0),
+            0x94 | 0xbc if is_low_register => Effect::LoseSp,
+            0x50..=0x57 | 0x68 | 0x6a | 0x9c => push,
+            0x58..=0x5f | 0x8f | 0x9d => Effect::MoveSp(word as i32),
+            0x90 if is_low_register => Effect::Padding,
+            0xc9 => Effect::Leave,
+            0xc2 | 0xc3 => Effect::Return,
+            // 32-bit code finds its own address by calling the next instruction.
+            0xe8 if self.distance() == 0 => push,
+            0xe8 => Effect::Call,
+            0xe9 | 0xeb => Effect::Jump(self.distance()),
+            0x60 | 0x61 | 0xc8 => Effect::LoseSp,
+            0x00 if self.operands() == (0, Operand::Based(0, 0)) => Effect::Trap,
+            0x8d => self.move_effect(),
+            0xff => match self.operands() {
+                (2 | 10, _) => Effect::Call,
+                (4 | 12, Operand::Fixed) => Effect::JumpThroughSlot(0),
+                (4, Operand::Based(BX, _)) if word == WordSize::Four => Effect::JumpThroughSlot(0),
+                (4 | 12, _) => Effect::JumpAnywhere,
+                (3 | 5 | 11 | 13, _) => Effect::Trap,
+                (6 | 14, _) => push,
+                _ => Effect::None,
+            },
             _ => Effect::None,
         }
     }
 
-    fn one_byte_effect(&self, word: WordSize) -> Effect {
-        let (push, pop) = (
-            Effect::MoveSp((word as i32).wrapping_neg()),
-            Effect::MoveSp(word as i32),
-        );
-        let plain = self.rex & 1 == 0;
-        let extension = self.reg & 7;
-
-        match (self.opcode, self.operand) {
-            (0x55, _) if plain => Effect::PushFp,
-            (0x5d, _) if plain => Effect::PopFp,
-            (0x5c, _) if plain => Effect::LoadSp(SP, 0),
-            (0x94 | 0xbc, _) if plain => Effect::LoseSp,
-            (0x50..=0x57 | 0x68 | 0x6a | 0x9c, _) => push,
-            (0x58..=0x5f | 0x8f | 0x9d, _) => pop,
-            (0x90, _) if plain => Effect::Padding,
-            (0x8d, Operand::Based(base, 0)) if base == self.reg => Effect::Padding,
-            (0xc9, _) => Effect::Leave,
-            (0xc2 | 0xc3, _) => Effect::Return,
-            // 32-bit code finds its own address by calling the next instruction.
-            (0xe8, _) if self.immediate == 0 => push,
-            (0xe8, _) => Effect::Call,
-            (0xe9 | 0xeb, _) => Effect::Jump(self.immediate),
-            (0x70..=0x7f | 0xe0..=0xe3, _) => Effect::Branch(self.immediate),
-            (0x60 | 0x61 | 0xc8, _) => Effect::LoseSp,
-            (0x9a | 0xca..=0xcc | 0xcf | 0xea | 0xf4, _) => Effect::Trap,
-
-            (0xff, operand) => match (extension, operand) {
-                (2, _) => Effect::Call,
-                (4, Operand::Fixed(_)) => Effect::JumpThroughSlot(0),
-                (4, Operand::Based(BX, _)) if word == WordSize::Four => Effect::JumpThroughSlot(0),
-                (4, _) => Effect::JumpAnywhere,
-                (3 | 5, _) => Effect::Trap,
-                (6, _) => push,
-                _ => Effect::None,
-            },
-            (0x81 | 0x83, Operand::Register(SP)) => match extension {
-                0 => Effect::MoveSp(self.immediate),
-                5 => Effect::MoveSp(self.immediate.wrapping_neg()),
-                7 => Effect::None,
-                _ => Effect::LoseSp,
-            },
-            _ => self.move_effect(),
-        }
-    }
-
     /// The effect of moves and arithmetic between a register and the operand.
+    #[inline(never)]
     fn move_effect(&self) -> Effect {
         use Operand::{Based, Register};
 
-        match (self.opcode, self.reg, self.operand) {
+        let (register, operand) = self.operands();
+
+        match (self.head.opcode, register, operand) {
+            (0x8d, to, Based(from, 0)) if to == from => Effect::Padding,
+            (0x81 | 0x83, operation, Register(SP)) => match operation & 7 {
+                0 => Effect::MoveSp(self.immediate()),
+                5 => Effect::MoveSp(self.immediate().wrapping_neg()),
+                7 => Effect::None,
+                _ => Effect::LoseSp,
+            },
             (0x89, SP, Register(BP)) | (0x8b, BP, Register(SP)) => Effect::SetFp(0),
             (0x8d, BP, Based(SP, place)) => Effect::SetFp(place),
             (0x89, BP, Based(SP, place)) => Effect::StoreFp(place),

@@ -1,38 +1,176 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A guess from a few bytes of code, for walks that have neither time nor memory for more.
+//! Follows one path through the code, as far as the first instruction that settles the frame.
 //!
-//! It sees through prologues, epilogues and trampolines, and else takes the frame pointer.
+//! It needs no memory and stops at a limit, so any walk can afford it. Where it is not sure, it
+//! leaves the frame to the analysis in [`super::guess`].
 
-use crate::walk::code::x86::layout::pops_fp_last;
-use crate::walk::code::x86::path::{Path, Step};
-use crate::walk::code::x86::reader::CodeReader;
+use crate::walk::code::x86::decode::decode;
+use crate::walk::code::x86::effect::Effect;
+use crate::walk::code::x86::path::{Path, Step, COLD_DISTANCE, SWITCH_DOUBT};
+use crate::walk::code::x86::planted;
+use crate::walk::code::x86::reader::{CodeReader, Skip};
+use crate::walk::code::{Around, Glance};
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::rule::{Action, Rule};
-use crate::walk::source::Bytes;
+use crate::walk::source::{FileOffset, Source};
+use crate::walk::trace::End;
 
-/// A rule for the frame whose address the straight code in `bytes` starts at.
+/// After so many jumps backward, the path is taken to be in a loop that it cannot leave.
+const MAX_BACKWARD_JUMPS: u8 = 3;
+
+/// The latest forward branches that the path has not taken: each one's target and stack pointer.
+struct Exits([Option<(u64, i32)>; 4]);
+
+impl Exits {
+    fn add(&mut self, target: u64, sp: i32) {
+        let [second, third, fourth, _] = self.0;
+
+        self.0 = [Some((target, sp)), second, third, fourth];
+    }
+
+    /// Moves `path` to the nearest target from `lowest` on, if there is one.
+    fn take(&mut self, path: &mut Path, lowest: u64) -> bool {
+        let ahead = (self.0.iter_mut()).filter(|exit| exit.is_some_and(|(at, _)| at >= lowest));
+
+        (ahead.min_by_key(|exit| **exit).and_then(Option::take))
+            .map(|(at, sp)| path.restart(at, sp))
+            .is_some()
+    }
+}
+
+/// Whether the instruction at an address of 64-bit code may be a part of a prologue or an epilogue
+/// in which the frame pointer is the caller's, and the return address is not on top of the stack.
+pub fn changes_frame(code: &Around) -> bool {
+    let bytes = core::array::from_fn(|index| code.from(0).get(index).copied().unwrap_or(0));
+    let effect = decode(&bytes, WordSize::Eight).map(|it| it.effect(WordSize::Eight));
+
+    matches!(
+        effect,
+        Some(Effect::StoreFp(_) | Effect::SetFp(_) | Effect::MoveSp(1..))
+    )
+}
+
+/// The rule for the frame whose address is at `offset`, if one path shows it.
 #[inline(never)]
-pub fn glance(bytes: &[u8], position: Position, word: WordSize) -> Rule {
-    let source = &mut Bytes(bytes);
-    let (mut code, mut path) = (CodeReader::new(source, word), Path::START);
-    let is_after_call = position == Position::AfterCall;
+pub fn glance(
+    glance: &mut Glance,
+    source: &mut impl Source,
+    (FileOffset(offset), position): (FileOffset, Position),
+    word: WordSize,
+) -> Result<Option<Rule>, End> {
+    let code = &mut CodeReader::new(source, word);
+    let rule = follow(glance, code, offset, position == Position::AfterCall);
 
-    // The bytes end in a trap.
-    let place = loop {
-        match code.next(&mut path.at).map(|it| path.apply(it, word)) {
-            Ok(Step::Next) => {}
-            Ok(Step::ReturnAt(place, true)) => break Some(place),
-            _ => break None,
-        }
-        // A call comes after its function's prologue, so this is the next function's.
-        if let Some(frame) = path.new_frame() {
-            break (!is_after_call).then_some(frame.wrapping_add(word as i32));
-        }
-    };
-    let rule = place.and_then(|place| path.returns(place, word));
+    glance.work_left = glance.work_left.saturating_sub(code.work());
+    rule
+}
 
-    (rule.map(|(rule, _)| rule))
-        .filter(|it| it.action == Action::FromSp && !(is_after_call && pops_fp_last(it, word)))
-        .unwrap_or(Rule::frame_pointer(word))
+fn follow(
+    glance: &Glance,
+    code: &mut CodeReader<'_, impl Source>,
+    origin: u64,
+    is_after_call: bool,
+) -> Result<Option<Rule>, End> {
+    let (word, mut exits) = (code.word, Exits([None; 4]));
+    let (mut path, mut backward_jumps) = (Path::new(origin), 0u8);
+    let mut after_call = is_after_call.then_some(Effect::Call);
+    // How many calls the path has made in the origin's frame, and the stack pointer with which it
+    // has first jumped out of sight from there.
+    let (mut calls, mut jumped_away) = (0u8, None);
+
+    code.limit = glance.work_left;
+    while code.work() < glance.work_left && backward_jumps <= MAX_BACKWARD_JUMPS {
+        let is_untouched = path.is_untouched();
+        let effect = match after_call.take() {
+            Some(call) => call,
+            None if glance.fp_has_record && is_untouched => {
+                code.skip(&mut path.at, Skip::UntilFpIsUsed)?
+            }
+            None => code.skip(&mut path.at, Skip::All)?,
+        };
+        let end = path.at;
+        let target = |distance: i32| end.wrapping_add_signed(distance.into());
+
+        let step = match effect {
+            Effect::UseFp => Step::Framed,
+            Effect::Branch(distance) => {
+                if is_untouched && (1..COLD_DISTANCE).contains(&distance) {
+                    exits.add(target(distance), path.sp);
+                }
+                path.moved = 0;
+                Step::Next
+            }
+            Effect::Jump(distance) if code.contains(target(distance)) => {
+                if distance >= 0 || !exits.take(&mut path, end) {
+                    path.at = target(distance);
+                    backward_jumps = backward_jumps.wrapping_add((distance < 0).into());
+                }
+                Step::Next
+            }
+            Effect::Jump(_) | Effect::JumpAnywhere => {
+                // In a file, a jump through a table is a `switch`.
+                let may_be_tail_call = !glance.code_keeps_fp
+                    || matches!(code.bytes(end.wrapping_sub(2))?, [0xff, 0xe0..=0xe7, ..]);
+
+                if is_untouched && may_be_tail_call && calls <= is_after_call.into() {
+                    jumped_away = jumped_away.or(Some(path.sp));
+                }
+                Step::Abandon
+            }
+            Effect::Call if planted::ends_thread(code.bytes(end)?, word) => return Ok(None),
+            Effect::Call => {
+                let next = code.next(&mut { end })?;
+
+                calls = calls.saturating_add(is_untouched.into());
+                match glance.code_keeps_fp && is_untouched {
+                    // One call is no proof, since a function may grow its stack before it has a frame.
+                    true if calls > 1 || next.may_start_function() => Step::Framed,
+                    true => Step::Next,
+                    false if path.pass_call(next) => Step::Next,
+                    // The callee may pop its arguments. Then only the frame pointer can tell.
+                    false if glance.fp_has_record => {
+                        path.doubt = SWITCH_DOUBT;
+                        Step::Next
+                    }
+                    false => Step::Abandon,
+                }
+            }
+            Effect::SetFp(_) => {
+                path.apply(effect, word);
+                match path
+                    .new_frame(|| Ok(code.bytes(origin.wrapping_sub(1))?.starts_with(&[0x55])))?
+                {
+                    Some(_) if planted::preempts(code.bytes(end)?) => return Ok(None),
+                    Some(record) => Step::ReturnAt(record.wrapping_add(word as i32), true),
+                    None => Step::Next,
+                }
+            }
+            _ => path.apply(effect, word),
+        };
+
+        match step {
+            Step::Next => continue,
+            Step::Framed => return Ok(Some(Rule::frame_pointer(word))),
+            Step::ReturnAt(..) if planted::ends_preemption(code, end)? => return Ok(None),
+            Step::ReturnAt(place, true) => match path.returns(place, word) {
+                Some((rule, true)) if rule.action == Action::FromSp => return Ok(Some(rule)),
+                _ => {}
+            },
+            _ => {}
+        }
+        if !exits.take(&mut path, 0) {
+            break;
+        }
+    }
+
+    // No path has settled the frame, so the stack does: a tail call needs a return address on top.
+    Ok(match jumped_away {
+        _ if glance.code_keeps_fp && calls != 0 => Some(Rule::frame_pointer(word)),
+        Some(place) if glance.code_keeps_fp => {
+            Path::new(origin).returns(place, word).map(|it| it.0)
+        }
+        Some(_) if glance.fp_has_record => Some(Rule::frame_pointer(word)),
+        _ => None,
+    })
 }

@@ -7,10 +7,10 @@
 
 use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::behind::Behind;
-use crate::walk::code::x86::layout::{pops_fp_last, Guess, Layout};
-use crate::walk::code::x86::reader::{CodeReader, MAX_WORK};
+use crate::walk::code::x86::layout::{pops_fp_last, Layout};
+use crate::walk::code::x86::planted;
+use crate::walk::code::x86::reader::CodeReader;
 use crate::walk::code::x86::visited::Visited;
-use crate::walk::code::x86::{planted, signal};
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::rule::{Action, Rule, Saved};
 use crate::walk::source::{FileOffset, Source};
@@ -19,7 +19,7 @@ use crate::walk::trace::End;
 /// How far back a function's start is looked for: in most functions, in large ones, and at most.
 const NEAR: u64 = 1 << 8;
 const FAR: u64 = 1 << 12;
-const FARTHEST: u64 = 1 << 15;
+const FARTHEST: u64 = 1 << 14;
 
 /// What guessing needs that is too large for a kernel stack.
 pub struct Scratch {
@@ -56,27 +56,20 @@ pub fn guess(
     FileOffset(origin): FileOffset,
     position: Position,
     word: WordSize,
-) -> Result<Guess, End> {
+) -> Result<Rule, End> {
     let code = &mut CodeReader::new(source, word);
-    let here = |rule| Guess {
-        rule,
-        evidence: origin,
-    };
-    let special = match position {
-        Position::AfterCall => planted::rule(code, origin)?,
-        _ => signal::trampoline(code, origin, position)?,
-    };
-    if let Some(rule) = special {
-        return Ok(here(rule));
+
+    if let Some(rule) = planted::rule(&code.around(origin)?, origin, position, word) {
+        return Ok(rule);
     }
     let found = match analyse(code, scratch, origin, position == Position::AfterCall)? {
-        Some(found) if pops_fp_last(&found.rule, word) => {
+        Some(found) if pops_fp_last(&found, word) => {
             frame_pointer(code, scratch, origin, &found)?.or(Some(found))
         }
         found => found,
     };
 
-    Ok(found.unwrap_or(here(Rule::frame_pointer(word))))
+    Ok(found.unwrap_or(Rule::frame_pointer(word)))
 }
 
 /// What the function that holds `origin` says of it.
@@ -85,20 +78,23 @@ pub(super) fn analyse(
     Scratch { ahead, behind, .. }: &mut Scratch,
     origin: u64,
     is_after_call: bool,
-) -> Result<Option<Guess>, End> {
+) -> Result<Option<Rule>, End> {
     let found = ahead.search(code, origin, is_after_call)?;
-    let mut from_start = |code: &mut _, reach| {
-        behind.search(code, ahead, origin, (reach, found.as_ref().map(|it| &it.0)))
+    let doubtful = match &found {
+        Some((rule, true)) => return Ok(Some(*rule)),
+        found => found.as_ref().map(|(rule, _)| rule),
     };
 
-    Ok(match found {
-        Some((guess, true)) => Some(guess),
-        Some((guess, false)) => from_start(code, FAR)?.or(Some(guess)),
-        None => match from_start(code, FAR)? {
-            None if code.work() < MAX_WORK => from_start(code, FARTHEST)?,
-            near => near,
-        },
-    })
+    // A rule in doubt is not worth the farthest search.
+    for reach in [FAR, FARTHEST] {
+        if reach == FARTHEST && doubtful.is_some() {
+            break;
+        }
+        if let Some(rule) = behind.search(code, ahead, origin, (reach, doubtful))? {
+            return Ok(Some(rule));
+        }
+    }
+    Ok(doubtful.copied())
 }
 
 /// The frame pointer's rule, if the function that [`analyse`] has `found` a rule in has set one up.
@@ -109,13 +105,13 @@ fn frame_pointer(
     code: &mut CodeReader<'_>,
     Scratch { ahead, behind, .. }: &mut Scratch,
     origin: u64,
-    found: &Guess,
-) -> Result<Option<Guess>, End> {
+    found: &Rule,
+) -> Result<Option<Rule>, End> {
     let mut from_start = |reach| behind.search(code, ahead, origin, (reach, Some(found)));
-    let other = match from_start(NEAR)?.filter(|it| it.rule.row.fp != Saved::Same) {
+    let other = match from_start(NEAR)?.filter(|it| it.row.fp != Saved::Same) {
         None => from_start(FAR)?,
         near => near,
     };
 
-    Ok(other.filter(|it| it.rule.action == Action::FromFp))
+    Ok(other.filter(|it| it.action == Action::FromFp))
 }

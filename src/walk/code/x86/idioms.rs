@@ -27,7 +27,7 @@ pub fn clone_call(source: &mut dyn Source, offset: FileOffset) -> Result<Option<
 
     for call in offset.0.saturating_sub(FARTHEST).max(MOV)..=offset.0 {
         let mut rest = match code.at(call.wrapping_sub(MOV))? {
-            [0xb8, 0x38, 0, 0, 0, rest @ ..] | [0xb8, 0xb3, 1, 0, 0, rest @ ..] => rest,
+            [0xb8, 0x38, 0, 0, 0, rest @ ..] | [0xb8, 0xb3, 1, 0, 0, rest @ ..] => rest.as_slice(),
             _ => continue,
         };
         let len = rest.len();

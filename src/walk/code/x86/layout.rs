@@ -8,15 +8,6 @@ use crate::walk::machine::WordSize;
 use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
 use crate::walk::trace::Method;
 
-/// What the code says of one frame.
-#[derive(Clone, Copy)]
-pub struct Guess {
-    /// The frame's rule.
-    pub rule: Rule,
-    /// Where the instructions end that tell most of it: an epilogue's, or a prologue's.
-    pub evidence: u64,
-}
-
 /// A frame at one instruction. Each field is a distance below the frame address.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Layout {

@@ -4,28 +4,27 @@
 
 mod ahead;
 mod behind;
-mod caller;
 mod decode;
 mod effect;
 mod glance;
 mod guess;
 mod idioms;
 mod layout;
+mod opcodes;
 mod path;
 mod planted;
+mod prologues;
 mod reader;
 mod repair;
 mod signal;
 mod sweep;
 mod visited;
 
-pub(in crate::walk) use caller::{exact_sp, interrupted_link, to_goroutine};
 pub use decode::{instruction_len, MAX_INSTRUCTION_LEN};
-pub use glance::glance;
+pub use glance::{changes_frame, glance};
 pub use guess::{guess, guess as guess_in_file, Scratch};
 pub use idioms::{clone_call, entry_code, MAX_ENTRY_CODE};
-pub use layout::Guess;
-pub use planted::{ends_in_call, starts_context};
+pub use planted::{follows_call, returns_at_once, rule as planted, starts_context};
+pub use prologues::keeps_frame_pointers;
 pub(in crate::walk) use repair::{mark_doubts, repair};
-pub use signal::signal_registers;
 pub(in crate::walk) use sweep::sweep;

@@ -8,10 +8,14 @@ use crate::walk::code::x86::layout::guessed_rule;
 use crate::walk::machine::WordSize;
 use crate::walk::nospec;
 use crate::walk::rule::{Cfa, Rule};
+use crate::walk::trace::End;
 
 /// The doubt of going on behind a computed jump, which is right if that is a `switch`. That of a far
 /// branch, or of a call that may not return, is one.
 pub(super) const SWITCH_DOUBT: u16 = 64;
+
+/// A branch this long leads to cold code, whose calls seldom return and abut other functions' code.
+pub(super) const COLD_DISTANCE: i32 = 1 << 15;
 
 /// What a path's stack pointer counts from. Registers have their values at the origin.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,17 +56,42 @@ pub(super) struct Path {
 }
 
 impl Path {
-    pub(super) const START: Self = Self {
-        at: 0,
-        base: Base::Register(SP),
-        sp: 0,
-        fp: Fp::Unchanged,
-        stored: None,
-        loaded: None,
-        call: None,
-        moved: 0,
-        doubt: 0,
-    };
+    pub(super) const fn new(origin: u64) -> Self {
+        Self {
+            at: origin,
+            base: Base::Register(SP),
+            sp: 0,
+            fp: Fp::Unchanged,
+            stored: None,
+            loaded: None,
+            call: None,
+            moved: 0,
+            doubt: 0,
+        }
+    }
+
+    /// Whether the path has only moved the stack pointer, and has left the frame pointer alone.
+    pub(super) fn is_untouched(&self) -> bool {
+        (self.base, self.fp) == (Base::Register(SP), Fp::Unchanged) && self.stored.is_none()
+    }
+
+    /// Goes back to where the path was untouched and had `sp`, and from there to `at`.
+    pub(super) fn restart(&mut self, at: u64, sp: i32) {
+        *self = Self {
+            sp,
+            call: self.call.map(|(sp, _)| (sp, false)),
+            doubt: self.doubt,
+            ..Self::new(at)
+        };
+    }
+
+    /// Notes a call, given the instruction after it. False if its arguments seem to stay pushed.
+    pub(super) fn pass_call(&mut self, next: Effect) -> bool {
+        let leaves_arguments = self.moved < 0 && !matches!(next, Effect::MoveSp(1..));
+
+        (self.call, self.moved) = (self.call.max(Some((self.sp, next.may_start_function()))), 0);
+        !leaves_arguments
+    }
 
     fn move_sp(&mut self, distance: i32) {
         (self.sp, self.moved) = (self.sp.wrapping_add(distance), distance);
@@ -110,7 +139,7 @@ impl Path {
         let word = word as i32;
 
         match effect {
-            Effect::None | Effect::Padding | Effect::Branch(_) => {}
+            Effect::None | Effect::UseFp | Effect::Padding | Effect::Branch(_) => {}
             Effect::Trap => return Step::Abandon,
             Effect::Return => return Step::ReturnAt(self.sp, true),
             Effect::JumpThroughSlot(more) => {
@@ -159,13 +188,18 @@ impl Path {
         (self.sp_in_frame(), self.stored, self.call) == (Some(place), Some((place, None)), None)
     }
 
-    /// Where the path has pointed the frame pointer, if that is at its old value or may be.
-    pub(super) fn new_frame(&self) -> Option<i32> {
-        match (self.fp, self.stored) {
+    /// Where the path has pointed the frame pointer, if its old value is there.
+    ///
+    /// `was_pushed` tells whether the instruction before the origin has pushed that.
+    pub(super) fn new_frame(
+        &self,
+        was_pushed: impl FnOnce() -> Result<bool, End>,
+    ) -> Result<Option<i32>, End> {
+        Ok(match (self.fp, self.stored) {
             (Fp::At(at), Some((stored, _))) if at == stored => Some(at),
-            (Fp::At(0), None) => Some(0),
+            (Fp::At(0), None) if was_pushed()? => Some(0),
             _ => None,
-        }
+        })
     }
 
     /// The stack pointer, if the path is sure to be in the origin's frame still.

@@ -2,8 +2,8 @@
 
 //! Which addresses can be return addresses: those that follow a call, and those that runtimes plant.
 
-use crate::walk::code::x86::decode::decode;
-use crate::walk::code::x86::effect::Effect;
+use crate::walk::code::around::Around;
+use crate::walk::code::x86::decode::operand_len;
 use crate::walk::code::x86::reader::CodeReader;
 use crate::walk::code::x86::signal;
 use crate::walk::machine::{Position, WordSize};
@@ -13,82 +13,60 @@ use crate::walk::trace::{End, Method};
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
-/// What follows the call of a thread's first function: the `exit` system call.
-const THREAD_ENDS_64: &[&[u8]] = &[
-    // `clone` in musl and in glibc.
-    &[0x89, 0xc7, 0x31, 0xc0, 0xb0, 60, 0x0f, 0x05],
-    &[0x48, 0x89, 0xc7, 0xb8, 60, 0, 0, 0, 0x0f, 0x05],
-    // That of Go, where the frame pointer is still that of the thread's creator.
-    &[0xbf, 111, 0, 0, 0, 0xb8, 60, 0, 0, 0, 0x0f, 0x05],
-];
-/// The same in 32-bit code, where glibc may enter the kernel through the vDSO.
-const THREAD_ENDS_32: &[&[u8]] = &[
-    &[0x89, 0xc3, 0x31, 0xc0, 0x40, 0xcd, 0x80],
-    &[0x89, 0xc3, 0xb8, 1, 0, 0, 0, 0xcd, 0x80],
-    &[0x89, 0xc3, 0xb8, 1, 0, 0, 0, 0x65, 0xff, 0x15],
-];
-
-/// Whether the eight `bytes` before an address end in a call.
-pub fn ends_in_call(bytes: &[u8; 8], word: WordSize) -> bool {
-    // The commonest length first. Prefixes need no look: what follows them is a call too.
-    [5, 2, 3, 6, 4, 7].into_iter().any(|len| {
-        let last = bytes.get(bytes.len().wrapping_sub(len)..);
-
-        matches!(last, Some([0xe8 | 0xff, ..]))
-            && (last.and_then(|it| decode(it, word)))
-                .is_some_and(|it| usize::from(it.len) == len && it.effect(word) == Effect::Call)
-    })
+/// Whether the code before an address ends in a call.
+pub fn follows_call(code: &Around) -> bool {
+    // Prefixes need no look: what follows them is a call too.
+    matches!(code.from(5), [0xe8, distance @ ..] if !distance.starts_with(&[0; 4]))
+        || [2, 3, 6, 4, 7].into_iter().any(|len| {
+            matches!(*code.from(len), [0xff, modrm, sib, ..]
+                if modrm & 0x38 == 0x10 && operand_len(modrm, sib, false) == len.wrapping_sub(1))
+        })
 }
 
-/// Whether the call that returns to `at` is that of a thread's first function.
-pub(super) fn ends_thread(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
-    let ends = match code.word {
-        WordSize::Four => THREAD_ENDS_32,
-        WordSize::Eight => THREAD_ENDS_64,
-    };
-    let bytes = code.bytes(at)?;
-
-    // The first byte is compared apart, since that nearly always decides.
-    Ok((ends.iter()).any(|end| bytes.first() == end.first() && bytes.starts_with(end)))
+/// Whether the instruction at an address is a return.
+pub fn returns_at_once(code: &Around) -> bool {
+    matches!(code.from(0), [0xc3, ..])
 }
 
-/// Whether the prologue that ends at `at` goes on as that of Go's `asyncPreempt`: with `pushf`.
-pub(super) fn preempts(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
-    Ok(matches!(code.bytes(at)?, [0x9c, ..]))
+/// Whether the call that returns to `bytes` is that of a thread's first function.
+pub(super) fn ends_thread(bytes: &[u8], word: WordSize) -> bool {
+    // Each goes on to the `exit` system call. In 32-bit code glibc may do that through the vDSO.
+    match (word, bytes) {
+        // `clone` in musl and in glibc.
+        (WordSize::Eight, [0x89, 0xc7, 0x31, 0xc0, 0xb0, 60, 0x0f, 0x05, ..]) => true,
+        (WordSize::Eight, [0x48, 0x89, 0xc7, 0xb8, 60, 0, 0, 0, 0x0f, 0x05, ..]) => true,
+        // That of Go, where the frame pointer is still that of the thread's creator.
+        (WordSize::Eight, [0xbf, 111, 0, 0, 0, 0xb8, 60, 0, 0, 0, 0x0f, 0x05, ..]) => true,
+        (WordSize::Four, [0x89, 0xc3, 0x31, 0xc0, 0x40, 0xcd, 0x80, ..]) => true,
+        (WordSize::Four, [0x89, 0xc3, 0xb8, 1, 0, 0, 0, 0xcd, 0x80, ..]) => true,
+        (WordSize::Four, [0x89, 0xc3, 0xb8, 1, 0, 0, 0, 0x65, 0xff, 0x15, ..]) => true,
+        _ => false,
+    }
+}
+
+/// Whether a prologue goes on in `bytes` as that of Go's `asyncPreempt` does: with `pushf`.
+pub(super) fn preempts(bytes: &[u8]) -> bool {
+    matches!(bytes, [0x9c, ..])
 }
 
 /// Whether the return that ends at `at` is that of Go's `asyncPreempt`, whose call is faked at any
 /// instruction: `popf; pop %rbp; ret`.
-pub(super) fn ends_preemption(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
-    Ok(matches!(
-        code.bytes(at.wrapping_sub(3))?,
-        [0x9d, 0x5d, 0xc3, ..]
-    ))
+pub(super) fn ends_preemption<S: Source + ?Sized>(
+    code: &mut CodeReader<'_, S>,
+    at: u64,
+) -> Result<bool, End> {
+    Ok(code
+        .bytes(at.wrapping_sub(3))?
+        .starts_with(&[0x9d, 0x5d, 0xc3]))
 }
 
 /// Whether `at` starts Go's `rt0_go`, the first function of a program's first thread. With cgo it
 /// has a caller, but loses the way back: it keeps its arguments, and realigns the stack.
 pub(super) fn starts_go(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
-    Ok(matches!(
-        code.bytes(at)?,
-        [
-            0x48,
-            0x89,
-            0xf8,
-            0x48,
-            0x89,
-            0xf3,
-            0x48,
-            0x83,
-            0xec,
-            _,
-            0x48,
-            0x83,
-            0xe4,
-            0xf0,
-            ..
-        ]
-    ))
+    let (start, rest) = code.bytes(at)?.split_at(9);
+
+    Ok(start == b"\x48\x89\xf8\x48\x89\xf3\x48\x83\xec"
+        && matches!(rest, [_, 0x48, 0x83, 0xe4, 0xf0, ..]))
 }
 
 /// Whether `bytes` start with glibc's `__start_context`, which coroutines return to.
@@ -114,26 +92,26 @@ pub fn starts_context(
     ))
 }
 
-/// The rule for the return address `at`, if it is that of a signal handler or of a first function.
-pub(super) fn rule(code: &mut CodeReader<'_>, at: u64) -> Result<Option<Rule>, End> {
-    let word = code.word;
-    let is_outermost = match code.bytes(at)? {
+/// The rule for the frame at `at`, if it is in a signal trampoline or is the first of its thread.
+pub fn rule(code: &Around, at: u64, position: Position, word: WordSize) -> Option<Rule> {
+    let is_outermost = match code.from(0) {
+        _ if position != Position::AfterCall => false,
         // Go's `mcall`. The frame pointer there leads to a goroutine that may be running elsewhere.
         [0x90, 0x58, 0xe9, ..] => true,
         // Go's `runtime.goexit`, which every goroutine returns into: `nop; call; nop`.
-        [0xe8, _, _, _, _, 0x90, 0xcc, ..] if at % 16 == 1 => {
-            matches!(code.bytes(at.wrapping_sub(1))?, [0x90, ..])
+        [0xe8, _, _, _, _, 0x90, 0xcc, ..] => at % 16 == 1 && matches!(code.from(1), [0x90, ..]),
+        // Go's `morestack` before 1.26, which loads the scheduler's stack and frame pointers.
+        [0xe8, _, _, _, _, 0xc3, ..] => {
+            matches!(
+                code.from(13),
+                [0x48, 0x8b, 0x63, _, 0x48, 0x8b, 0x6b, _, 0xe8, ..]
+            )
         }
-        // Go's `morestack`, which loads the scheduler's stack and frame pointers and then calls.
-        [0xe8, _, _, _, _, 0xc3, ..] => matches!(
-            code.bytes(at.wrapping_sub(13))?,
-            [0x48, 0x8b, 0x63, _, 0x48, 0x8b, 0x6b, _, 0xe8, ..]
-        ),
-        bytes => is_start_context(bytes, word) || ends_thread(code, at)?,
+        bytes => is_start_context(bytes, word) || ends_thread(bytes, word),
     };
 
     match is_outermost {
-        true => Ok(Some(Rule::without_row(Method::Guess, Action::Outermost))),
-        false => signal::trampoline(code, at, Position::AfterCall),
+        true => Some(Rule::without_row(Method::Guess, Action::Outermost)),
+        false => signal::trampoline(code, position, word),
     }
 }

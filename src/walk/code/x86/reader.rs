@@ -2,77 +2,141 @@
 
 //! Reads code one instruction at a time, and counts the work.
 
-use crate::walk::code::window::CodeWindow;
+use crate::walk::code::around::Around;
+use crate::walk::code::window::{CodeWindow, VIEW};
 use crate::walk::code::x86::decode::decode;
 use crate::walk::code::x86::effect::Effect;
 use crate::walk::machine::WordSize;
 use crate::walk::source::Source;
 use crate::walk::trace::End;
 
-/// The most work of one search, in instructions.
-pub(super) const MAX_WORK: usize = 1 << 15;
-/// What one read of the source counts as, in instructions.
+/// The most work of one search, in decoded instructions.
+pub(super) const MAX_WORK: usize = 1 << 12;
+/// What one read of the source counts as, in decoded instructions.
 const WORK_A_READ: usize = 4;
 
-pub(super) struct CodeReader<'a> {
-    window: CodeWindow<'a>,
-    pub(super) word: WordSize,
-    instructions: usize,
+/// Which instructions without an effect [`CodeReader::skip`] passes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Skip {
+    Nothing,
+    /// All but those that are an [`Effect::UseFp`].
+    UntilFpIsUsed,
+    All,
 }
 
-impl<'a> CodeReader<'a> {
-    #[inline(always)]
-    pub(super) fn new(source: &'a mut dyn Source, word: WordSize) -> Self {
+pub(super) struct CodeReader<'a, S: ?Sized = dyn Source + 'a> {
+    window: CodeWindow<'a, S>,
+    pub(super) word: WordSize,
+    instructions: usize,
+    /// With so many instructions decoded, no more are skipped.
+    pub(super) limit: usize,
+}
+
+impl<'a, S: Source + ?Sized> CodeReader<'a, S> {
+    pub(super) fn new(source: &'a mut S, word: WordSize) -> Self {
         Self {
             window: CodeWindow::new(source),
             word,
             instructions: 0,
+            limit: 0,
         }
     }
 
-    /// The work done so far, in instructions.
+    /// The work done so far, in decoded instructions.
     pub(super) fn work(&self) -> usize {
         (self.instructions).wrapping_add(self.window.reads.wrapping_mul(WORK_A_READ))
     }
 
-    /// Some bytes from `offset` on: more than an instruction has, short of the end.
-    pub(super) fn bytes(&mut self, offset: u64) -> Result<&[u8], End> {
+    /// Whether the source has code at `offset`.
+    pub(super) fn contains(&self, offset: u64) -> bool {
+        offset < self.window.source.size()
+    }
+
+    /// The bytes from `offset` on.
+    pub(super) fn bytes(&mut self, offset: u64) -> Result<&[u8; VIEW], End> {
         self.window.at(offset)
     }
 
+    /// The bytes on both sides of `offset`.
+    pub(super) fn around(&mut self, offset: u64) -> Result<Around, End> {
+        self.window.around(offset)
+    }
+
     /// The effect of the instruction at `at`, which is moved past it. What is no code is a trap.
-    #[inline(never)]
     pub(super) fn next(&mut self, at: &mut u64) -> Result<Effect, End> {
-        let (start, word) = (*at, self.word);
-        let bytes = self.window.at(start)?;
+        self.skip(at, Skip::Nothing)
+    }
 
-        self.instructions = self.instructions.wrapping_add(1);
-        let Some(instruction) = decode(bytes, word).filter(|_| !bytes.starts_with(&[0, 0])) else {
+    /// As [`CodeReader::next`], after skipping instructions that have no effect.
+    #[inline(never)]
+    pub(super) fn skip(&mut self, at: &mut u64, skip: Skip) -> Result<Effect, End> {
+        // Each word size gets its own loop, which need not ask for it again.
+        match self.word {
+            WordSize::Eight => self.skip_in(WordSize::Eight, at, skip),
+            WordSize::Four => self.skip_in(WordSize::Four, at, Skip::Nothing),
+        }
+    }
+
+    #[inline(always)]
+    fn skip_in(&mut self, word: WordSize, at: &mut u64, skip: Skip) -> Result<Effect, End> {
+        let mut start = *at;
+
+        loop {
+            self.instructions = self.instructions.wrapping_add(1);
+            let Some(instruction) = decode(self.window.at(start)?, word) else {
+                *at = start.wrapping_add(1);
+                return Ok(Effect::Trap);
+            };
+            let end = start.wrapping_add(instruction.len as u64);
+            let effect = match skip == Skip::UntilFpIsUsed && instruction.reaches_below_fp() {
+                true => Effect::UseFp,
+                false => instruction.effect(word),
+            };
+
+            if effect == Effect::None && skip != Skip::Nothing && self.instructions < self.limit {
+                start = end;
+                continue;
+            }
+            *at = end;
+            return match (effect, word) {
+                (Effect::JumpThroughSlot(_) | Effect::Trap, _) | (_, WordSize::Four) => {
+                    self.in_context(effect, start, at)
+                }
+                _ => Ok(effect),
+            };
+        }
+    }
+
+    /// Corrects the effect of the instruction from `start` to `end` by the code next to it.
+    #[inline(never)]
+    fn in_context(&mut self, effect: Effect, start: u64, end: &mut u64) -> Result<Effect, End> {
+        let word = self.word;
+
+        Ok(match (effect, self.bytes(start)?) {
             // Zeros fill the room around generated code. Of a long run, two stay for the next call.
-            let zeros = bytes.iter().position(|&byte| byte != 0);
-            let len = zeros.unwrap_or(bytes.len().saturating_sub(2));
+            (Effect::Trap, bytes @ [0, 0, ..]) => {
+                let zeros = bytes.iter().position(|&byte| byte != 0);
 
-            *at = start.wrapping_add(len.max(1) as u64);
-            return Ok(Effect::Trap);
-        };
-
-        *at = start.wrapping_add(instruction.len.into());
-        Ok(match (instruction.effect(word), bytes) {
+                *end = start.wrapping_add(zeros.unwrap_or(VIEW - 2) as u64);
+                effect
+            }
             // The 32-bit vDSO passes the stack pointer to `sysenter` in the frame pointer.
             (Effect::SetFp(_), [_, _, 0x0f, 0x34, ..]) => Effect::None,
-            (Effect::Call, [0xe8, ..]) if word == WordSize::Four => {
+            (Effect::Call, &[0xe8, a, b, c, d, ..]) => {
                 // `mov (%esp), %REGISTER; ret` tells 32-bit code its own address, and always returns.
-                match self.bytes(at.wrapping_add_signed(instruction.immediate.into()))? {
+                match self
+                    .bytes(end.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))?
+                {
                     [0x8b, operands, 0x24, 0xc3, ..] if operands & 0xc7 == 4 => Effect::None,
-                    _ => Effect::Call,
+                    _ => effect,
                 }
             }
             // The lazy resolver gets two words, the last of which the PLT has pushed from a slot.
-            (effect @ Effect::JumpThroughSlot(_), _) => match self.bytes(start.wrapping_sub(6))? {
+            (Effect::JumpThroughSlot(_), _) => match self.bytes(start.wrapping_sub(6))? {
                 [0xff, 0x35 | 0xb3, ..] => Effect::JumpThroughSlot((word as i32).wrapping_mul(2)),
                 _ => effect,
             },
-            (effect, _) => effect,
+            _ => effect,
         })
     }
 }

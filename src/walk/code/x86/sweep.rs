@@ -12,20 +12,22 @@ use crate::walk::code::x86::effect::Effect;
 use crate::walk::code::x86::guess::{analyse, Scratch};
 use crate::walk::code::x86::layout::Layout;
 use crate::walk::code::x86::planted;
-use crate::walk::code::x86::reader::{CodeReader, MAX_WORK};
-use crate::walk::machine::WordSize;
+use crate::walk::code::x86::reader::{CodeReader, Skip, MAX_WORK};
+use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::PackedRule;
 use crate::walk::rows::Rows;
 use crate::walk::rule::Rule;
 use crate::walk::source::Source;
-use crate::walk::trace::End;
+use crate::walk::trace::{End, Method};
 
 /// How far before its code a sweep starts, to see the prologue of the function that reaches into it.
-const LEAD: u64 = 512;
+const LEAD: u64 = 256;
 /// How much of that it only decodes, to fall into step with the instructions.
-const SETTLING: u64 = 64;
+const SETTLING: u64 = 48;
+/// How many instructions without an effect it passes at a time.
+const MAX_SKIPPED: usize = 32;
 /// With so much work done, it analyses no more.
-const MAX_SWEEP_WORK: usize = 3 * MAX_WORK;
+const MAX_SWEEP_WORK: usize = 2 * MAX_WORK;
 
 /// What is known at an instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,14 +39,14 @@ enum State {
 
 /// Fills `rows`, which have been begun, for code that lies in `gap`.
 ///
-/// `entry` is the code that a process starts with, and `outermost` its rule. Both ranges are offsets.
+/// `entry` is the code that a process starts with. Both ranges are offsets.
 #[inline(never)]
 pub(in crate::walk) fn sweep(
     source: &mut dyn Source,
     scratch: &mut Scratch,
     word: WordSize,
     gap: &Range<u64>,
-    (entry, outermost): (&Range<u64>, PackedRule),
+    entry: &Range<u64>,
     rows: &mut Rows,
 ) -> Result<(), End> {
     let (code, wanted) = (&mut CodeReader::new(source, word), rows.code());
@@ -74,7 +76,7 @@ pub(in crate::walk) fn sweep(
             if let Some(layout) = scratch.targets.get(start) {
                 (carried, before) = (Some(State::Layout(layout)), Effect::None);
             }
-            planted = planted::rule(code, start)?;
+            planted = planted::rule(&code.around(start)?, start, Position::AfterCall, word);
             starts_go = (starts_go && before != Effect::Return) || planted::starts_go(code, start)?;
         }
         if let (Some(rule), true) = (planted, start > gap.start) {
@@ -92,7 +94,8 @@ pub(in crate::walk) fn sweep(
             at = at.wrapping_add(1);
             Effect::Padding
         } else {
-            code.next(&mut at)?
+            code.limit = code.work().wrapping_add(MAX_SKIPPED);
+            code.skip(&mut at, if is_seam { Skip::Nothing } else { Skip::All })?
         };
         let is_filler =
             effect == Effect::Padding || (effect == Effect::Trap && before.ends_block());
@@ -102,7 +105,9 @@ pub(in crate::walk) fn sweep(
         }
 
         let state = match carried {
-            _ if starts_go || entry.contains(&start) => Some(State::Rule(outermost)),
+            _ if starts_go || entry.contains(&start) => {
+                Some(State::Rule(PackedRule::outermost(Method::EhFrame)))
+            }
             _ if planted.is_some() => Some(State::Rule(PackedRule::NONE)),
             // A call that does not return may end its function, or leave its arguments pushed.
             Some(_)
@@ -167,7 +172,7 @@ fn solve(
     }
     let found = analyse(code, scratch, at, false)?;
 
-    Ok(found.map(|guess| match (Layout::of(&guess.rule), before) {
+    Ok(found.map(|rule| match (Layout::of(&rule), before) {
         // An epilogue need not show that a frame pointer is set up.
         (Some(new), State::Layout(old)) if new == (Layout { fp: None, ..old }) => before,
         (Some(new), _) => State::Layout(new),

@@ -28,6 +28,7 @@ fn mapping(line: &str) -> Option<Mapping> {
     };
 
     Some(Mapping {
+        is_generated: false,
         addresses: start..end,
         offset: hex(offset),
         file: Rc::new(Image::new(bytes).unwrap()),

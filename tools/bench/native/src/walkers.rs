@@ -8,11 +8,12 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, Module, Unwinder};
 use libc::{ucontext_t, REG_RBP, REG_RIP, REG_RSP};
 use object::{Object, ObjectSection, ObjectSegment};
-use ustack_host::process::{walk, Mapping, Space, Stack, Thread};
+use ustack_host::process::{Mapping, Space, Stack, Thread};
 use ustack_host::walk::machine::{Position, Registers, WordSize};
 use ustack_host::walk::output::Output;
+use ustack_host::walk::process::Frame;
 use ustack_host::walk::trace::Method;
-use ustack_host::walk::walker::Frame;
+use ustack_host::walk::walker::walk;
 
 pub const DEPTH: usize = 1024;
 
@@ -50,7 +51,7 @@ impl Walker for Ustack {
             &mut Thread { space, stack, word },
             first,
             word,
-            Output::new(out, &mut self.1),
+            Output::new(out, &mut self.1, &mut []),
         )
         .len
     }

@@ -13,6 +13,7 @@ use crate::binary::load::{load, OpenFile};
 use crate::binary::object::Binary;
 use crate::binary::table::PAGE;
 use crate::sys::alloc::Arc;
+use crate::walk::code;
 use crate::walk::machine::{Caller, Memory, Position, Registers, WordSize};
 use crate::walk::packed::PackedRule;
 use crate::walk::rule::{Action, Rule};
@@ -103,12 +104,15 @@ impl<S: Source> OpenFile for File<S> {
 struct Workspace {
     scratch: Scratch,
     evaluator: Evaluator,
+    /// Where in its file the frame is whose rule was found last.
+    offset: FileOffset,
 }
 
 thread_local! {
     static WORKSPACE: RefCell<Box<Workspace>> = RefCell::new(Box::new(Workspace {
         scratch: Scratch::new(),
         evaluator: Evaluator::new(),
+        offset: FileOffset(0),
     }));
 }
 
@@ -175,29 +179,70 @@ impl Image {
         self.cache.size().1
     }
 
-    /// The rule for a frame, a table's or a guess, as the module finds it.
-    pub fn any_rule(&self, offset: u64, position: Position, word: WordSize) -> Result<Rule, End> {
-        let offset = FileOffset(offset);
-
+    /// The rule for a frame, from the table or else compiled. It is not `FRAMED` if `is_fine`.
+    pub fn packed_rule(
+        &self,
+        offset: FileOffset,
+        position: Position,
+        word: WordSize,
+        is_fine: bool,
+    ) -> Result<PackedRule, End> {
         WORKSPACE.with_borrow_mut(|workspace| {
-            let Workspace { scratch, evaluator } = &mut **workspace;
+            let Workspace {
+                scratch,
+                evaluator,
+                offset: last,
+            } = &mut **workspace;
             let look_up = |evaluator: &mut Evaluator| {
                 let (handle, long) = (Handle::of(&self.binary)?, Some(&mut evaluator.long));
                 let rule = self.cache.look_up(handle, offset, position, word, long);
 
-                (rule != PackedRule::NONE).then(|| evaluator.rule(rule, offset))
+                (rule != PackedRule::NONE && !(is_fine && rule == PackedRule::FRAMED))
+                    .then_some(rule)
             };
 
-            look_up(evaluator).unwrap_or_else(|| {
-                let rule = self.compile(scratch, |it| {
-                    it.frame(offset, position, word, &mut evaluator.long)
-                })?;
-                let rule = evaluator.rule(rule, offset);
+            *last = offset;
+            look_up(evaluator).map_or_else(
+                || {
+                    let rule = self.compile(scratch, |it| {
+                        it.frame(offset, position, word, &mut evaluator.long)
+                    })?;
 
-                // What the table gives is what counts, since later walks get that.
-                look_up(evaluator).unwrap_or(rule)
-            })
+                    // What the table gives is what counts, since later walks get that.
+                    Ok(look_up(evaluator).unwrap_or(rule))
+                },
+                Ok,
+            )
         })
+    }
+
+    /// The rule for a frame: a table's, or else the best guess.
+    pub fn any_rule(&self, offset: u64, position: Position, word: WordSize) -> Result<Rule, End> {
+        let rule = |is_fine| self.packed_rule(FileOffset(offset), position, word, is_fine);
+
+        Self::unpack_last(match rule(false)? {
+            PackedRule::FRAMED => rule(true)?,
+            found => found,
+        })
+    }
+
+    /// Analyses generated code, as the module does.
+    pub fn analyse(
+        source: &mut dyn Source,
+        offset: FileOffset,
+        position: Position,
+        word: WordSize,
+    ) -> Result<PackedRule, End> {
+        WORKSPACE.with_borrow_mut(|workspace| {
+            let rule = code::guess(source, &mut workspace.scratch.code, offset, position, word)?;
+
+            workspace.evaluator.long.pack(&rule, word)
+        })
+    }
+
+    /// Unpacks the rule that this thread has found last.
+    pub fn unpack_last(rule: PackedRule) -> Result<Rule, End> {
+        WORKSPACE.with_borrow_mut(|workspace| workspace.evaluator.rule(rule, workspace.offset))
     }
 
     /// The rule that the file's tables have for a frame.

@@ -5,32 +5,15 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::walk::fast_path::FastPath;
+use crate::walk::code::{self, Around, Glance};
 use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
-use crate::walk::output::{Outcome, Output};
 use crate::walk::packed::PackedRule;
+use crate::walk::process::{Code, Process};
 use crate::walk::recent::{self, Recent};
 use crate::walk::rule::Rule;
+use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
-use crate::walk::walker::{self, Frame, Process};
-use crate::Image;
-
-/// Walks from `first`, as the module does.
-#[inline(always)]
-pub fn walk(
-    process: &mut impl Process,
-    first: impl Fn() -> Frame,
-    word: WordSize,
-    out: Output<'_>,
-) -> Outcome {
-    let frame = first();
-    let fast_path = process
-        .fast_path(frame.position)
-        .filter(|_| word == WordSize::Eight);
-    let begun = walker::begin(fast_path, &frame, out);
-
-    begun.unwrap_or_else(|walk| walker::finish(process, first, word, walk))
-}
+use crate::{Bytes, Image};
 
 /// An executable mapping.
 pub struct Mapping {
@@ -40,26 +23,39 @@ pub struct Mapping {
     pub offset: u64,
     /// Its file, which need not be an ELF file.
     pub file: Rc<Image>,
+    /// Whether its bytes are taken for those of a JIT compiler, which have no table.
+    pub is_generated: bool,
 }
 
 impl Mapping {
-    fn offset_of(&self, ip: Address) -> u64 {
-        self.offset + (ip.0 - self.addresses.start)
+    fn offset_of(&self, ip: Address) -> FileOffset {
+        FileOffset(self.offset + (ip.0 - self.addresses.start))
     }
 }
 
 /// The fast path's cache, for one process.
-#[derive(Clone)]
 pub struct RecentRules(Box<Pages>);
 
 /// As the kernel allocates it, so that no pair lies in two cache lines.
-#[derive(Clone)]
 #[repr(align(4096))]
-struct Pages([recent::Pair; recent::PAIRS]);
+struct Pages(recent::RecentRules);
 
 impl Default for RecentRules {
     fn default() -> Self {
-        Self(Box::new(Pages([recent::EMPTY; recent::PAIRS])))
+        let layout = std::alloc::Layout::new::<Pages>();
+        // SAFETY: The layout has a size.
+        let memory = unsafe { std::alloc::alloc_zeroed(layout) };
+
+        assert!(!memory.is_null());
+        // SAFETY: The memory is new and has that layout. The rules consist of integers.
+        Self(unsafe { Box::from_raw(memory.cast()) })
+    }
+}
+
+impl Clone for RecentRules {
+    /// An empty cache is as good as any other.
+    fn clone(&self) -> Self {
+        Self::default()
     }
 }
 
@@ -68,7 +64,7 @@ impl RecentRules {
     #[inline(always)]
     pub fn borrow(&mut self) -> Recent<'_> {
         Recent {
-            pairs: &mut self.0 .0,
+            rules: &mut self.0 .0,
             salt: 0x7d1f_35a9_c4e2_608b,
         }
     }
@@ -156,47 +152,72 @@ impl Memory for Thread<'_> {
     }
 }
 
+impl Thread<'_> {
+    fn mapping(&self, ip: Address, position: Position) -> Option<&Mapping> {
+        find(&self.space.mappings, ip, position)
+    }
+}
+
 impl Process for Thread<'_> {
     #[inline(always)]
-    fn fast_path(
-        &mut self,
-        _: Position,
-    ) -> Option<
-        FastPath<'_, impl Fn(Address) -> Option<u64>, impl FnMut(Address, Position) -> PackedRule>,
-    > {
-        let (stack, mappings) = (self.stack, &self.space.mappings);
+    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
+        let stack = self.stack;
 
-        Some(FastPath {
-            stops_at_guesses: true,
-            recent: self.space.recent.borrow(),
-            word_at: move |at: Address| stack.get(at.0).map(u64::from_le_bytes),
-            look_up: move |ip, position| match find(mappings, ip, position) {
-                Some(it) => it.file.look_up(it.offset_of(ip), position, WordSize::Eight),
-                None => PackedRule::NONE,
-            },
+        Some((self.space.recent.borrow(), move |at: Address| {
+            stack.get(at.0).map(u64::from_le_bytes)
+        }))
+    }
+
+    fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {
+        Ok(match self.mapping(ip, position) {
+            Some(it) if it.is_generated => Code::Generated,
+            Some(it) => {
+                Code::Compiled(
+                    it.file
+                        .packed_rule(it.offset_of(ip), position, self.word, false)?,
+                )
+            }
+            None => Code::None,
         })
     }
 
-    fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
-        find(&self.space.mappings, ip, position)
-            .map(|it| it.file.any_rule(it.offset_of(ip), position, self.word))
-            .transpose()
-    }
-
-    fn code_before(&mut self, ip: Address) -> Option<[u8; 8]> {
-        let Some(mapping) = find(&self.space.mappings, ip, Position::AfterCall) else {
-            return Some([0; 8]);
-        };
-
-        (mapping
-            .file
-            .bytes
-            .get(..mapping.offset_of(ip) as usize)?
-            .last_chunk())
-        .copied()
+    fn unpack(&mut self, rule: PackedRule) -> Result<Rule, End> {
+        Image::unpack_last(rule)
     }
 
     fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
         Image::evaluate_last(ip.0, registers, self)
+    }
+
+    fn is_code(&mut self, address: Address, _: bool) -> bool {
+        self.space.has_code_at(address, Position::Exact)
+    }
+
+    fn is_generated(&mut self, address: Address) -> bool {
+        self.mapping(address, Position::Exact)
+            .is_some_and(|it| it.is_generated)
+    }
+
+    fn code_around(&mut self, ip: Address, position: Position) -> Option<Around> {
+        let mapping = self.mapping(ip, position)?;
+
+        Around::read(&mut Bytes(&mapping.file.bytes), mapping.offset_of(ip)).ok()
+    }
+
+    fn glance(&mut self, ip: Address, position: Position, mut glance: Glance) -> Option<Rule> {
+        let mapping = self.mapping(ip, position)?;
+        let (source, offset) = (&mut Bytes(&mapping.file.bytes), mapping.offset_of(ip));
+
+        code::glance(&mut glance, source, (offset, position), self.word).ok()?
+    }
+
+    fn analyse(&mut self, ip: Address, position: Position) -> Result<PackedRule, End> {
+        let mapping = self.mapping(ip, position).ok_or(End::NoRule)?;
+        let (file, offset) = (&mapping.file, mapping.offset_of(ip));
+
+        match mapping.is_generated {
+            true => Image::analyse(&mut Bytes(&file.bytes), offset, position, self.word),
+            false => file.packed_rule(offset, position, self.word, true),
+        }
     }
 }

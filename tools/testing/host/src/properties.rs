@@ -11,7 +11,7 @@ use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rule::{Action, Rule};
 use crate::walk::source::{Bytes, FileOffset, Source};
-use crate::walk::tables::{Compiler, Evaluator, IndexEntry, Scratch, Tables};
+use crate::walk::tables::{Compiler, Evaluator, Guessing, IndexEntry, Scratch, Tables};
 use crate::walk::trace::End;
 
 /// A file that is never read past its end, nor more often than its size accounts for.
@@ -94,6 +94,7 @@ pub fn check_code(input: &[u8]) {
     let (scratch, len) = (&mut code::Scratch::new(), bytes.len() as u64);
 
     check(&wrap_code(word, bytes), true);
+    code::keeps_frame_pointers(&mut Strict::new(bytes), &(0..len), word).expect("any code is read");
     for (offset, position) in [
         (0, Position::Exact),
         (len * u64::from(settings) / 256, Position::AfterCall),
@@ -103,7 +104,16 @@ pub fn check_code(input: &[u8]) {
         let source = &mut Strict::new(bytes);
 
         code::guess(source, scratch, FileOffset(offset), position, word).expect("any code is read");
-        code::glance(&bytes[offset as usize..], position, word);
+        for (code_keeps_fp, fp_has_record) in [(false, false), (true, false), (false, true)] {
+            let glance = &mut code::Glance {
+                code_keeps_fp,
+                fp_has_record,
+                ..code::Glance::PLAIN
+            };
+
+            code::glance(glance, source, (FileOffset(offset), position), word)
+                .expect("any code is read");
+        }
     }
 }
 
@@ -187,7 +197,13 @@ impl Checked<'_> {
             FileOffset(offset),
             position,
             word,
-            || self.guesses_rows,
+            || {
+                if self.guesses_rows {
+                    Guessing::Rows
+                } else {
+                    Guessing::Point
+                }
+            },
         );
         let compiled = compiled.expect("damage is a row, and no error");
         let at = offset.wrapping_sub(position.lookback());

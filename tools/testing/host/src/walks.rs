@@ -4,16 +4,18 @@
 
 use std::rc::Rc;
 
-use crate::process::{walk, Mapping, Space, Stack, Thread};
+use crate::process::{Mapping, Space, Stack, Thread};
 use crate::properties::{wrap, Table};
 use crate::walk::arch::{Features, IP, REGISTER_COUNT};
-use crate::walk::fast_path::FastPath;
+use crate::walk::code::{Around, Glance};
 use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
 use crate::walk::output::Output;
 use crate::walk::packed::PackedRule;
+use crate::walk::process::{Code, Frame, Process};
+use crate::walk::recent::Recent;
 use crate::walk::rule::Rule;
 use crate::walk::trace::{End, Method};
-use crate::walk::walker::{Frame, Process};
+use crate::walk::walker::walk;
 use crate::Image;
 
 /// All that a walk yields.
@@ -23,16 +25,19 @@ pub struct Trace {
     pub frames: Vec<(u64, Method)>,
     /// Why there are no more.
     pub end: End,
+    /// Each frame's stack pointer.
+    pub stack_pointers: Vec<u64>,
 }
 
 /// Walks with room for so many frames.
 pub fn trace(process: &mut impl Process, first: &Frame, word: WordSize, room: usize) -> Trace {
     let (mut addresses, mut methods) = (vec![0; room], vec![Method::Guess; room]);
+    let mut stack_pointers = vec![0; room];
     let outcome = walk(
         process,
         || first.clone(),
         word,
-        Output::new(&mut addresses, &mut methods),
+        Output::new(&mut addresses, &mut methods, &mut stack_pointers),
     );
     let frames =
         (0..outcome.len).map(|index| (addresses[index], outcome.method(index, &methods).unwrap()));
@@ -40,6 +45,7 @@ pub fn trace(process: &mut impl Process, first: &Frame, word: WordSize, room: us
     Trace {
         frames: frames.collect(),
         end: outcome.end,
+        stack_pointers: stack_pointers[..outcome.len].to_vec(),
     }
 }
 
@@ -50,8 +56,8 @@ struct Cold<'a, P> {
 }
 
 impl<P> Cold<'_, P> {
-    /// A rule, two checks, an evaluation and a signal frame's registers, in each of two passes.
-    const ANSWERS_A_FRAME: usize = 2 * (6 + REGISTER_COUNT);
+    /// A guess and its checks, and a signal frame's registers, in each of three passes.
+    const ANSWERS_A_FRAME: usize = 3 * (16 + REGISTER_COUNT);
 
     fn ask(&mut self) -> &mut P {
         self.answers_left = self.answers_left.checked_sub(1).expect("bounded work");
@@ -66,25 +72,40 @@ impl<P: Process> Memory for Cold<'_, P> {
 }
 
 impl<P: Process> Process for Cold<'_, P> {
-    fn fast_path(
-        &mut self,
-        _: Position,
-    ) -> Option<
-        FastPath<'_, impl Fn(Address) -> Option<u64>, impl FnMut(Address, Position) -> PackedRule>,
-    > {
-        None::<FastPath<'_, fn(_) -> _, fn(_, _) -> _>>
+    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
+        None::<(_, fn(_) -> _)>
     }
 
-    fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
-        self.ask().rule(ip, position)
+    fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {
+        self.ask().look_up(ip, position)
+    }
+
+    fn unpack(&mut self, rule: PackedRule) -> Result<Rule, End> {
+        self.process.unpack(rule)
     }
 
     fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
         self.ask().evaluate(ip, registers)
     }
 
-    fn code_before(&mut self, ip: Address) -> Option<[u8; 8]> {
-        self.ask().code_before(ip)
+    fn is_code(&mut self, address: Address, is_thorough: bool) -> bool {
+        self.ask().is_code(address, is_thorough)
+    }
+
+    fn is_generated(&mut self, address: Address) -> bool {
+        self.process.is_generated(address)
+    }
+
+    fn code_around(&mut self, ip: Address, position: Position) -> Option<Around> {
+        self.ask().code_around(ip, position)
+    }
+
+    fn glance(&mut self, ip: Address, position: Position, glance: Glance) -> Option<Rule> {
+        self.ask().glance(ip, position, glance)
+    }
+
+    fn analyse(&mut self, ip: Address, position: Position) -> Result<PackedRule, End> {
+        self.ask().analyse(ip, position)
     }
 
     fn initial_sp(&self) -> Option<Address> {
@@ -195,6 +216,7 @@ pub fn check_walk_among(files: &[Rc<Image>], input: &[u8]) -> Option<Trace> {
     let position = [Position::Exact, Position::AfterSyscall][usize::from(settings >> 4) % 2];
 
     let own = [wrap(table, rest), rest.to_vec()].map(|bytes| Image::new(bytes).unwrap());
+    let last = files.len() as u64 + 1;
     let files = files.iter().cloned().chain(own.map(Rc::new));
     let mappings = Vec::from_iter(files.zip(0..).map(|(file, number)| {
         let code = file.binary.tables.code().next();
@@ -205,6 +227,7 @@ pub fn check_walk_among(files: &[Rc<Image>], input: &[u8]) -> Option<Trace> {
             addresses: start + code.start..start + code.end,
             offset: code.start,
             file,
+            is_generated: number == last && settings & 0x20 != 0,
         }
     }));
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use gimli::{AArch64, CfaRule, RegisterRule};
 use ustack_host::walk::arch::{Register, FP, LR, SP};
-use ustack_host::walk::code::{guess, Scratch};
+use ustack_host::walk::code::{guess, planted, Around, Glance, Scratch};
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::rule::{Action, Cfa, Rule, Saved};
 use ustack_host::walk::source::FileOffset;
@@ -146,7 +146,7 @@ fn rules_that_are_guessed_for_one_address() {
     let guessed = |at, position| {
         let (code, offset) = (&mut Bytes(&libc.image.bytes), FileOffset(libc.offset(at)));
 
-        (guess(code, &mut scratch, offset, position, WordSize::Eight).unwrap()).rule
+        guess(code, &mut scratch, offset, position, WordSize::Eight).unwrap()
     };
 
     assert!(share_wrong((LIBC, &libc), &truths(&libc), 61, guessed) < 0.005);
@@ -257,7 +257,15 @@ fn glance_sees_through_leaves_and_trampolines() {
     let glance = |code: &[u32], position| {
         let bytes = Vec::from_iter(code.iter().flat_map(|it| it.to_le_bytes()));
 
-        ustack_host::walk::code::glance(&bytes, position, WordSize::Eight)
+        let (source, start, word) = (&mut Bytes(&bytes), FileOffset(0), WordSize::Eight);
+        let hints = &mut Glance {
+            is_last_resort: true,
+            ..Glance::PLAIN
+        };
+
+        planted(&Around::read(source, start).unwrap(), 0, position, word)
+            .or(ustack_host::walk::code::glance(hints, source, (start, position), word).unwrap())
+            .unwrap_or(Rule::frame_pointer(word))
     };
     // python3 -X perf: stp x29, x30, [sp, #-16]!; mov x29, sp; blr x3; ldp x29, x30, [sp], #16; ret
     let framed = [

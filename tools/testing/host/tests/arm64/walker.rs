@@ -7,8 +7,8 @@ use std::rc::Rc;
 use ustack_host::process::{Mapping, Space, Stack, Thread};
 use ustack_host::walk::arch::{Features, FP, IP, LR, REGISTER_COUNT, SP};
 use ustack_host::walk::machine::{Position, Registers, WordSize};
+use ustack_host::walk::process::Frame;
 use ustack_host::walk::trace::{End, Method};
-use ustack_host::walk::walker::Frame;
 use ustack_host::walks::{check_walk_among, checked_trace};
 use ustack_host::Image;
 
@@ -48,6 +48,7 @@ fn check(elf: &Elf, (link, fp): (u64, u64), words: &[u64], expected: &[(&str, Me
             addresses: 0..elf.section(".text").unwrap().end,
             offset: 0,
             file: Rc::new(Image::new(elf.image.bytes.clone()).unwrap()),
+            is_generated: false,
         }]),
         stack: Stack {
             start: STACK,

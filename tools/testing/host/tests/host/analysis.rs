@@ -6,7 +6,7 @@ use gimli::{CfaRule, RegisterRule};
 use iced_x86::Mnemonic;
 use ustack_host::properties::check_code;
 use ustack_host::walk::arch::{FP, SP};
-use ustack_host::walk::code::{glance, guess, Scratch};
+use ustack_host::walk::code::{glance, guess, Glance, Scratch};
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::rule::{Cfa, Rule, Saved};
 use ustack_host::walk::source::FileOffset;
@@ -111,9 +111,7 @@ fn rules_that_are_guessed_for_one_address() {
         let wrong = share_wrong(path, 61, |elf, offset, position| {
             let (code, offset) = (&mut Bytes(&elf.image.bytes), FileOffset(offset));
 
-            guess(code, &mut scratch, offset, position, WordSize::Eight)
-                .unwrap()
-                .rule
+            guess(code, &mut scratch, offset, position, WordSize::Eight).unwrap()
         });
 
         assert!(wrong < 0.015, "{path}");
@@ -160,15 +158,26 @@ fn glance_sees_through_trampolines_and_prologues() {
     // push %rbp; mov %rsp, %rbp; call *%rcx; pop %rbp; ret
     let framed = [0x55, 0x48, 0x89, 0xe5, 0xff, 0xd1, 0x5d, 0xc3];
 
-    for (code, position, cfa) in [
-        (&trampoline[6..], Position::AfterCall, (SP, 16)),
-        (&trampoline[10..], Position::Exact, (SP, 8)),
-        (&framed[..], Position::Exact, (SP, 8)),
-        (&framed[1..], Position::Exact, (SP, 16)),
-        (&framed[4..], Position::Exact, (FP, 16)),
-        (&framed[6..], Position::AfterCall, (FP, 16)),
+    for (code, at, position, cfa) in [
+        (&trampoline[..], 6, Position::AfterCall, (SP, 16)),
+        (&trampoline, 10, Position::Exact, (SP, 8)),
+        (&framed, 0, Position::Exact, (SP, 8)),
+        (&framed, 1, Position::Exact, (SP, 16)),
+        (&framed, 4, Position::Exact, (SP, 16)),
+        (&framed, 6, Position::AfterCall, (SP, 16)),
     ] {
-        let rule = glance(code, position, WordSize::Eight);
-        assert_eq!(rule.row.cfa, Cfa::at(cfa.0, cfa.1), "{code:x?}");
+        let place = (FileOffset(at), position);
+        let rule = glance(
+            &mut { Glance::PLAIN },
+            &mut Bytes(code),
+            place,
+            WordSize::Eight,
+        );
+
+        assert_eq!(
+            rule.unwrap().unwrap().row.cfa,
+            Cfa::at(cfa.0, cfa.1),
+            "{at}"
+        );
     }
 }

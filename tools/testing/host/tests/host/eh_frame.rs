@@ -4,7 +4,7 @@
 
 use ustack_host::model::{registers_at, values, Noise};
 use ustack_host::walk::arch::SP;
-use ustack_host::walk::code::signal_registers;
+use ustack_host::walk::caller::restore_signal_frame;
 use ustack_host::walk::machine::{Address, Position, WordSize};
 use ustack_host::walk::packed::PackedRule;
 use ustack_host::walk::rule::{Action, Row, Rule};
@@ -41,12 +41,8 @@ fn libc_agrees_with_gimli() {
 fn signal_frame_has_every_register_where_libc_says() {
     let libc = Elf::new(read(LIBC));
     let (dwarf, registers) = (Dwarf::new(&libc), registers_at(0));
-    let ours = signal_registers(
-        Address(registers.get(SP).unwrap()),
-        WordSize::Eight,
-        &mut Noise,
-    )
-    .unwrap();
+    let (sp, mut ours) = (Address(registers.get(SP).unwrap()), registers.clone());
+    restore_signal_frame(sp, &mut ours, WordSize::Eight, &mut Noise).unwrap();
     let mut theirs = Vec::new();
 
     dwarf.each_row(|row, signal| theirs.extend(signal.then(|| dwarf.caller(row, &registers))));

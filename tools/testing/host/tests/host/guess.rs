@@ -110,15 +110,14 @@ fn lengths_of_random_instructions_agree_with_iced() {
 fn guess_at(code: &[u8], offset: u64, position: Position, word: WordSize) -> Rule {
     let scratch = &mut Scratch::new();
 
-    (guess(
+    guess(
         &mut Bytes(code),
         scratch,
         FileOffset(offset),
         position,
         word,
     )
-    .unwrap())
-    .rule
+    .unwrap()
 }
 
 /// How guesses fared, at each instruction that a table covers.
@@ -410,7 +409,11 @@ fn signal_trampolines_of_32_bit_code_are_recognised() {
 
     for (code, at, position, distance) in stops {
         let rule = guess_at(code, at, position, WordSize::Four);
-        assert_eq!(rule, Rule::signal_32(distance), "{at}");
+        assert_eq!(
+            (rule.action, rule.row.cfa.offset),
+            (Action::Signal, distance),
+            "{at}"
+        );
         assert_ne!(
             guess_at(code, at, position, WordSize::Eight).action,
             Action::Signal

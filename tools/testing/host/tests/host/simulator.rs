@@ -7,12 +7,13 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use ustack_host::process::RecentRules;
 use ustack_host::walk::arch::{Register, CALLEE_SAVED, FP, IP, SP};
-use ustack_host::walk::fast_path::FastPath;
+use ustack_host::walk::code::Around;
 use ustack_host::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
 use ustack_host::walk::packed::PackedRule;
+use ustack_host::walk::process::{Code, Frame, Process};
+use ustack_host::walk::recent::Recent;
 use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};
 use ustack_host::walk::trace::{End, Method};
-use ustack_host::walk::walker::{Frame, Process};
 use ustack_host::walks::{checked_trace, Trace};
 
 /// The DWARF numbers of `gregs` in the C library's `ucontext_t`, which start 40 bytes into it.
@@ -64,6 +65,8 @@ pub struct Simulator {
     pub after_no_call: Vec<u64>,
     /// The word that was read last. As in the module, the fast path reads only that stack.
     last_read: u64,
+    /// The rule that was looked up last.
+    last_rule: Option<Rule>,
     /// The site that the running function is at, once it has an address.
     pending: Site,
 }
@@ -85,6 +88,7 @@ impl Simulator {
             shadow: Vec::new(),
             first_frame: None,
             last_read: 0,
+            last_rule: None,
             after_no_call: Vec::new(),
             pending: Site {
                 rule: Ok(Rule::without_row(Method::EhFrame, Action::Outermost)),
@@ -228,40 +232,34 @@ impl Memory for Simulator {
 
 impl Process for Simulator {
     /// Now and then something is not at hand.
-    fn fast_path(
-        &mut self,
-        _: Position,
-    ) -> Option<
-        FastPath<'_, impl Fn(Address) -> Option<u64>, impl FnMut(Address, Position) -> PackedRule>,
-    > {
-        let (memory, sites, missing) = (&self.memory, &self.sites, self.random.u64(..32));
-        let (mut random, near) = (self.random.fork(), self.last_read);
+    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
+        let (memory, missing, near) = (&self.memory, self.random.u64(..32), self.last_read);
+        let word_at = move |at: Address| {
+            (memory.get(&at.0).copied())
+                .filter(|_| at.0 / 8 % 32 != missing && at.0.abs_diff(near) < 1 << 20)
+        };
 
-        (self.random.u8(..16) != 0).then_some(FastPath {
-            stops_at_guesses: true,
-            recent: self.recent.borrow(),
-            word_at: move |at: Address| {
-                memory
-                    .get(&at.0)
-                    .copied()
-                    .filter(|_| at.0 / 8 % 32 != missing && at.0.abs_diff(near) < 1 << 20)
-            },
-            look_up: move |ip: Address, _| match sites.get(&ip.0).map(|site| site.rule) {
-                Some(Ok(rule)) if random.u8(..8) != 0 => {
-                    PackedRule::new(&rule, WordSize::Eight).unwrap_or(PackedRule::LONG)
-                }
-                _ => PackedRule::NONE,
-            },
-        })
+        (self.random.u8(..16) != 0).then_some((self.recent.borrow(), word_at))
     }
 
-    fn rule(&mut self, ip: Address, position: Position) -> Result<Option<Rule>, End> {
+    fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {
         let Some(site) = self.sites.get(&ip.0) else {
-            return Ok(None);
+            return Ok(Code::None);
         };
 
         assert_eq!(position, site.position, "{ip:x?}");
-        site.rule.map(Some)
+        let rule = self.last_rule.insert(site.rule?);
+        Ok(Code::Compiled(
+            PackedRule::new(rule, self.word).unwrap_or(PackedRule::LONG),
+        ))
+    }
+
+    fn unpack(&mut self, rule: PackedRule) -> Result<Rule, End> {
+        Ok(rule.unpack().or(self.last_rule).unwrap())
+    }
+
+    fn is_code(&mut self, address: Address, _: bool) -> bool {
+        self.sites.contains_key(&address.0.wrapping_add(1))
     }
 
     fn evaluate(&mut self, ip: Address, known: &Registers) -> Result<Caller, End> {
@@ -289,11 +287,13 @@ impl Process for Simulator {
         })
     }
 
-    fn code_before(&mut self, ip: Address) -> Option<[u8; 8]> {
-        match self.sites.contains_key(&ip.0) && !self.after_no_call.contains(&ip.0) {
-            true => Some([0x90, 0x90, 0x90, 0xe8, 1, 2, 0, 0]),
-            false => Some([0x90; 8]),
+    fn code_around(&mut self, ip: Address, _: Position) -> Option<Around> {
+        let mut bytes = [0x90; 32];
+
+        if !self.after_no_call.contains(&ip.0) {
+            bytes[11..16].copy_from_slice(&[0xe8, 1, 2, 0, 0]);
         }
+        Some(Around::new(bytes))
     }
 
     fn initial_sp(&self) -> Option<Address> {

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The rules of a walk that may run in any context.
+//!
+//! It takes no lock and opens no file. Where a table is not ready, it notes the frame for the
+//! background worker, and goes on by frame pointer unless the file is known to keep none.
+
+use crate::sys::mm::Placement;
+use crate::sys::sync::rcu_read_lock;
+use crate::target::budget::{Budget, Cost};
+use crate::target::mapping::Mapping;
+use crate::target::rules::{Known, Rules};
+use crate::walk::code::Around;
+use crate::walk::machine::{Address, Position, WordSize};
+use crate::walk::packed::PackedRule;
+use crate::walk::rule::Rule;
+use crate::walk::trace::End;
+
+/// A frame whose rule was not compiled.
+#[derive(Clone, Copy)]
+pub(crate) struct Miss {
+    pub(crate) ip: Address,
+    pub(crate) position: Position,
+    pub(crate) word: WordSize,
+}
+
+pub(crate) struct AtomicRules {
+    /// The part of the budget that is kept for the steps that no walk can do without.
+    reserve: usize,
+    /// Whether a table was not ready.
+    pub(crate) has_missed: bool,
+    /// The first rule that is worth compiling.
+    pub(crate) first_miss: Option<Miss>,
+}
+
+impl AtomicRules {
+    pub(crate) fn new(budget: &Budget<'_>) -> Self {
+        Self {
+            reserve: budget.left() / 2,
+            has_missed: false,
+            first_miss: None,
+        }
+    }
+}
+
+impl Rules<true> for AtomicRules {
+    #[inline(never)]
+    fn add_mapping(&mut self, known: &mut Known<'_, true>, address: Address) -> Result<(), End> {
+        known.budget.spend(Cost::NEW_MAPPING)?;
+
+        let added = Placement::peek_lockless(known.memory.mm, address.0, |placement, identity| {
+            let mapping = Mapping::look_up(known.cache, placement, identity);
+
+            known.space.insert(&mapping, || None)
+        });
+
+        added.or(Err(End::WouldWait))?.unwrap_or(Ok(()))
+    }
+
+    #[inline(never)]
+    fn compile(
+        &mut self,
+        known: &mut Known<'_, true>,
+        ip: Address,
+        position: Position,
+    ) -> Result<PackedRule, End> {
+        let (address, word) = (ip.instruction(position), known.word);
+        let handle = known.space.find(address).and_then(|it| it.binary);
+
+        // The worker may have compiled the file again since its binary was evicted.
+        if handle.is_some_and(|it| known.cache.get(it, &rcu_read_lock()).is_none())
+            && self.add_mapping(known, address).is_ok()
+        {
+            if let Some(rule) = known.search_table(ip, position) {
+                return Ok(rule);
+            }
+        }
+        let mapping = known.space.find(address);
+
+        known.misses = known.misses.wrapping_add(1);
+        if known.budget.spend(Cost::MISS).is_ok() {
+            let miss =
+                mapping
+                    .is_some_and(Mapping::can_be_cached)
+                    .then_some(Miss { ip, position, word });
+
+            (self.has_missed, self.first_miss) = (true, self.first_miss.or(miss));
+        }
+        // Frame pointers cost next to nothing, and the kernel would follow them.
+        match word {
+            _ if mapping.is_some_and(|it| !it.may_keep_frame_pointers()) => Err(End::WouldWait),
+            WordSize::Eight => Ok(PackedRule::FRAME_POINTER),
+            WordSize::Four => PackedRule::new(&Rule::frame_pointer(word), word).ok_or(End::NoRule),
+        }
+    }
+
+    fn analyse(
+        &mut self,
+        _: &mut Known<'_, true>,
+        _: &Placement,
+        _: Address,
+        _: Position,
+    ) -> Result<PackedRule, End> {
+        Err(End::WouldWait)
+    }
+
+    fn file_around(&mut self, _: &mut Known<'_, true>, _: Address, _: Position) -> Option<Around> {
+        None
+    }
+
+    fn spare(&self, budget: &Budget<'_>) -> usize {
+        match self.has_missed {
+            true => 0,
+            false => budget.left().saturating_sub(self.reserve),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The rules of a walk that may sleep, as far as its budget allows. It opens files and compiles
+//! what their tables lack.
+
+use crate::binary::compile::Compilation;
+use crate::binary::load::load;
+use crate::sys::alloc::{self, LargeBox, Template};
+use crate::sys::mm::{Kind, Placement};
+use crate::target::budget::Budget;
+use crate::target::file::OpenMapping;
+use crate::target::file_pages::FilePages;
+use crate::target::mapping::Mapping;
+use crate::target::rules::{Known, Rules};
+use crate::walk::code::{self, Around};
+use crate::walk::machine::{Address, Position};
+use crate::walk::packed::PackedRule;
+use crate::walk::source::FileOffset;
+use crate::walk::tables::Scratch;
+use crate::walk::trace::End;
+
+// SAFETY: It is plain data, with no pointer and nothing to drop.
+unsafe impl Template for Scratch {
+    const TEMPLATE: &'static Self = &Self::new();
+}
+
+/// It is a part of the workspace, since it is too large for a kernel stack.
+pub(crate) struct SleepingRules {
+    /// The mapping that was last read from. There is none between walks.
+    open: Option<OpenMapping>,
+    /// The pages that are held of its file.
+    pages: FilePages,
+    /// It is allocated for the first walk that needs it.
+    scratch: Option<LargeBox<Scratch>>,
+}
+
+/// The scratch memory in `place`, which is allocated if there is none.
+fn scratch<'a>(
+    place: &'a mut Option<LargeBox<Scratch>>,
+    budget: &mut Budget<'_>,
+) -> Result<&'a mut Scratch, End> {
+    Ok(match place {
+        Some(scratch) => scratch,
+        none => none.insert(Scratch::boxed(budget.may_sleep()).map_err(|_| End::NoMemory)?),
+    })
+}
+
+impl SleepingRules {
+    pub(crate) const fn new() -> Self {
+        Self {
+            open: None,
+            pages: FilePages::new(),
+            scratch: None,
+        }
+    }
+
+    /// Allocates now all that walks would. Sleeps.
+    pub(crate) fn reserve(&mut self) -> kernel::error::Result {
+        self.scratch = Some(Scratch::boxed(true)?);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn close(&mut self) {
+        self.pages.clear();
+        self.open = None;
+    }
+
+    /// Opens the mapping of a file that holds `address`, unless it is open.
+    fn keep_open(&mut self, known: &mut Known<'_, false>, address: Address) -> Result<(), End> {
+        match &self.open {
+            Some(open) if open.placement.contains(address.0) && open.binary.is_some() => Ok(()),
+            _ => self.open(known, address),
+        }
+    }
+
+    /// Opens the executable mapping that holds `address`, if there is one, and makes it known.
+    #[inline(never)]
+    fn open(&mut self, known: &mut Known<'_, false>, address: Address) -> Result<(), End> {
+        self.finish();
+        self.open = OpenMapping::at(known.memory.mm, address, &mut known.budget)?;
+        let Some(open) = &mut self.open else {
+            return Ok(());
+        };
+
+        let mut loaded = Ok(());
+        if open.placement.kind == Kind::File {
+            let binary = load(
+                known.cache,
+                &mut open.reader(&mut self.pages, &mut known.budget),
+            );
+
+            loaded = binary.map(|binary| open.binary = Some(binary));
+        }
+        let mapping = match &open.binary {
+            Some(binary) => Mapping::of_file(open.placement, open.identity.stamp(), binary),
+            None => Mapping::bare(open.placement),
+        };
+
+        (known.space).insert(&mapping, || Some(alloc::gfp(known.budget.may_sleep())))?;
+        loaded
+    }
+}
+
+/// Makes a mapping known without opening it. That fails if the cache lacks its file's binary.
+#[inline(never)]
+fn add_cached_mapping(known: &mut Known<'_, false>, address: Address) -> Option<()> {
+    Placement::peek(known.memory.mm, address.0, |placement, identity| {
+        let mapping = Mapping::look_up(known.cache, placement, identity);
+
+        if placement.kind == Kind::File && mapping.binary.is_none() {
+            return None;
+        }
+        known.space.insert(&mapping, || None).ok()
+    })?
+}
+
+impl Rules<false> for SleepingRules {
+    fn add_mapping(&mut self, known: &mut Known<'_, false>, address: Address) -> Result<(), End> {
+        add_cached_mapping(known, address).map_or_else(|| self.open(known, address), Ok)
+    }
+
+    #[inline(never)]
+    fn compile(
+        &mut self,
+        known: &mut Known<'_, false>,
+        ip: Address,
+        position: Position,
+    ) -> Result<PackedRule, End> {
+        known.misses = known.misses.wrapping_add(1);
+        self.keep_open(known, ip.instruction(position))?;
+        let Some(
+            open @ OpenMapping {
+                binary: Some(binary),
+                ..
+            },
+        ) = &self.open
+        else {
+            return Ok(PackedRule::NONE);
+        };
+        let mut compilation = Compilation {
+            cache: known.cache,
+            binary,
+            scratch: scratch(&mut self.scratch, &mut known.budget)?,
+            file: &mut open.reader(&mut self.pages, &mut known.budget),
+        };
+        let offset = FileOffset(open.placement.offset_of(ip.0));
+
+        compilation.frame(offset, position, known.word, &mut known.evaluator.long)
+    }
+
+    #[inline(never)]
+    fn analyse(
+        &mut self,
+        known: &mut Known<'_, false>,
+        placement: &Placement,
+        ip: Address,
+        position: Position,
+    ) -> Result<PackedRule, End> {
+        let scratch = &mut scratch(&mut self.scratch, &mut known.budget)?.code;
+        let offset = FileOffset(ip.0.wrapping_sub(placement.start));
+        let source = &mut known.memory.code(placement, &mut known.budget);
+        let rule = code::guess(source, scratch, offset, position, known.word)?;
+
+        known.evaluator.long.pack(&rule, known.word)
+    }
+
+    #[inline(never)]
+    fn file_around(
+        &mut self,
+        known: &mut Known<'_, false>,
+        ip: Address,
+        position: Position,
+    ) -> Option<Around> {
+        self.keep_open(known, ip.instruction(position)).ok()?;
+        let open = self.open.as_ref()?;
+        let offset = FileOffset(open.placement.offset_of(ip.0));
+
+        Around::read(&mut open.reader(&mut self.pages, &mut known.budget), offset).ok()
+    }
+
+    fn spare(&self, budget: &Budget<'_>) -> usize {
+        budget.left()
+    }
+
+    fn finish(&mut self) {
+        if self.open.is_some() {
+            self.close();
+        }
+    }
+}

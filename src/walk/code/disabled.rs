@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Stands in for the readers of machine code, without `CONFIG_USTACK_MACHINE_CODE`.
+//!
+//! Code that has no table is then walked by frame pointer, and tables are believed as they are.
+
+#![expect(missing_docs, reason = "the real functions have them")]
+
+use core::ops::Range;
+
+use crate::walk::code::{Around, Glance};
+use crate::walk::machine::{Position, WordSize};
+use crate::walk::packed::PackedRule;
+use crate::walk::rows::Rows;
+use crate::walk::rule::Rule;
+use crate::walk::source::{FileOffset, Source};
+use crate::walk::trace::End;
+
+type Code<'a> = &'a mut dyn Source;
+type Result<T> = core::result::Result<T, End>;
+
+pub const MAX_ENTRY_CODE: u64 = 0;
+
+#[derive(Default)]
+pub struct Scratch;
+
+impl Scratch {
+    pub const fn new() -> Self {
+        Self
+    }
+}
+
+pub fn follows_call(_: &Around) -> bool {
+    true
+}
+
+pub fn changes_frame(_: &Around) -> bool {
+    false
+}
+
+pub use changes_frame as returns_at_once;
+
+pub fn planted(_: &Around, _: u64, _: Position, _: WordSize) -> Option<Rule> {
+    None
+}
+
+pub fn glance(
+    _: &mut Glance,
+    _: Code<'_>,
+    _: (FileOffset, Position),
+    word: WordSize,
+) -> Result<Option<Rule>> {
+    Ok(Some(Rule::frame_pointer(word)))
+}
+
+pub fn guess(
+    _: Code<'_>,
+    _: &mut Scratch,
+    _: FileOffset,
+    _: Position,
+    word: WordSize,
+) -> Result<Rule> {
+    Ok(Rule::frame_pointer(word))
+}
+
+pub use guess as guess_in_file;
+
+pub fn keeps_frame_pointers(_: Code<'_>, _: &Range<u64>, _: WordSize) -> Result<bool> {
+    Ok(false)
+}
+
+pub fn sweep(
+    _: Code<'_>,
+    _: &mut Scratch,
+    word: WordSize,
+    _: &Range<u64>,
+    _: &Range<u64>,
+    rows: &mut Rows,
+) -> Result<()> {
+    rows.set_all(PackedRule::new(&Rule::frame_pointer(word), word).unwrap_or_default());
+    Ok(())
+}
+
+pub fn entry_code(_: Code<'_>, _: FileOffset, _: WordSize) -> Result<Range<u64>> {
+    Ok(0..0)
+}
+
+pub fn clone_call(_: Code<'_>, _: FileOffset) -> Result<Option<FileOffset>> {
+    Ok(None)
+}
+
+pub fn starts_context(_: Code<'_>, _: FileOffset, _: WordSize) -> Result<bool> {
+    Ok(false)
+}
+
+pub fn mark_doubts(_: Code<'_>, _: &mut Rows) -> Result<()> {
+    Ok(())
+}
+
+pub fn repair(_: Code<'_>, _: FileOffset, rule: &Rule, _: WordSize) -> Result<Rule> {
+    Ok(*rule)
+}

@@ -1,0 +1,335 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Finds the rule of a frame that is not among the recent ones.
+//!
+//! It takes the cheapest evidence that settles the frame:
+//!
+//! 1. a row of the file's table;
+//! 2. the frame pointer, in code that is known to keep one;
+//! 3. a glance along one path of the code;
+//! 4. the analysis of the function. An atomic walk leaves that to the background worker.
+
+use crate::walk::arch::{Features, FP, LINK};
+use crate::walk::code::{self, Around, Glance};
+use crate::walk::machine::{Address, Position, WordSize};
+use crate::walk::packed::{Kind, PackedRule};
+use crate::walk::process::{Code, Process};
+use crate::walk::recent::Recent;
+use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
+use crate::walk::trace::{End, Method};
+
+/// A frame pointer that lies this far above the stack pointer is not taken on trust.
+const LARGE_FRAME: u64 = 1 << 16;
+
+/// What the lookup knows of a frame.
+pub(super) struct Site {
+    pub(super) ip: Address,
+    pub(super) sp: Address,
+    /// The frame pointer, unless it is lost.
+    pub(super) fp: Option<Address>,
+    pub(super) position: Position,
+    pub(super) found_by: Method,
+    pub(super) word: WordSize,
+    pub(super) features: Features,
+}
+
+/// Why a frame has no rule.
+#[derive(Clone, Copy)]
+pub(super) enum NoRule {
+    /// The address is no return address, so this is no frame.
+    NoFrame,
+    /// The frame is the last, for this reason.
+    Last(End),
+}
+
+/// Finds the rule for the frame at `ip`, and adds it to the recent ones.
+///
+/// `site` describes the frame, and is called only if a table's row does not settle it.
+#[inline(always)]
+pub(super) fn find<P: Process>(
+    process: &mut P,
+    (ip, position): (Address, Position),
+    found_by: Method,
+    site: impl FnOnce(&mut P) -> Site,
+) -> Result<PackedRule, NoRule> {
+    match process.look_up(ip, position) {
+        Ok(Code::Compiled(rule)) if !found_by.is_guess() && !rule.is(PackedRule::IN_FRAMED) => {
+            remember(process, ip, position, rule);
+            Ok(rule)
+        }
+        code => site(process).guess(process, code),
+    }
+}
+
+/// Adds a rule to the recent ones. Tells whether it has replaced another for the same frame.
+#[inline(always)]
+fn remember(process: &mut impl Process, ip: Address, position: Position, rule: PackedRule) -> bool {
+    (process.fast_path()).is_some_and(|(mut recent, _)| recent.insert(ip, position, rule))
+}
+
+/// Analyses a frame whose frame pointer was taken on trust, and has led nowhere.
+///
+/// Tells whether the frame has another rule now, so that the walk is worth repeating.
+#[inline(never)]
+pub(super) fn reconsider(process: &mut impl Process, ip: Address, position: Position) -> bool {
+    let (rule, is_new) = match process.look_up(ip, position) {
+        Ok(Code::Compiled(PackedRule::FRAMED)) => (process.analyse(ip, position), true),
+        Ok(Code::Compiled(rule)) if rule.is(PackedRule::IN_FRAMED) => (Ok(rule), false),
+        _ => return false,
+    };
+
+    rule.is_ok_and(|rule| remember(process, ip, position, rule) || is_new)
+}
+
+impl Site {
+    fn returns(&self) -> bool {
+        self.position == Position::AfterCall
+    }
+
+    /// The rule for a frame that has no row, or whose return address was guessed.
+    #[inline(never)]
+    fn guess(
+        &self,
+        process: &mut impl Process,
+        code: Result<Code, End>,
+    ) -> Result<PackedRule, NoRule> {
+        if self.returns() && (self.ip.0 == 0 || code == Ok(Code::None)) {
+            return Err(NoRule::NoFrame);
+        }
+        let around = process.code_around(self.ip, self.position);
+        let mut is_lasting = true;
+        let rule = match code {
+            // A call through a bad pointer has just left its return address.
+            Ok(Code::None) => return self.pack(&self.at_entry()).map_err(NoRule::Last),
+            Ok(Code::Compiled(rule)) if rule.is(PackedRule::IN_FRAMED) => {
+                self.in_framed_code(process, rule, around.as_ref())
+            }
+            Ok(Code::Compiled(rule)) => Ok(rule),
+            Ok(Code::Generated) => {
+                self.in_generated_code(process, around.as_ref(), &mut is_lasting)
+            }
+            Err(end) => Err(end),
+        };
+
+        if self.found_by.is_guess() && around.is_some_and(|it| !code::follows_call(&it)) {
+            let is_generated = code == Ok(Code::Generated);
+
+            if !rule.is_ok_and(|rule| self.is_planted(process, rule, is_generated)) {
+                return Err(NoRule::NoFrame);
+            }
+        }
+        let rule = rule.map_err(NoRule::Last)?;
+
+        if is_lasting {
+            remember(process, self.ip, self.position, rule);
+        }
+        Ok(rule)
+    }
+
+    /// Whether a frame with this `rule` can have a return address that no call has left.
+    #[inline(never)]
+    fn is_planted(&self, process: &mut impl Process, rule: PackedRule, is_generated: bool) -> bool {
+        process.unpack(rule).is_ok_and(|rule| match rule.action {
+            Action::Signal | Action::Outermost => true,
+            // The signal trampolines of 32-bit code have rows of expressions.
+            Action::Evaluate => self.word == WordSize::Four,
+            // The JVM's interpreter pushes a return address, and jumps.
+            _ => is_generated && rule.method == Method::FramePointer,
+        })
+    }
+
+    /// The rule in a part of a file that keeps frame pointers. `row` is what its table has.
+    ///
+    /// Even there, leaves, prologues and epilogues have no frame. They do have their return address
+    /// on top of the stack, so the code need only be read if the word there points to code.
+    fn in_framed_code(
+        &self,
+        process: &mut impl Process,
+        row: PackedRule,
+        around: Option<&Around>,
+    ) -> Result<PackedRule, End> {
+        // A chain of frame pointers ends in a null one, but for a function that has no frame.
+        if (self.found_by, self.fp) == (Method::FramePointer, Some(Address(0)))
+            && !around.is_some_and(code::returns_at_once)
+        {
+            return Ok(PackedRule::outermost(Method::Guess));
+        }
+        if row != PackedRule::FRAMED {
+            return Ok(row);
+        }
+        if let Some(rule) = around.and_then(|it| self.planted(it)) {
+            return self.pack(&rule);
+        }
+        let may_lack_frame = self.position == Position::AfterSyscall
+            || self.has_return_address_on_top(process)
+            || around.is_some_and(code::changes_frame);
+        let rule = match may_lack_frame {
+            // Functions that make system calls are assembly, which keeps to no convention.
+            true => self.glance(
+                process,
+                Glance {
+                    code_keeps_fp: self.position != Position::AfterSyscall,
+                    ..Glance::PLAIN
+                },
+            ),
+            false => Some(PackedRule::FRAME_POINTER),
+        };
+
+        // A caller's frame may lie on another stack. If it leads nowhere, it is reconsidered.
+        match rule {
+            Some(PackedRule::FRAME_POINTER) if !self.returns() && self.near_fp().is_none() => None,
+            rule => rule,
+        }
+        .map_or_else(|| process.analyse(self.ip, self.position), Ok)
+    }
+
+    /// The rule in code that has no file, which may be rewritten at any time.
+    ///
+    /// So a rule is kept under a hash of the code. Only the frame pointer's rule for a return
+    /// address `is_lasting`, and is used again without a look at the code.
+    fn in_generated_code(
+        &self,
+        process: &mut impl Process,
+        around: Option<&Around>,
+        is_lasting: &mut bool,
+    ) -> Result<PackedRule, End> {
+        let frame_pointer = || self.pack(&Rule::frame_pointer(self.word));
+        let Some(around) = around else {
+            *is_lasting = false;
+            return frame_pointer();
+        };
+        let key = |recent: &Recent<'_>| around.hash(recent.key(self.ip, self.position));
+        let known = (process.fast_path()).and_then(|(recent, _)| recent.get_keyed(key(&recent)));
+        let found = match known {
+            Some(rule) => Some(rule),
+            None => self.read_generated_code(process, around),
+        };
+        let mut rule = found.map_or_else(frame_pointer, Ok)?;
+
+        *is_lasting = self.returns() && found == Some(PackedRule::FRAME_POINTER);
+        // Runtimes move the stack pointer between frames, as compilers do not.
+        let is_sp_sure = self.returns() && self.found_by != Method::FramePointer;
+        let holds = (known.is_some() && is_sp_sure) || self.leads_to_caller(process, rule);
+
+        if !holds && is_sp_sure {
+            rule = frame_pointer()?;
+        }
+        if known.is_none() && found.is_some() && !*is_lasting && !rule.is_kind(Kind::Long) {
+            if let Some((mut recent, _)) = process.fast_path() {
+                recent.insert_keyed(key(&recent), rule);
+            }
+        }
+        if holds {
+            Ok(rule)
+        } else {
+            frame_pointer()
+        }
+    }
+
+    /// What generated code says of the frame, if the walk can afford to find out.
+    #[inline(never)]
+    fn read_generated_code(
+        &self,
+        process: &mut impl Process,
+        around: &Around,
+    ) -> Option<PackedRule> {
+        let fp_has_record = self.has_frame_record(process)
+            && (self.returns() || !self.has_return_address_on_top(process));
+        let rule = match self.planted(around) {
+            Some(rule) => self.pack(&rule).ok(),
+            None => self.glance(
+                process,
+                Glance {
+                    fp_has_record,
+                    ..Glance::PLAIN
+                },
+            ),
+        };
+
+        rule.or_else(|| process.analyse(self.ip, self.position).ok())
+    }
+
+    /// The rule that a glance finds. Where it is the same as the frame pointer's, that.
+    #[inline(never)]
+    fn glance(&self, process: &mut impl Process, glance: Glance) -> Option<PackedRule> {
+        let rule = process.glance(self.ip, self.position, glance)?;
+        let framed = Rule::frame_pointer(self.word);
+        let record = i64::from(rule.row.cfa.offset).wrapping_sub(framed.row.cfa.offset.into());
+        let is_framed = LINK.is_none()
+            && rule.row.fp == framed.row.fp
+            && rule.row.cfa.base != FP
+            && self.fp == Some(self.sp.offset(record));
+
+        self.pack(if is_framed { &framed } else { &rule }).ok()
+    }
+
+    fn planted(&self, around: &Around) -> Option<Rule> {
+        code::planted(around, self.ip.0, self.position, self.word)
+    }
+
+    fn at_entry(&self) -> Rule {
+        Rule::new(Method::Guess, &Row::function_entry(self.word), self.word)
+    }
+
+    fn pack(&self, rule: &Rule) -> Result<PackedRule, End> {
+        PackedRule::new(rule, self.word).ok_or(End::NoRule)
+    }
+
+    /// The frame pointer, if it points a little way up the stack.
+    fn near_fp(&self) -> Option<Address> {
+        self.fp
+            .filter(|fp| fp.0.wrapping_sub(self.sp.0) < LARGE_FRAME)
+    }
+
+    /// Whether the word on top of the stack may be a return address, or a frame pointer just pushed.
+    fn has_return_address_on_top(&self, process: &mut impl Process) -> bool {
+        process.read(self.sp, self.word).is_ok_and(|top| {
+            Some(Address(top)) == self.fp || process.is_code(Address(top), !self.returns())
+        })
+    }
+
+    /// Whether the frame pointer points to a saved one and a return address.
+    fn has_frame_record(&self, process: &mut impl Process) -> bool {
+        (self.near_fp()).is_some_and(|fp| self.is_return_slot(process, fp.offset(self.word as i64)))
+    }
+
+    /// False if `rule` is a guess that counts from another register than the frame pointer, and
+    /// finds no return address.
+    fn leads_to_caller(&self, process: &mut impl Process, rule: PackedRule) -> bool {
+        // On arm64 a frame record does not tell the stack pointer, so the rule will use the record.
+        if rule.method() != Method::Guess
+            || (LINK.is_some() && self.found_by == Method::FramePointer)
+        {
+            return true;
+        }
+        match process
+            .unpack(rule)
+            .map(|it| (it.action, it.row.cfa, it.row.return_address))
+        {
+            Ok((Action::FromSp, Cfa { offset, .. }, Saved::AtCfa(place))) => {
+                self.is_return_slot(process, self.sp.offset(offset.into()).offset(place.into()))
+            }
+            Ok((Action::General, ..)) => !self.has_frame_record(process),
+            _ => true,
+        }
+    }
+
+    /// Whether the word at `slot` of the stack can be a return address.
+    #[inline(never)]
+    fn is_return_slot(&self, process: &mut impl Process, slot: Address) -> bool {
+        let (ip, position) = match process.read(slot, self.word) {
+            Ok(word) => (Address(self.features.strip(word)), Position::AfterCall),
+            Err(end) => return end != End::Unreadable,
+        };
+
+        if (process.fast_path()).is_some_and(|(recent, _)| recent.get(ip, position).is_some()) {
+            return true;
+        }
+        process.is_code(ip.offset(-1), true)
+            && (process.code_around(ip, position)).is_none_or(|around| {
+                code::follows_call(&around)
+                    || code::planted(&around, ip.0, position, self.word).is_some()
+                    || process.is_generated(ip)
+            })
+    }
+}

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the walker needs to know of the process that it walks.
+
+use crate::walk::arch::{Features, IP, LINK};
+use crate::walk::code::{Around, Glance};
+use crate::walk::machine::{Address, Caller, Memory, Position, Registers};
+use crate::walk::packed::PackedRule;
+use crate::walk::recent::Recent;
+use crate::walk::rule::Rule;
+use crate::walk::trace::End;
+
+/// What a process has at a frame's address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Code {
+    /// No executable mapping.
+    None,
+    /// A file, whose table has this rule.
+    Compiled(PackedRule),
+    /// Code that has no file, such as a JIT compiler's.
+    Generated,
+}
+
+/// The process that is walked. The methods that have a default are for guessing.
+pub trait Process: Memory {
+    /// This CPU's recent rules, if it has any, and a cheap reader of eight-byte words.
+    ///
+    /// The reader may fail for any word that is not near the last one that [`Memory::read`] gave.
+    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)>;
+
+    /// Finds the code of a frame, and in a file its rule, which may have to be compiled first.
+    fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End>;
+
+    /// Unpacks the rule that the process gave last. The process keeps the rest of a long one.
+    fn unpack(&mut self, rule: PackedRule) -> Result<Rule, End>;
+
+    /// Leaves the frame at `ip`, whose rule has just unpacked to `Action::Evaluate`.
+    fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End>;
+
+    /// Whether `address` may be in an executable mapping.
+    ///
+    /// Unless `is_thorough`, only the mappings that walks have been in are asked.
+    fn is_code(&mut self, address: Address, is_thorough: bool) -> bool;
+
+    /// Whether `address` is in code that has no file, of a mapping that walks have been in.
+    fn is_generated(&mut self, _address: Address) -> bool {
+        false
+    }
+
+    /// The code around the address of a frame in an executable mapping, unless it cannot be read.
+    fn code_around(&mut self, _ip: Address, _: Position) -> Option<Around> {
+        None
+    }
+
+    /// Runs `glance` on the code of a frame that has been looked up.
+    fn glance(&mut self, _ip: Address, _: Position, _glance: Glance) -> Option<Rule> {
+        None
+    }
+
+    /// Analyses the function of a frame that has been looked up.
+    ///
+    /// For a file, the result takes the place of [`PackedRule::FRAMED`] in later lookups.
+    fn analyse(&mut self, _ip: Address, _: Position) -> Result<PackedRule, End> {
+        Err(End::NoRule)
+    }
+
+    /// Whether uprobes may have changed the process's code and return addresses.
+    fn is_probed(&self) -> bool {
+        false
+    }
+
+    /// Undoes what uprobes did to a frame.
+    ///
+    /// On arm64 its true stack pointer may be higher, if a frame record has led to it.
+    fn undo_probes(&mut self, _frame: &mut Frame) -> Result<(), End> {
+        Ok(())
+    }
+
+    /// The stack pointer that the program started with.
+    fn initial_sp(&self) -> Option<Address> {
+        None
+    }
+}
+
+/// One frame's state.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    /// The registers, as far as they are known. The instruction and stack pointers must be.
+    pub registers: Registers,
+    /// Whether the instruction pointer is a return address.
+    pub position: Position,
+    /// What is the same in all frames of the thread.
+    pub features: Features,
+}
+
+impl Frame {
+    /// Strips the signature off a return address. It is called whenever the registers have changed.
+    pub(super) fn settle(&mut self) {
+        let registers = &mut self.registers;
+
+        if LINK.is_some() {
+            registers.set(IP, registers.get(IP).map(|it| self.features.strip(it)));
+        }
+        if let Some((register, value)) = self.features.constant() {
+            registers.set(register, registers.get(register).or(Some(value)));
+        }
+    }
+}
