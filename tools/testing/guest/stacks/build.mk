@@ -55,7 +55,7 @@ $(eval $(call tracer-program,stacks/coroutines))
 PROGRAMS += $(addprefix $(STACKS_OUT)/,stepper stopper thread_start context_start throws words gopher)
 $(STACKS_OUT)/stopper: STACKS_LIBS := -lunwind-ptrace -lunwind-generic
 $(STACKS_OUT)/stopper: $(STACKS)/drivers/kernel_walk.c
-$(STACKS_OUT)/stepper $(STACKS_OUT)/stopper: $(STACKS_OUT)/%: $(STACKS)/drivers/%.c \
+$(addprefix $(STACKS_OUT)/,stepper phase_stepper stopper): $(STACKS_OUT)/%: $(STACKS)/drivers/%.c \
 		$(STACKS)/drivers/walk.c $(wildcard $(STACKS)/drivers/*.h) include/uapi/linux/ustack.h
 	$(CC) -O2 -Wall -Werror -Iinclude/uapi -o $@ $(filter %.c,$^) $(STACKS_LIBS)
 $(STACKS_OUT)/%_start: $(STACKS)/programs/%_start.c
@@ -66,6 +66,14 @@ $(STACKS_OUT)/words: $(STACKS)/programs/words.rs
 	$(RUSTC) --edition 2021 -O -Dwarnings -o $@ $<
 $(STACKS_OUT)/gopher: $(STACKS)/programs/gopher.go
 	$(GO) build -ldflags=-compressdwarf=false -o $@ $<
+
+STACKS_PHASES := phase_stepper go_phases-1.24 go_phases-1.26 lua_phases
+PROGRAMS += $(if $(CROSS_COMPILE),,$(addprefix $(STACKS_OUT)/,$(STACKS_PHASES)))
+$(STACKS_OUT)/go_phases-%: $(STACKS)/programs/go_phases.go
+	PATH=/usr/lib/go-$*/bin:$$PATH GOTOOLCHAIN=local $(GO) build -ldflags=-w -o $@ $<
+	go version $@ | grep -q 'go$*'
+$(STACKS_OUT)/lua_phases: $(STACKS)/programs/lua_phases.c $(STACKS)/frame.h
+	$(CC) -O2 -Wall -Werror -rdynamic -o $@ $< $$(pkg-config --cflags --libs luajit)
 
 PROGRAMS += $(STACKS_OUT)/cgo $(STACKS_OUT)/move_text.so
 $(STACKS_OUT)/cgo: $(STACKS)/programs/cgo.go

@@ -10,7 +10,7 @@
 #include <sys/uio.h>
 #include <sys/user.h>
 
-enum instruction { OTHER, CALL, RETURN, SIGRETURN, DELIVERY };
+enum instruction { OTHER, CALL, RETURN, INDIRECT_JUMP, SIGRETURN, DELIVERY };
 
 static inline unsigned long peek(pid_t tid, unsigned long address)
 {
@@ -67,6 +67,8 @@ static inline enum instruction decode(pid_t tid, const struct user_regs_struct *
 		return CALL;
 	if ((code & 0xff) == 0xc3)
 		return RETURN;
+	if ((code & 0x38ff) == 0x20ff)
+		return INDIRECT_JUMP;
 	if ((code & 0xffff) == 0x050f && regs->rax == SYS_rt_sigreturn)
 		return SIGRETURN;
 	return OTHER;

@@ -9,7 +9,6 @@
 #define _GNU_SOURCE
 #include <elf.h>
 #include <err.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -176,16 +175,6 @@ static void on_stop(struct task *task, int status)
 		task->doing = DELIVERY;
 	}
 	ptrace(PTRACE_SINGLESTEP, task->tid, 0, signal);
-}
-
-/* Waking another CPU for each step takes most of the time under emulation. */
-static void stay_on_this_cpu(void)
-{
-	cpu_set_t one;
-
-	CPU_ZERO(&one);
-	CPU_SET(sched_getcpu(), &one);
-	sched_setaffinity(0, sizeof(one), &one);
 }
 
 int main(int argc, char **argv)

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -133,4 +134,14 @@ pid_t start_traced(char **command)
 	if (waitpid(child, &status, 0) != child || status >> 16 != PTRACE_EVENT_EXEC)
 		errx(2, "%s did not start", command[0]);
 	return child;
+}
+
+/* Waking another CPU for each step takes most of the time under emulation. */
+void stay_on_this_cpu(void)
+{
+	cpu_set_t one;
+
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	sched_setaffinity(0, sizeof(one), &one);
 }

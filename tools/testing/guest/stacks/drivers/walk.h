@@ -27,5 +27,6 @@ unsigned int agreeing_frames(const struct walk *walk, const struct stack *expect
 bool walk_is(const struct walk *walk, const struct stack *expected);
 void print_both(pid_t tid, const struct walk *walk, const struct stack *expected);
 pid_t start_traced(char **command);
+void stay_on_this_cpu(void);
 
 #endif
