@@ -78,7 +78,7 @@ stress:
 	@$(TEST_ENV) tools/testing/run stress
 
 fuzz:
-	@$(TEST_ENV) tools/testing/fuzz/run $(T)
+	@$(TEST_ENV) --with arm64 tools/testing/fuzz/run $(T)
 
 bench:
 	@$(TEST_ENV) tools/bench/run
