@@ -22,12 +22,13 @@ use crate::unwind::{current, remote};
 /// `USTACK_IOC_WALK`, which bindgen cannot expand.
 const WALK: u32 = _IO(0xb9, 0x80);
 
-// SAFETY: Any bytes make its integers.
+// SAFETY: All fields are integers, so any bytes are valid.
 unsafe impl FromBytes for c::ustack_walk {}
-// SAFETY: It is integers with no padding.
+// SAFETY: All fields are integers, and there is no padding.
 unsafe impl AsBytes for c::ustack_frame {}
 
 /// Reads a `struct ustack_walk` of any release, and the registers of a `struct ustack_walk_from`.
+#[inline(never)]
 fn read_argument(at: UserPtr) -> Result<(c::ustack_walk, Option<[u64; 3]>)> {
     let size = UserSlice::new(at, size_of::<u32>())
         .reader()
@@ -55,31 +56,36 @@ fn read_argument(at: UserPtr) -> Result<(c::ustack_walk, Option<[u64; 3]>)> {
     Ok((argument, (ip != 0).then_some(from)))
 }
 
-fn walk(argument: &c::ustack_walk, from: Option<[u64; 3]>, options: Options) -> Result<Stack> {
+fn walk(argument: &c::ustack_walk, from: Option<&[u64; 3]>, options: Options) -> Result<Stack> {
     let mm = file::proc_mem(argument.mem_fd as u32)?;
     let task = task::find(argument.tid).ok_or(ESRCH)?;
-    // SAFETY: It is dropped before this function returns.
+    // SAFETY: `current` is dropped before this function returns.
     let current = unsafe { Current::get() };
 
     if task.as_ptr() != current.as_ptr() {
         remote::walk(&task, mm, from, options, argument.timeout_ms)
     } else if current.raw_mm() == mm.as_raw() {
-        Ok(current::walk_now(&current, from.as_ref(), &options))
+        Ok(current::walk_now(&current, from, &options))
     } else {
         Err(ESRCH)
     }
 }
 
-fn write_frames(trace: &Trace<'_>, at: UserPtr, size: FrameSize) -> Result {
-    let len = trace.addresses.len();
-    let mut writer = UserSlice::new(at, len.saturating_mul(size.bytes())).writer();
+/// Writes the frames to `frames`, and their number and end to the `struct ustack_walk` at `at`.
+#[inline(never)]
+fn write_results(trace: &Trace<'_>, frames: u64, size: FrameSize, at: UserPtr) -> Result {
+    let (frames, len) = (UserPtr::from_addr(frames as usize), trace.addresses.len());
+    let mut writer = UserSlice::new(frames, len.saturating_mul(size.bytes())).writer();
 
     for frame in (0..len).map_while(|index| trace.frame(index, size)) {
         let bytes = frame.as_bytes();
         writer.write_slice(bytes.get(..size.bytes()).unwrap_or(bytes))?;
         (bytes.len()..size.bytes()).try_for_each(|_| writer.write(&0u8))?;
     }
-    Ok(())
+    let results = [len as u32, trace.end as u32];
+    let at = at.wrapping_byte_add(offset_of!(c::ustack_walk, nr));
+
+    (UserSlice::new(at, size_of_val(&results)).writer()).write(&results)
 }
 
 pub(crate) fn ioctl(command: u32, at: UserPtr) -> Result {
@@ -93,13 +99,6 @@ pub(crate) fn ioctl(command: u32, at: UserPtr) -> Result {
         return Err(EINVAL);
     }
 
-    let stack = walk(&argument, from, options)?;
-    let trace = stack.trace(&options);
-    write_frames(&trace, UserPtr::from_addr(argument.frames as usize), size)?;
-
-    let results = [trace.addresses.len() as u32, trace.end as u32];
-    let at = at.wrapping_byte_add(offset_of!(c::ustack_walk, nr));
-    UserSlice::new(at, size_of_val(&results))
-        .writer()
-        .write(&results)
+    let stack = walk(&argument, from.as_ref(), options)?;
+    write_results(&stack.trace(&options), argument.frames, size, at)
 }

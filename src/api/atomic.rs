@@ -3,11 +3,12 @@
 //! The C API of atomic walks, and of preparing their tables.
 
 use kernel::bindings::{task_struct, vm_area_struct};
+use kernel::error::from_result;
 use kernel::mm::virt::VmaRef;
 use kernel::prelude::*;
 
 use crate::api::frames::{write_frames, Buffer};
-use crate::api::{errno, read_options};
+use crate::api::read_options;
 use crate::background::inbox;
 use crate::background::worker::WORKER;
 use crate::stats::Counter;
@@ -19,7 +20,7 @@ use crate::unwind::atomic::{self, Refusal, WORKSPACES};
 
 #[no_mangle]
 extern "C" fn ustack_atomic_get() -> c_int {
-    errno(|| WORKER.get().get().map(|()| 0))
+    from_result(|| WORKER.get().get().map(|()| 0))
 }
 
 #[no_mangle]
@@ -27,7 +28,7 @@ extern "C" fn ustack_atomic_put() {
     WORKER.get().put();
 }
 
-/// `ustack_walk_atomic`, behind the glue.
+/// The body of `ustack_walk_atomic`, which `sys/exports.c` wraps.
 ///
 /// # Safety
 ///
@@ -43,7 +44,7 @@ unsafe extern "C" fn ustack_rust_walk_atomic(
     end: Option<&mut c::ustack_end>,
     task: *mut task_struct,
 ) -> c_int {
-    errno(|| {
+    from_result(|| {
         // SAFETY: By the caller's guarantees.
         let (task, cpu, (mut options, _)) =
             unsafe { (Current::from_raw(task), ThisCpu::new(), read_options(opts)?) };
@@ -55,9 +56,9 @@ unsafe extern "C" fn ustack_rust_walk_atomic(
 
         let from = from.map(|from| [from.ip, from.sp, from.fp]);
         let walked = atomic::walk(&task, &cpu, from, &options, |stack| {
-            write_frames(stack, &options, buffer)
+            write_frames(stack, &options, buffer, end)
         });
-        let ((len, why), miss) = walked.map_err(|refusal| {
+        let (count, miss) = walked.map_err(|refusal| {
             Counter::ATOMIC_REFUSED.add(1);
             if matches!(refusal, Refusal::Unstocked) && WORKSPACES.get().are_wanted() {
                 module::wake_background();
@@ -68,10 +69,7 @@ unsafe extern "C" fn ustack_rust_walk_atomic(
         if let Some((miss, mm)) = miss.zip(task.mm()) {
             inbox::missed(mm, miss);
         }
-        if let Some(end) = end {
-            *end = why as c::ustack_end;
-        }
-        Ok(len as c_int)
+        Ok(count)
     })
 }
 

@@ -8,14 +8,13 @@ use kernel::prelude::*;
 
 use crate::sys::c;
 use crate::unwind::options::Options;
-use crate::unwind::trace::{FrameSize, Stack, Trace};
-use crate::walk::trace::End;
+use crate::unwind::trace::{FrameSize, Stack};
 
-/// Writes `frame` in `size` bytes.
+/// Writes `frame`, cut or padded with zeros to `size`.
 ///
 /// # Safety
 ///
-/// That many bytes at `to` can be written.
+/// `to` is valid for writing `size` bytes.
 pub(super) unsafe fn write_frame(frame: &c::ustack_frame, to: *mut u8, size: FrameSize) {
     let known = size.bytes().min(FrameSize::WHOLE);
 
@@ -29,7 +28,7 @@ pub(super) unsafe fn write_frame(frame: &c::ustack_frame, to: *mut u8, size: Fra
     }
 }
 
-/// A tracer's room for frames.
+/// A tracer's buffer for frames.
 ///
 /// # Invariants
 ///
@@ -42,13 +41,12 @@ pub(super) struct Buffer {
 }
 
 impl Buffer {
-    /// Checks a tracer's arguments, and has `options` ask for no more frames than fit.
+    /// Checks a tracer's arguments, and lowers `options.max_stack` to the frames that fit.
     ///
     /// # Safety
     ///
     /// `start` is null, or has room for `max_frames` of `frame_size` bytes while the result is in
     /// use. It is used with these `options` alone.
-    #[inline(always)]
     pub(super) unsafe fn new(
         start: *mut u8,
         frame_size: usize,
@@ -60,40 +58,46 @@ impl Buffer {
             return Err(EINVAL);
         }
 
-        // INVARIANT: By this, and the caller's guarantee.
+        // INVARIANT: By this limit, and the caller's guarantee.
         options.max_stack = options.most().min(max_frames as usize) as u32;
         Ok(Self { start, size })
     }
-
-    #[inline(always)]
-    pub(super) fn is_for_addresses(&self) -> bool {
-        self.size.bytes() == FrameSize::ADDRESS
-    }
 }
 
-/// Writes the frames of `stack` that `options` ask for, and gives their number and why they end.
+/// Writes the frames of `stack` that `options` ask for and the reason for their `end`, and returns
+/// their number.
 #[inline(always)]
-pub(super) fn write_frames(stack: &Stack, options: &Options, buffer: Buffer) -> (usize, End) {
-    if !buffer.is_for_addresses() {
-        return write_details(stack, options, buffer);
-    }
-    let Trace { addresses, end, .. } = stack.trace(options);
-    let (blocks, mut to) = (addresses.chunks_exact(8), buffer.start.cast::<u64>());
-    let mut write = |&address| {
-        // SAFETY: By the buffer's invariant. Volatile keeps this from becoming a call of `memcpy`,
-        // whose string instruction is slow to start.
-        unsafe { to.write_volatile(address) };
-        to = to.wrapping_add(1);
-    };
+pub(super) fn write_frames(
+    stack: &Stack,
+    options: &Options,
+    buffer: Buffer,
+    end: Option<&mut c::ustack_end>,
+) -> c_int {
+    let trace = stack.trace(options);
 
-    (blocks.clone()).for_each(|block| block.iter().for_each(&mut write));
-    blocks.remainder().iter().for_each(write);
-    (addresses.len(), end)
+    if buffer.size.bytes() == FrameSize::ADDRESS {
+        let (blocks, mut to) = (trace.addresses.chunks_exact(8), buffer.start.cast::<u64>());
+        let mut write = |&address| {
+            // SAFETY: By the buffer's invariant. Volatile keeps this from becoming a call of
+            // `memcpy`, whose string instruction is slow to start.
+            unsafe { to.write_volatile(address) };
+            to = to.wrapping_add(1);
+        };
+
+        (blocks.clone()).for_each(|block| block.iter().for_each(&mut write));
+        blocks.remainder().iter().for_each(write);
+    } else {
+        write_details(stack, options, buffer);
+    }
+    if let Some(end) = end {
+        *end = trace.end as c::ustack_end;
+    }
+    trace.addresses.len() as c_int
 }
 
-/// As [`write_frames`], for frames of any size.
+/// Writes frames that are larger than an address.
 #[inline(never)]
-pub(super) fn write_details(stack: &Stack, options: &Options, buffer: Buffer) -> (usize, End) {
+fn write_details(stack: &Stack, options: &Options, buffer: Buffer) {
     let (trace, mut to) = (stack.trace(options), buffer.start);
 
     for frame in (0..trace.addresses.len()).map_while(|index| trace.frame(index, buffer.size)) {
@@ -101,5 +105,4 @@ pub(super) fn write_details(stack: &Stack, options: &Options, buffer: Buffer) ->
         unsafe { write_frame(&frame, to, buffer.size) };
         to = to.wrapping_add(buffer.size.bytes());
     }
-    (trace.addresses.len(), trace.end)
 }

@@ -9,11 +9,12 @@ use core::ptr::{self, NonNull};
 use core::slice;
 
 use kernel::bindings::{task_struct, unwind_callback_t, unwind_work};
+use kernel::error::from_result;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::task::Task;
 
-use crate::api::frames::{write_details, write_frame, write_frames, Buffer};
+use crate::api::frames::{write_frame, write_frames, Buffer};
 use crate::deferred::registry::{self, Number};
 use crate::deferred::{faultable, request};
 use crate::sys::c::{self, unwind_stacktrace};
@@ -23,18 +24,12 @@ use crate::sys::task_work;
 use crate::unwind::options::Options;
 use crate::unwind::trace::{FrameSize, Trace};
 use crate::unwind::{current, remote};
-use crate::walk::trace::End;
 
-#[inline(always)]
-fn errno(body: impl FnOnce() -> Result<c_int>) -> c_int {
-    body().unwrap_or_else(Error::to_errno)
-}
-
-/// Reads a `struct ustack_opts` of any release: the options, and the timeout.
+/// Returns the options and the timeout of a `struct ustack_opts` of any release.
 ///
 /// # Safety
 ///
-/// `opts` is null, or valid for as many bytes as it says.
+/// `opts` is null, or valid for `opts.size` bytes.
 #[inline(always)]
 unsafe fn read_options(opts: *const c::ustack_opts) -> Result<(Options, u32)> {
     const KNOWN: usize = size_of::<c::ustack_opts>();
@@ -51,7 +46,7 @@ unsafe fn read_options(opts: *const c::ustack_opts) -> Result<(Options, u32)> {
         return Err(E2BIG);
     }
 
-    // SAFETY: It is at least as large as this release's.
+    // SAFETY: `size` is at least that of this release's structure.
     let opts = unsafe { &*opts };
     let options = Options::new(opts.flags, opts.max_stack, opts.stack_skip)?;
     Ok((options, opts.timeout_ms))
@@ -67,7 +62,7 @@ unsafe extern "C" fn ustack_init(
     opts: *const c::ustack_opts,
 ) -> c_int {
     // SAFETY: By the caller's guarantees.
-    errno(|| unsafe {
+    from_result(|| unsafe {
         let options = read_options(opts).map(|(options, _)| options);
         registry::register(NonNull::new(work).ok_or(EINVAL)?, func, options).map(|()| 0)
     })
@@ -98,7 +93,7 @@ unsafe extern "C" fn unwind_deferred_cancel(work: *mut unwind_work) {
     }
 }
 
-/// `unwind_deferred_request`, behind the glue.
+/// The body of `unwind_deferred_request`, which `sys/exports.c` wraps.
 ///
 /// # Safety
 ///
@@ -148,7 +143,7 @@ unsafe fn new_request(work: NonNull<unwind_work>, out: &mut u64, task: *mut task
 #[cfg_attr(CONFIG_UNWIND_USER, no_mangle)]
 #[cfg_attr(not(CONFIG_UNWIND_USER), export_name = "ustack_user_faultable")]
 unsafe extern "C" fn unwind_user_faultable(trace: *mut unwind_stacktrace) -> c_int {
-    errno(|| {
+    from_result(|| {
         // SAFETY: The task is dropped at the end of the statement.
         let addresses = faultable::walk(&unsafe { Current::get() })?;
         let result = unwind_stacktrace {
@@ -182,7 +177,7 @@ unsafe extern "C" fn ustack_trace_frame(
     frame: *mut c::ustack_frame,
     size: usize,
 ) -> c_int {
-    errno(|| {
+    from_result(|| {
         let size = FrameSize::new(size)?;
         let found = trace.frame(index as usize, size).ok_or(ENOENT)?;
 
@@ -192,65 +187,62 @@ unsafe extern "C" fn ustack_trace_frame(
     })
 }
 
-/// What `ustack_walk_task` does, but for its common case.
-#[inline(never)]
-fn walk_any(
-    task: &Task,
-    options: Options,
-    timeout_ms: u32,
-    buffer: Buffer,
-) -> Result<(usize, End)> {
-    // SAFETY: It is dropped before this function returns.
-    let current = unsafe { Current::get() };
-    let stack = if task.as_ptr() != current.as_ptr() {
-        remote::walk(task, remote::mm_of(task)?, None, options, timeout_ms)?
-    } else if current.has_user_stack() {
-        current::walk_now(&current, None, &options)
-    } else {
-        return Err(EINVAL);
-    };
-
-    Ok(write_details(&stack, &options, buffer))
-}
-
 /// # Safety
 ///
 /// Each pointer is null or valid, and `frames` has room for `max_frames` of `frame_size` bytes.
 #[no_mangle]
 unsafe extern "C" fn ustack_walk_task(
-    task: *mut task_struct,
+    task: Option<&Task>,
     opts: *const c::ustack_opts,
     frames: *mut u8,
     frame_size: usize,
     max_frames: c_uint,
-    end: *mut c::ustack_end,
+    end: Option<&mut c::ustack_end>,
 ) -> c_int {
-    errno(|| {
-        // SAFETY: By the caller's guarantees. `Task` is transparent.
-        let (task, opts) = unsafe { (task.cast::<Task>().as_ref(), read_options(opts)) };
-        let (mut options, timeout_ms) = opts?;
+    // SAFETY: By the caller's guarantees.
+    unsafe {
+        match frame_size == FrameSize::ADDRESS
+            && task.is_some_and(|it| it.as_ptr() == current!().as_ptr())
+        {
+            true => walk_task::<true>(task, opts, frames, frame_size, max_frames, end),
+            false => walk_task::<false>(task, opts, frames, frame_size, max_frames, end),
+        }
+    }
+}
+
+/// `FAST` is for the addresses of the current task. Only that instance has a walk inlined, so that
+/// its large frame is never on the stack beneath another walk's.
+///
+/// # Safety
+///
+/// As for [`ustack_walk_task`].
+#[inline(never)]
+unsafe fn walk_task<const FAST: bool>(
+    task: Option<&Task>,
+    opts: *const c::ustack_opts,
+    frames: *mut u8,
+    frame_size: usize,
+    max_frames: c_uint,
+    end: Option<&mut c::ustack_end>,
+) -> c_int {
+    from_result(|| {
+        let frame_size = if FAST { FrameSize::ADDRESS } else { frame_size };
+        // SAFETY: By the caller's guarantee. `current` is dropped before this function returns.
+        let (current, (mut options, timeout_ms)) = unsafe { (Current::get(), read_options(opts)?) };
         // SAFETY: By the caller's guarantee.
         let buffer = unsafe { Buffer::new(frames, frame_size, max_frames, &mut options)? };
-        let task = task.ok_or(EINVAL)?;
 
-        // SAFETY: It is dropped before this function returns.
-        let current = unsafe { Current::get() };
-        let is_common = buffer.is_for_addresses() && !options.wanted().stack_pointers;
-        let (len, why) =
-            if is_common && task.as_ptr() == current.as_ptr() && current.has_user_stack() {
-                let stack = current::walk_now(&current, None, &options);
-                let written = write_frames(&stack, &options, buffer);
+        let stack = match task.ok_or(EINVAL)? {
+            task if !FAST && task.as_ptr() != current.as_ptr() => {
+                remote::walk(task, remote::mm_of(task)?, None, options, timeout_ms)?
+            }
+            _ if !current.has_user_stack() => return Err(EINVAL),
+            _ if FAST => current::walk_now_inlined(&current, &options),
+            _ => current::walk_now(&current, None, &options),
+        };
+        let count = write_frames(&stack, &options, buffer, end);
 
-                stack.release();
-                written
-            } else {
-                walk_any(task, options, timeout_ms, buffer)?
-            };
-
-        // SAFETY: By the caller's guarantee.
-        if let Some(end) = unsafe { end.as_mut() } {
-            *end = why as c::ustack_end;
-        }
-        Ok(len as c_int)
+        stack.release();
+        Ok(count)
     })
 }

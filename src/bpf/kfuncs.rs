@@ -184,10 +184,10 @@ unsafe extern "C" fn ustack_bpf_read_stack_pointers(
     })
 }
 
-/// Checks the arguments of a kfunc that walks, and has `run` do it.
+/// Checks the arguments of a kfunc that walks, and calls `run` for the walk.
 ///
-/// That is given the words after the options, the options, the size of a frame, how many frames the
-/// aligned buffer has room for, and a place for the end.
+/// `run` takes the `N` words after the `Walk`, the options, the size of a frame, the number of frames
+/// that fit the aligned buffer, and a place for the end.
 ///
 /// # Safety
 ///

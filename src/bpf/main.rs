@@ -41,7 +41,7 @@ unsafe extern "C" {
     safe fn ustack_bpf_register_kfuncs() -> c_int;
 }
 
-/// Asks beside the shared tracer, so that the walk which serves both keeps stack pointers.
+/// A tracer that requests along with [`Events`], so that their shared walk records stack pointers.
 struct WantsStackPointers;
 
 impl Tracer for WantsStackPointers {

@@ -24,23 +24,24 @@ module! {
     license: "GPL",
 }
 
-extern "C" {
+unsafe extern "C" {
     fn ustack_perf_attach() -> c_int;
     fn ustack_perf_detach();
-    fn ustack_perf_pin() -> bool;
+    /// Makes `rmmod` fail as busy. Returns false once the module is being unloaded.
+    safe fn ustack_perf_pin() -> bool;
     fn ustack_perf_unpin();
 }
 
 /// # Invariants
 ///
-/// The function is replaced.
+/// `unwind_user()` is replaced.
 struct Redirection;
 
 impl kernel::Module for Redirection {
     fn init(_module: &'static ThisModule) -> Result<Self> {
         // SAFETY: A module is initialised once, so the function is not replaced yet.
         to_result(unsafe { ustack_perf_attach() })?;
-        // INVARIANT: It is now.
+        // INVARIANT: `ustack_perf_attach` has replaced it.
         Ok(Self)
     }
 }
@@ -52,51 +53,21 @@ impl Drop for Redirection {
     }
 }
 
-/// Makes `rmmod` fail as busy.
-///
-/// # Invariants
-///
-/// It owns a reference to this module.
-struct Pinned;
-
-impl Pinned {
-    /// Fails once the module is being unloaded.
-    fn new() -> Option<Self> {
-        // SAFETY: It may be called at any time.
-        let pinned = unsafe { ustack_perf_pin() };
-        // INVARIANT: On success we own a reference.
-        pinned.then(|| Self)
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        // SAFETY: By the type invariant, we own a reference.
-        unsafe { ustack_perf_unpin() };
-    }
-}
-
 /// Walks the current task, and returns how many of `entries` it filled.
 ///
-/// Most walks need not wait, and are spared the module's shared reference count.
-#[inline(always)]
+/// Only a walk that has to wait pins the module, since all CPUs share its reference count.
 fn walk(entries: &mut [u64], options: Options) -> Result<usize> {
     let first = ustack::walk_task(current!(), options.no_wait(), entries)?;
     let len = first.frames.len();
 
-    match first.end {
-        End::WouldWait | End::NoMemory => walk_waiting(entries, options).unwrap_or(Ok(len)),
-        _ => Ok(len),
+    if !matches!(first.end, End::WouldWait | End::NoMemory) || !ustack_perf_pin() {
+        return Ok(len);
     }
-}
+    let second = ustack::walk_task(current!(), options, entries).map(|walk| walk.frames.len());
 
-/// As [`walk`], for one that has to wait. Fails once the module is being unloaded.
-#[cold]
-#[inline(never)]
-fn walk_waiting(entries: &mut [u64], options: Options) -> Option<Result<usize>> {
-    let _pinned = Pinned::new()?;
-
-    Some(ustack::walk_task(current!(), options, entries).map(|walk| walk.frames.len()))
+    // SAFETY: `ustack_perf_pin` has taken a reference.
+    unsafe { ustack_perf_unpin() };
+    second
 }
 
 /// Stands in for `unwind_user()`. A task that has no user stack gets no frames.

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Walks the current task.
+//!
+//! An inlined walk adds all of its state to the caller's stack frame. So callers share the copy in
+//! [`walk_shared`], except for the one that [`walk_now_inlined`] is for.
 
 use crate::sys::arch::UserRegisters;
 use crate::sys::marks::Mark;
@@ -12,8 +15,9 @@ use crate::unwind::trace::Stack;
 use crate::unwind::walk::Walk;
 use crate::walk::trace::End;
 
-/// An exiting task can no longer be killed, so it waits for nothing.
-#[inline(always)]
+pub(crate) use walk_from as walk_from_rarely;
+
+/// Returns the policy that `task` may use. An exiting task cannot be killed, so it never sleeps.
 fn allowed<'a>(task: &Current, policy: WaitPolicy<'a>) -> WaitPolicy<'a> {
     match task.is_exiting() {
         true => WaitPolicy::NoSleep,
@@ -21,27 +25,29 @@ fn allowed<'a>(task: &Current, policy: WaitPolicy<'a>) -> WaitPolicy<'a> {
     }
 }
 
-/// Walks from `registers`.
-#[inline(always)]
-pub(crate) fn walk_from(
-    task: &Current,
-    registers: &UserRegisters,
-    wanted: Wanted,
-    policy: WaitPolicy<'_>,
-) -> Stack {
-    walk(task, registers, None, wanted, policy)
+/// Returns the policy for a caller that may sleep, and that may hold `mmap_lock`.
+fn policy_in_kernel(options: &Options) -> WaitPolicy<'static> {
+    match options.may_wait() {
+        true => WaitPolicy::InKernel,
+        false => WaitPolicy::NoWait,
+    }
+}
+
+/// Returns the task's user registers, unless `execve` has replaced the stack that they point to.
+pub(super) fn live_registers(task: &Current) -> Option<&UserRegisters> {
+    (!task.is_marked(Mark::EXEC)).then(|| task.registers())
 }
 
 #[inline(always)]
 fn walk(
     task: &Current,
-    registers: &UserRegisters,
+    registers: Option<&UserRegisters>,
     from: Option<&[u64; 3]>,
     wanted: Wanted,
     policy: WaitPolicy<'_>,
 ) -> Stack {
-    match task.mm() {
-        Some(mm) => Walk {
+    match registers.zip(task.mm()) {
+        Some((registers, mm)) => Walk {
             thread: **task,
             mm,
             registers,
@@ -54,45 +60,46 @@ fn walk(
     }
 }
 
-/// As [`walk_from`], for the callers that are seldom used and need no copy of its code.
+/// Walks from `registers`, or `from` a return address, a stack pointer and a frame pointer.
 #[inline(never)]
-pub(crate) fn walk_from_rarely(
+pub(super) fn walk_shared(
+    task: &Current,
+    registers: Option<&UserRegisters>,
+    from: Option<&[u64; 3]>,
+    wanted: Wanted,
+    policy: WaitPolicy<'_>,
+) -> Stack {
+    walk(task, registers, from, wanted, policy)
+}
+
+/// Walks from `registers`.
+pub(crate) fn walk_from(
     task: &Current,
     registers: &UserRegisters,
     wanted: Wanted,
     policy: WaitPolicy<'_>,
 ) -> Stack {
-    walk_from(task, registers, wanted, policy)
+    walk_shared(task, Some(registers), None, wanted, policy)
 }
 
-/// Walks from where the task would go on now, or `from` a return address and its two pointers.
-#[inline(always)]
-pub(super) fn walk_here(
-    task: &Current,
-    from: Option<&[u64; 3]>,
-    wanted: Wanted,
-    policy: WaitPolicy<'_>,
-) -> Stack {
-    match task.is_marked(Mark::EXEC) {
-        true => Stack::empty(End::StackGone),
-        false => walk(task, task.registers(), from, wanted, policy),
-    }
-}
-
-/// As [`walk_here`], for a caller that may sleep, and that may hold `mmap_lock`.
-#[inline(always)]
+/// Walks for a caller anywhere in the kernel that may sleep.
 pub(crate) fn walk_now(task: &Current, from: Option<&[u64; 3]>, options: &Options) -> Stack {
-    let policy = match options.may_wait() {
-        true => WaitPolicy::InKernel,
-        false => WaitPolicy::NoWait,
-    };
+    let policy = policy_in_kernel(options);
 
-    walk_here(task, from, options.wanted(), policy)
+    walk_shared(task, live_registers(task), from, options.wanted(), policy)
+}
+
+/// As [`walk_now`], for `ustack_walk_task`, which perf calls for each sample.
+#[inline(always)]
+pub(crate) fn walk_now_inlined(task: &Current, options: &Options) -> Stack {
+    let policy = policy_in_kernel(options);
+
+    walk(task, live_registers(task), None, options.wanted(), policy)
 }
 
 /// Whether registers that look restored were loaded by `sigreturn`.
 ///
-/// Interrupts, exceptions and the system calls of uprobes leave them looking the same.
+/// Interrupts, exceptions and the system calls of uprobes leave the registers looking the same.
 #[inline(never)]
 pub(crate) fn was_restored(task: &Current, policy: WaitPolicy<'_>) -> bool {
     task.entered_by_syscall() && !(task.has_hit_uprobes() && is_in_probe_code(task, policy))

@@ -54,6 +54,7 @@ impl<'a> ByInterrupt<'a> {
 }
 
 impl RunningWalk for ByInterrupt<'_> {
+    #[inline(never)]
     fn try_for_a_tick(&mut self, request: &Request) -> Result<Option<Stack>> {
         if self.workspace.is_none() {
             let recent = RecentTable::new().unwrap_or_default();

@@ -11,7 +11,7 @@ use crate::unwind::current;
 use crate::unwind::remote::request::{Request, RunningWalk};
 use crate::unwind::trace::Stack;
 
-/// How many ticks past the deadline a task that has begun to walk itself gets to hand in its result.
+/// How many ticks past the deadline the caller waits for a walk that has already begun.
 const GRACE_TICKS: usize = 25;
 
 impl Job for Request {
@@ -19,8 +19,10 @@ impl Job for Request {
 
     fn run(&self, task: &Current) -> Result<Stack> {
         let (from, wanted) = (self.from.as_ref(), self.options.wanted());
+        let registers = current::live_registers(task);
 
-        (self.check(task)).map(|()| current::walk_here(task, from, wanted, self.policy()))
+        (self.check(task))
+            .map(|()| current::walk_shared(task, registers, from, wanted, self.policy()))
     }
 }
 
@@ -36,6 +38,7 @@ impl<'a> ByTaskWork<'a> {
 }
 
 impl RunningWalk for ByTaskWork<'_> {
+    #[inline(never)]
     fn try_for_a_tick(&mut self, request: &Request) -> Result<Option<Stack>> {
         let work = match &self.queued {
             Some(work) => work,
@@ -45,6 +48,7 @@ impl RunningWalk for ByTaskWork<'_> {
         work.wait_a_tick().transpose()
     }
 
+    #[inline(never)]
     fn give_up(self) -> Result<Stack> {
         // A walk that is under way has the same deadline, so it ends soon.
         (self.queued.filter(|work| !work.cancel()))

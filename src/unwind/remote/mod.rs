@@ -2,10 +2,9 @@
 
 //! Walks another task.
 //!
-//! One that is asleep is walked from outside, and the result counts only if it has not run
-//! meanwhile. One that runs walks itself: in task work if the kernel exports that, or else in an
-//! interrupt. Both are tried until one succeeds, since a task can change from one state to the other
-//! at any time.
+//! A sleeping task is walked from outside, and the result counts only if the task has not run
+//! meanwhile. A running task walks itself: in task work if the kernel exports that, or else in an
+//! interrupt. A task can wake or sleep at any time, so both ways are tried until one succeeds.
 
 mod by_interrupt;
 mod by_task_work;
@@ -17,9 +16,9 @@ use kernel::sync::aref::ARef;
 use kernel::task::Task;
 
 use crate::sys::sync::rcu_read_lock;
-use crate::sys::task::{self, Thread};
+use crate::sys::task::{self, Asleep, Thread};
 use crate::sys::time::Deadline;
-use crate::sys::{mm, task_work};
+use crate::sys::{alloc, mm, task_work};
 use crate::unwind::options::Options;
 use crate::unwind::remote::by_interrupt::ByInterrupt;
 use crate::unwind::remote::by_task_work::ByTaskWork;
@@ -30,7 +29,7 @@ use crate::walk::trace::End;
 
 const DEFAULT_TIMEOUT_MS: u32 = 1000;
 
-/// The address space of `task`.
+/// Returns a reference to the address space of `task`.
 pub(crate) fn mm_of(task: &Task) -> Result<ARef<MmWithUser>> {
     let thread = Thread::other(task);
 
@@ -41,16 +40,16 @@ pub(crate) fn mm_of(task: &Task) -> Result<ARef<MmWithUser>> {
 pub(crate) fn walk(
     task: &Task,
     mm: ARef<MmWithUser>,
-    from: Option<[u64; 3]>,
+    from: Option<&[u64; 3]>,
     options: Options,
     timeout_ms: u32,
 ) -> Result<Stack> {
-    // If this turns out to be the last user, the teardown is not this caller's to wait for.
+    // If this is the last reference, the caller must not have to wait for the teardown.
     let mm: ARef<MmWithUserAsync> = MmWithUser::into_mmput_async(mm);
     let thread = Thread::other(task);
     let request = Request {
         mm: mm.as_raw() as usize,
-        from,
+        from: from.copied(),
         options,
         deadline: Deadline::after_millis(match timeout_ms {
             0 => DEFAULT_TIMEOUT_MS,
@@ -88,37 +87,55 @@ fn keep_trying(
     }
 }
 
-/// The stack of a thread that is asleep from the start of the walk to its end.
-fn walk_sleeper(thread: Thread<'_>, mm: &MmWithUser, request: &Request) -> Result<Option<Stack>> {
-    let look = || {
-        let first_sp = mm::observe(mm, &rcu_read_lock()).start_stack as u64;
-
-        (request.check(&thread)).map(|()| first_sp)
-    };
-    let Some((before, seen)) = thread.if_asleep(look) else {
+/// If the thread is asleep, copies its state and tells whether its stack is gone.
+///
+/// The registers are large, so the copy is on the heap and this frame is gone during the walk.
+#[inline(never)]
+fn snapshot(
+    thread: Thread<'_>,
+    mm: &MmWithUser,
+    request: &Request,
+) -> Result<Option<(KBox<Asleep>, bool)>> {
+    let first_sp = || mm::observe(mm, &rcu_read_lock()).start_stack as u64;
+    let Some((asleep, seen)) = thread.if_asleep(|| request.check(&thread).map(|()| first_sp()))
+    else {
         return Ok(None);
     };
-    let (first_sp, registers) = (seen?, &before.registers);
+    let (first_sp, registers) = (seen?, &asleep.registers);
 
     if !registers.are_user() {
         return Err(EINVAL);
     }
     // Late in `execve` the registers are still the old program's, until the new one is started.
-    let stack = match thread.has_new_program(registers, mm) && registers.sp().0 != first_sp {
+    let is_gone = thread.has_new_program(registers, mm) && registers.sp().0 != first_sp;
+
+    Ok(Some((KBox::new(asleep, alloc::gfp(true))?, is_gone)))
+}
+
+/// Whether the thread has stayed asleep since `before`.
+#[inline(never)]
+fn has_not_run(thread: Thread<'_>, before: &Asleep) -> bool {
+    (thread.if_asleep(|| ())).is_some_and(|(now, ())| now.switches == before.switches)
+}
+
+/// Returns the stack of a thread that is asleep from the start of the walk to its end.
+#[inline(never)]
+fn walk_sleeper(thread: Thread<'_>, mm: &MmWithUser, request: &Request) -> Result<Option<Stack>> {
+    let Some((before, is_gone)) = snapshot(thread, mm, request)? else {
+        return Ok(None);
+    };
+    let stack = match is_gone {
         true => Stack::empty(End::StackGone),
         false => Walk {
             thread,
             mm,
-            registers,
+            registers: &before.registers,
             from: request.from.as_ref(),
             wanted: request.options.wanted(),
             policy: request.policy(),
         }
         .run(),
     };
-    let after = thread.if_asleep(|| ());
 
-    Ok(after
-        .is_some_and(|(after, ())| after.switches == before.switches)
-        .then_some(stack))
+    Ok(has_not_run(thread, &before).then_some(stack))
 }

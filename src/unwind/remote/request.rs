@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a walk of another task is asked for.
+//! The arguments of a walk of another task.
 
 use kernel::prelude::*;
 
@@ -10,10 +10,9 @@ use crate::target::budget::WaitPolicy;
 use crate::unwind::options::Options;
 use crate::unwind::trace::Stack;
 
-/// What is to be walked, and how.
 #[derive(Clone, Copy)]
 pub(super) struct Request {
-    /// The address of the address space, to compare.
+    /// The address of the task's `mm_struct`. It is only compared, to detect an `execve`.
     pub(super) mm: usize,
     pub(super) from: Option<[u64; 3]>,
     pub(super) options: Options,
@@ -41,9 +40,9 @@ impl Request {
 
 /// A way to have a running task walk itself.
 pub(super) trait RunningWalk {
-    /// Sleeps, killably, until the task has done so or a tick has passed.
+    /// Sleeps, killably, until the task has walked itself or a tick has passed.
     fn try_for_a_tick(&mut self, request: &Request) -> Result<Option<Stack>>;
 
-    /// What there is to give at the deadline.
+    /// Returns the best stack so far, or `EAGAIN`, once the deadline has passed.
     fn give_up(self) -> Result<Stack>;
 }
