@@ -81,10 +81,10 @@ fuzz:
 	@$(TEST_ENV) --with arm64 tools/testing/fuzz/run $(T)
 
 bench:
-	@$(TEST_ENV) tools/bench/run
+	@$(TEST_ENV) --with bench tools/bench/run
 
 bench-quick:
-	@$(TEST_ENV) tools/bench/run counts allocations sampling --only perl python3 --rows
+	@$(TEST_ENV) --with bench tools/bench/run counts allocations sampling --only perl python3 --rows
 
 clean:
 	rm -rf build

@@ -6,7 +6,11 @@ import functools
 import os
 import statistics
 import subprocess
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
 
 OUT = "build/bench"
 KERNEL, NO_WAIT = "unwinder=0", "unwinder=2"
@@ -15,6 +19,8 @@ UNLOAD = "rmmod ustack_bench ustack"
 
 # What the command line asks for, in the sections that record real programs.
 options = argparse.Namespace()
+# The verdicts so far on targets that were not met.
+misses: list[str] = []
 
 _WITHOUT_TOOL = {**os.environ, "USTACK_TOOL": "0", "MAKEFLAGS": ""}
 
@@ -75,8 +81,24 @@ class Script:
             self.figures[index].runs.append(numbers)
 
 
-def verdict(value: float, limit: float) -> str:
-    return f"at most {limit:,g}: {'met' if value <= limit else 'MISSED'}"
+def each_in_its_guest(measure: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
+    """Call `measure` for each name, as many at once as --jobs allows."""
+    build()
+    with ThreadPoolExecutor(options.jobs) as pool:
+        yield from pool.map(measure, names)
+
+
+def miss(text: str) -> str:
+    misses.append(text)
+    return text
+
+
+def verdict(value: float | Sequence[float], limit: float | Sequence[float]) -> str:
+    """Whether a value is within its limit, or each of several within its own."""
+    values, limits = (it if isinstance(it, Sequence) else [it] for it in (value, limit))
+    target = "at most " + " / ".join(f"{each:,.10g}" for each in limits)
+    is_met = all(each <= most for each, most in zip(values, limits, strict=True))
+    return f"{target}: met" if is_met else miss(f"{target}: MISSED")
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

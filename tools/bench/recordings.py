@@ -2,19 +2,20 @@
 """Sampling real programs in a guest, and counting the kernel's instructions meanwhile.
 
 A sample runs no user code. So what it adds is the kernel's count less that of a run with no
-samples, which leaves out the noise of the program's own work, and takes in that of kworkers.
+samples, which takes in the work of kernel threads. A program's own system calls and page faults
+differ from run to run, so programs/instructions.c tells them apart and both counts leave them out.
 """
 
+import enum
 import shlex
+import tempfile
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bench import OUT, Figure, Script
-from stacks import workloads
+from bench import OUT, Figure, Script, build
+from commands import PRODUCTS
 
-PRODUCTS = Path(__file__).resolve().parents[2] / OUT
-LOG = PRODUCTS / "instructions.log"
 STATS = "/sys/kernel/debug/ustack/stats"
 CACHE_BYTES = f"sed -n 's/^cache_bytes //p' {STATS}"
 WAIT_FOR_TABLES = f"until grep -qx 'background_jobs 0' {STATS}; do sleep 1; done"
@@ -22,6 +23,7 @@ WAIT_FOR_TABLES = f"until grep -qx 'background_jobs 0' {STATS}; do sleep 1; done
 PERIOD = 250_000
 # Each recording's period is this much longer than the last, so that it stops at other places.
 PERIOD_STEP = 101
+DEFERRED, AT_ONCE = "fp,defer", "fp"
 
 QUIET_GUEST = """
 export PYTHONHASHSEED=0 PERL_HASH_SEED=0
@@ -34,24 +36,19 @@ damon=/sys/module/damon_stat/parameters/enabled
 # virtiofs asks the host each time that a name is missing, and an overlay remembers. perf has work
 # to do at each such wait, which would raise every row alike and so flatter the ratios.
 mkdir /run/empty
-for folder in /usr/bin /usr/include /usr/lib /usr/libexec; do
+for folder in /etc /usr/bin /usr/include /usr/lib /usr/libexec /usr/share; do
     mount -t overlay -o lowerdir=$folder:/run/empty overlay $folder
 done
 """
 
 
-def _compile(compiler: str) -> list[str]:
-    """programs/Makefile preprocesses the sources, since opening a header waits for the host."""
-    sources = (str(PRODUCTS / f"{compiler}-{name}.i") for name in ("stepped", "signal"))
-    return ["env", "-C", "/tmp", compiler, "-O2", "-w", "-c", *sources]
+class Kind(enum.IntEnum):
+    """What the kernel ran an instruction for. See enum kind in programs/instructions.c."""
 
-
-PROGRAMS = {
-    "python3": ["python3", "-c", workloads.PYTHON, "3"],
-    "perl": ["perl", "-e", workloads.PERL, "3"],
-    "gcc": _compile("gcc"),
-    "clang": _compile("clang"),
-}
+    OTHER = 0
+    PROGRAM = 1
+    WALK = 2
+    WORK = 3
 
 
 @dataclass
@@ -59,38 +56,80 @@ class Recording:
     """One run of a program. Its figures are there once the guest has run."""
 
     printed: Figure
-    # The kernel's instructions, by the address of their block.
+    # The kernel's instructions but those of Kind.PROGRAM, by the address of their block.
     instructions: Counter[int] = field(default_factory=Counter)
+    by_kind: Counter[Kind] = field(default_factory=Counter)
+    # The instructions of each walk.
+    walks: list[int] = field(default_factory=list)
+    # How much each of the module's counters grew.
+    counters: Counter[str] = field(default_factory=Counter)
 
     @property
     def samples(self) -> int:
         return self.printed[0]
 
     @property
-    def frames_a_sample(self) -> float:
-        return self.printed[1] / self.samples
+    def stacks(self) -> int:
+        return self.printed[1]
 
-    def added_a_sample(self, alone: "Recording") -> float:
-        return (self.instructions.total() - alone.instructions.total()) / self.samples
+    @property
+    def depth(self) -> float:
+        return self.printed[2] / self.stacks
+
+    @property
+    def longest_walk(self) -> int:
+        return max(self.walks, default=0)
+
+    def whole(self, mode: str = DEFERRED) -> float:
+        """The share of stacks that reached their outermost frame, by the module's counters."""
+        return self.counters["end_outermost" if mode == DEFERRED else "atomic_end_outermost"] / (
+            self.stacks
+        )
+
+    def added_a_sample(self, alone: "Recording", *kinds: Kind) -> float:
+        """Of all kinds but Kind.PROGRAM, unless some are named."""
+        kinds = kinds or (Kind.OTHER, Kind.WALK, Kind.WORK)
+        return sum(self.by_kind[kind] - alone.by_kind[kind] for kind in kinds) / self.samples
+
+    def read(self, folder: Path, number: int) -> None:
+        def lines(name: str) -> list[list[str]]:
+            return [line.split() for line in (folder / f"{name}-{number}").read_text().splitlines()]
+
+        for address, kind, count in (map(int, line) for line in lines("blocks")):
+            self.by_kind[Kind(kind)] += count
+            if kind != Kind.PROGRAM:
+                self.instructions[address] += count
+        self.walks = [int(count) for (count,) in lines("walks")]
+        self.counters.update({name: int(value) for name, value in lines("after")})
+        self.counters.subtract({name: int(value) for name, value in lines("before")})
 
 
 class Recorder:
     """The recordings of one boot."""
 
     def __init__(self) -> None:
+        build()
         self.recordings: list[Recording] = []
         self.period = PERIOD
+        self.temporary = tempfile.TemporaryDirectory(dir=PRODUCTS)
+        self.folder = Path(self.temporary.name)
         self.script = Script()
         self.script.do(QUIET_GUEST)
+        self.copy("/proc/kallsyms", "kallsyms")
 
-    def record(self, program: str, mode: str = "fp,defer") -> Recording:
-        return self.record_command(PROGRAMS[program], mode)
+    def copy(self, path: str, name: str) -> None:
+        """Copy a file of the guest's to the host. The copy is empty if there is no such file."""
+        self.script.do(f"{{ [ ! -e {path} ] || cat {path}; }} >{shlex.quote(str(self.folder))}/{name}")
 
-    def record_command(self, words: list[str], mode: str) -> Recording:
+    def record(self, words: list[str], mode: str = DEFERRED) -> Recording:
         command = shlex.join([f"{OUT}/sampled", mode, str(self.period), *words])
         self.period += PERIOD_STEP
-        self.recordings.append(Recording(self.script.measure(command)))
-        return self.recordings[-1]
+        self.copy("/proc/modules", "modules")
+        self.copy(STATS, f"before-{len(self.recordings)}")
+        recording = Recording(self.script.measure(command))
+        self.copy(STATS, f"after-{len(self.recordings)}")
+        self.recordings.append(recording)
+        return recording
 
     def load(self, parameters: str = "") -> None:
         self.script.do(f"modprobe ustack {parameters}; modprobe ustack_perf")
@@ -98,19 +137,42 @@ class Recorder:
     def unload(self) -> None:
         self.script.do("rmmod ustack_perf ustack")
 
-    def rehearse(self, program: str) -> None:
+    def rehearse(self, words: list[str]) -> None:
         """Bring a program's files and their tables into the page cache."""
         self.period = PERIOD // 2
         self.load()
-        self.record(program)
+        self.record(words)
         self.unload()
         self.period = PERIOD
 
     def run(self) -> None:
-        plugin = f"{PRODUCTS}/instructions.so,out={LOG}"
-        self.script.run("--icount", "--plugin", plugin)
-        with LOG.open() as log:
-            for line in log:
-                number, address, count = map(int, line.split())
-                self.recordings[number].instructions[address] += count
-        LOG.unlink()
+        self.script.run("--icount", "--plugin", f"{PRODUCTS}/instructions.so,folder={self.folder}")
+        for number, recording in enumerate(self.recordings):
+            recording.read(self.folder, number)
+
+
+class FramePointers:
+    """What a sample costs where the kernel's walk of frame pointers gives the whole stack."""
+
+    def __init__(self, recorder: Recorder, mode: str = DEFERRED) -> None:
+        self.alone = recorder.record([f"{OUT}/descends"], "none")
+        self.shallow, self.deep = (
+            recorder.record([f"{OUT}/descends", depth], mode) for depth in ("8", "108")
+        )
+
+    def a_frame(self, *kinds: Kind) -> float:
+        """The price of one more frame."""
+        deep, shallow = (it.added_a_sample(self.alone, *kinds) for it in (self.deep, self.shallow))
+        return (deep - shallow) / (self.deep.depth - self.shallow.depth)
+
+    def a_sample(self, kernel: Recording, alone: Recording, depth: float) -> float:
+        """The samples of `kernel`, had its walks found `depth` frames.
+
+        Its own walks are left out, since they follow whatever the frame pointer's register holds
+        and often end in a page fault. Walks of programs/descends.c take their place.
+        """
+        walk = self.shallow.added_a_sample(self.alone, Kind.WALK)
+        walk += self.a_frame(Kind.WALK) * (depth - self.shallow.depth)
+        output = self.a_frame(Kind.OTHER) * (depth - kernel.depth)
+        rest = kernel.added_a_sample(alone, Kind.OTHER, Kind.WORK)
+        return rest + (walk + output) * kernel.stacks / kernel.samples

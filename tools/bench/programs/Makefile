@@ -13,7 +13,7 @@ LIBRARIES := plain sframe pointers large huge large_unindexed huge_unindexed
 .SECONDARY:
 .PHONY: all module
 
-all: module $(addprefix $(OUT)/,$(PROGRAMS) exits $(PLUGINS) $(SOURCES) $(LIBRARIES:%=%-0.so))
+all: module $(addprefix $(OUT)/,$(PROGRAMS) exits concordance $(PLUGINS) $(SOURCES) $(LIBRARIES:%=%-0.so))
 $(shell mkdir -p $(OUT)/module)
 
 module:
@@ -27,6 +27,8 @@ $(PLUGINS:%=$(OUT)/%): $(OUT)/%.so: $(SRC)/%.c $(SRC)/plugin.h
 	gcc -O2 -Wall -Werror -shared -fPIC -o $@ $<
 $(OUT)/exits: $(SRC)/exits.S
 	gcc -nostdlib -static -o $@ $<
+$(OUT)/concordance: $(SRC)/concordance.c
+	musl-gcc -O2 -Wall -Werror -static -o $@ $<
 
 # What the compilers compile while they are sampled.
 STACKS := tools/testing/guest/stacks

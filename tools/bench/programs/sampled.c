@@ -6,7 +6,8 @@
  * "perf record -e cpu-clock -c PERIOD --call-graph MODE" opens. perf itself takes
  * longer to start than the commands take to run. The guest has one CPU.
  *
- * Prints the number of samples, and of frames in their user stacks.
+ * Prints the number of samples, of user stacks, and of frames in those. Deferred
+ * samples from one entry into the kernel share a stack.
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -28,10 +29,17 @@
 #define DEFER_CALLCHAIN		(1ULL << 38)
 #define DEFER_OUTPUT		(1ULL << 39)
 #define RECORD_DEFERRED		22
+#define CONTEXT_DEFERRED	(-640)
 
 /* What perf asks for in dwarf mode. */
 #define DWARF_REGISTERS		0xff0fff
 #define DWARF_STACK_BYTES	8192
+
+#ifdef __aarch64__
+#define PAUSE			"isb"
+#else
+#define PAUSE			"pause"
+#endif
 
 #define PAGE			4096
 #define LARGEST_RECORD		65536
@@ -48,8 +56,11 @@ struct sample_record {
 	uint64_t ip, thread, time, nr, chain[];
 };
 
+/* A deferred sample has a marker and a cookie in place of its user stack. */
 static uint64_t user_frames(const struct sample_record *sample)
 {
+	if (sample->nr >= 2 && sample->chain[sample->nr - 2] == (uint64_t)CONTEXT_DEFERRED)
+		return 0;
 	for (uint64_t i = 0; i < sample->nr; i++)
 		if (sample->chain[i] == (uint64_t)PERF_CONTEXT_USER)
 			return sample->nr - i - 1;
@@ -85,7 +96,7 @@ static struct perf_event_mmap_page *record(pid_t pid, const char *mode, long per
 		.comm = 1,
 		.task = 1,
 	};
-	size_t bytes = 4 << 20;
+	size_t bytes = 32 << 20;
 	void *ring;
 	int fd;
 
@@ -96,7 +107,7 @@ static struct perf_event_mmap_page *record(pid_t pid, const char *mode, long per
 		attr.sample_regs_user = DWARF_REGISTERS;
 		attr.sample_stack_user = DWARF_STACK_BYTES;
 		attr.exclude_callchain_user = 1;
-		bytes = 32 << 20;
+		bytes = 256 << 20;
 	} else if (strcmp(mode, "fp")) {
 		errx(2, "no such mode: %s", mode);
 	}
@@ -111,7 +122,7 @@ static struct perf_event_mmap_page *record(pid_t pid, const char *mode, long per
 
 static void print_counts(const struct perf_event_mmap_page *ring)
 {
-	uint64_t samples = 0, frames = 0;
+	uint64_t samples = 0, stacks = 0, frames = 0;
 
 	if (ring && ring->data_head + LARGEST_RECORD > ring->data_size)
 		errx(1, "the buffer is full");
@@ -119,16 +130,20 @@ static void print_counts(const struct perf_event_mmap_page *ring)
 		const struct perf_event_header *header = (void *)ring + PAGE + at;
 
 		if (header->type == PERF_RECORD_SAMPLE) {
+			uint64_t found = user_frames((const void *)header);
+
 			samples++;
-			frames += user_frames((const void *)header);
+			stacks += found > 0;
+			frames += found;
 		} else if (header->type == RECORD_DEFERRED) {
+			stacks++;
 			frames += ((const struct deferred_record *)header)->frames;
 		} else if (header->type == PERF_RECORD_THROTTLE) {
 			errx(1, "the kernel throttled the event");
 		}
 		at += header->size;
 	}
-	printf("%lu %lu\n", samples, frames);
+	printf("%lu %lu %lu\n", samples, stacks, frames);
 }
 
 /* The child waits for SIGCONT. Its addresses are fixed, so that its page faults are too. */
@@ -159,7 +174,7 @@ static pid_t keep_cpu_busy(void)
 	pid_t pid = fork();
 
 	while (!pid)
-		__builtin_ia32_pause();
+		asm volatile(PAUSE);
 	if (pid < 0 || sched_setscheduler(pid, SCHED_IDLE, &(struct sched_param) {}))
 		err(1, "cannot start an idle task");
 	return pid;

@@ -4,7 +4,8 @@
 import shlex
 
 from bench import LOAD, OUT, Script, options, table, traced, verdict
-from recordings import PROGRAMS, STATS, WAIT_FOR_TABLES, Recorder
+from commands import PROGRAMS
+from recordings import STATS, WAIT_FOR_TABLES, Recorder
 
 CALLCHAIN = "unwinder=3"
 EXECS = 200
@@ -52,28 +53,28 @@ def samples() -> None:
     commands |= {f"{depth} frames": [f"{OUT}/descends", str(depth)] for depth in (8, 108)}
 
     for command in (*commands.values(), executes):
-        recorder.record_command(command, "none")
-    alone = {name: recorder.record_command(it, "none") for name, it in commands.items()}
-    kernel = {name: recorder.record_command(it, "fp") for name, it in commands.items()}
-    execs = [recorder.record_command(executes, "none")]
+        recorder.record(command, "none")
+    alone = {name: recorder.record(it, "none") for name, it in commands.items()}
+    kernel = {name: recorder.record(it, "fp") for name, it in commands.items()}
+    execs = [recorder.record(executes, "none")]
 
     recorder.script.do(f"modprobe ustack_callchain; {WAIT_FOR_TABLES}")
     ours = {}
     for name in options.only:
         run_until_compiled(recorder.script, PROGRAMS[name])
-        ours[name] = recorder.record(name, "fp")
+        ours[name] = recorder.record(PROGRAMS[name], "fp")
     run_until_compiled(recorder.script, executes)
-    execs.append(recorder.record_command(executes, "none"))
+    execs.append(recorder.record(executes, "none"))
     recorder.run()
 
     added = {name: kernel[name].added_a_sample(alone[name]) for name in commands}
     step = (added["108 frames"] - added["8 frames"]) / 100
     rows = []
     for name, recording in ours.items():
-        missed = recording.frames_a_sample - kernel[name].frames_a_sample
+        missed = recording.depth - kernel[name].depth
         pointers, own = added[name] + step * missed, recording.added_a_sample(alone[name])
         rows.append(
-            (name, recording.samples, f"{recording.frames_a_sample:.1f}", round(pointers))
+            (name, recording.samples, f"{recording.depth:.1f}", round(pointers))
             + (round(own), f"{own / pointers:.2f}", verdict(own / pointers, 1.2))
         )
     table(("a sample", "samples", "frames", "frame pointers", "ustack", "ratio", "target"), rows)

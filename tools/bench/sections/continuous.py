@@ -13,7 +13,8 @@ import time
 from pathlib import Path
 
 from bench import OUT, in_guest, table, verdict
-from recordings import PROGRAMS, QUIET_GUEST
+from commands import PROGRAMS
+from recordings import QUIET_GUEST
 
 # Under --icount a nanosecond of CPU time is an instruction, so this is a minute.
 PERIOD = 60e9

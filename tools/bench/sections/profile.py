@@ -7,10 +7,10 @@ import subprocess
 from collections import Counter
 from pathlib import Path
 
-from bench import OUT, options, table
+from bench import options, table
+from commands import PROGRAMS
 from recordings import Recorder, Recording
 
-KALLSYMS = Path(OUT, "kallsyms")
 # Functions that add fewer instructions to a sample share one row.
 FEWEST_SHOWN = 10
 LONGEST_NAME = 110
@@ -19,8 +19,8 @@ LONGEST_NAME = 110
 class Symbols:
     """The guest's functions, from its /proc/kallsyms."""
 
-    def __init__(self) -> None:
-        with KALLSYMS.open() as file:
+    def __init__(self, kallsyms: Path) -> None:
+        with kallsyms.open() as file:
             text = subprocess.check_output(["c++filt", "--no-verbose"], stdin=file, text=True)
         found = re.findall(r"^(\w+) [tTwW] (?!__pfx_)(.*)$", text, re.M)
         self.functions = sorted((int(start, 16), name.replace("\t", " ")) for start, name in found)
@@ -39,16 +39,16 @@ class Symbols:
 
 def profile(program: str) -> None:
     """Each program has its own boot, because a module's addresses change when it is reloaded."""
-    recorder = Recorder()
-    recorder.rehearse(program)
-    alone = recorder.record(program, "none")
-    runs = {"kernel": recorder.record(program)}
+    recorder, command = Recorder(), PROGRAMS[program]
+    recorder.rehearse(command)
+    alone = recorder.record(command, "none")
+    runs = {"kernel": recorder.record(command)}
     recorder.load()
-    runs |= {label: recorder.record(program) for label in ("empty cache", "cache kept")}
-    recorder.script.do(f"cat /proc/kallsyms >{KALLSYMS}")
+    runs |= {label: recorder.record(command) for label in ("empty cache", "cache kept")}
+    recorder.copy("/proc/kallsyms", "kallsyms")
     recorder.run()
 
-    symbols = Symbols()
+    symbols = Symbols(recorder.folder / "kallsyms")
     columns = [symbols.added_a_sample(each, alone) for each in runs.values()]
     shown = {name for column in columns for name in column if abs(column[name]) >= FEWEST_SHOWN}
     totals = [round(each.added_a_sample(alone)) for each in runs.values()]
@@ -57,6 +57,10 @@ def profile(program: str) -> None:
     table(
         (f"{program}, instructions a sample", *runs),
         [
+            ("samples", *(each.samples for each in runs.values())),
+            ("frames", *(f"{each.depth:.1f}" for each in runs.values())),
+            ("whole", "", *(f"{each.whole():.2%}" for each in list(runs.values())[1:])),
+            ("longest walk", *(each.longest_walk for each in runs.values())),
             ("all", *totals),
             ("in ustack's modules", *ours),
             *(

@@ -3,29 +3,43 @@
 
 from collections.abc import Iterator
 
-from bench import options, table, verdict
-from recordings import CACHE_BYTES, Recorder
+from bench import each_in_its_guest, miss, options, table, verdict
+from commands import PROGRAMS
+from recordings import CACHE_BYTES, FramePointers, Kind, Recorder, Recording
 
-# What the kernel's unwinder takes for a frame: see the two warm walks of counts.py.
-FRAME_POINTER_STEP = 92
-FEWEST_SAMPLES = 1500
+FEWEST_SAMPLES = 1000
 SMALLEST_LIMIT_KB = 256
-TARGETS = {"ustack, empty cache": 2.0, "ustack, cache kept": 1.2}
+LONGEST_WALK = 1_000_000
+# The most that a sample may cost for frame pointers' 1, with an empty cache and a kept one.
+TARGETS = {
+    "go": (3, 1.3),
+    "node": (3, 2),
+    "java": (3, 2),
+    "musl": (3, 1.3),
+    "perl": (1.6, 1.15),
+    "sqlite3": (1.6, 1.15),
+    "python3": (1.6, 1.15),
+    "gcc": (1.8, 1.3),
+    "clang": (1.8, 1.3),
+}
 
 
 class Program:
-    """The recordings of one program."""
+    """The recordings of one program, in a boot of its own."""
 
-    def __init__(self, recorder: Recorder, name: str) -> None:
+    def __init__(self, name: str) -> None:
+        recorder, command = Recorder(), PROGRAMS[name]
         script = recorder.script
         self.name = name
-        recorder.rehearse(name)
-        self.alone = recorder.record(name, "none")
-        self.kernel = recorder.record(name)
-        self.dwarf = recorder.record(name, "dwarf") if "dwarf" in options.rows else None
+        recorder.rehearse(command)
+        self.pointers = FramePointers(recorder)
+        self.alone = recorder.record(command, "none")
+        self.kernel = recorder.record(command)
+        self.dwarf = recorder.record(command, "dwarf") if "dwarf" in options.rows else None
 
         recorder.load()
-        self.ours = {label: recorder.record(name) for label in TARGETS}
+        self.empty, self.kept = recorder.record(command), recorder.record(command)
+        self.ours = {"ustack, empty cache": self.empty, "ustack, cache kept": self.kept}
         self.needed = script.measure(CACHE_BYTES)
         script.do(f"half=$(($({CACHE_BYTES}) / 2048))")
         script.do(f"half=$((half > {SMALLEST_LIMIT_KB} ? half : {SMALLEST_LIMIT_KB}))")
@@ -34,44 +48,71 @@ class Program:
 
         if "half" in options.rows:
             recorder.load("cache_limit_kb=$half")
-            self.ours["half the cache, empty"] = recorder.record(name)
-            self.ours["half the cache, kept"] = recorder.record(name)
+            self.ours["half the cache, empty"] = recorder.record(command)
+            self.ours["half the cache, kept"] = recorder.record(command)
             recorder.unload()
-        self.alone_again = recorder.record(name, "none") if "noise" in options.rows else None
+        self.again = recorder.record(command) if "noise" in options.rows else None
+        recorder.run()
 
-    def rows(self) -> Iterator[tuple[object, ...]]:
-        kernel = self.kernel.added_a_sample(self.alone)
-        frames = self.ours["ustack, cache kept"].frames_a_sample
-        pointers = kernel + FRAME_POINTER_STEP * (frames - self.kernel.frames_a_sample)
+    @property
+    def frame_pointers(self) -> float:
+        return self.pointers.a_sample(self.kernel, self.alone, self.kept.depth)
 
-        yield "kernel", self.kernel.samples, f"{self.kernel.frames_a_sample:.1f}", round(kernel)
-        yield "frame pointers", "", f"{frames:.1f}", round(pointers), "1.00"
+    def ratio(self, recording: Recording) -> float:
+        return recording.added_a_sample(self.alone) / self.frame_pointers
+
+    def row(self, label: str, it: Recording) -> tuple[object, ...]:
+        return (
+            *(label, it.samples, f"{it.depth:.1f}" if it.stacks else ""),
+            *(round(it.added_a_sample(self.alone)), f"{self.ratio(it):.2f}"),
+            *(round(it.added_a_sample(self.alone, kind)) for kind in (Kind.WALK, Kind.WORK)),
+            round(it.added_a_sample(self.alone, Kind.PROGRAM)),
+            it.longest_walk,
+        )
+
+    def details(self) -> Iterator[tuple[object, ...]]:
+        yield self.row("kernel", self.kernel)
+        if self.again:
+            yield self.row("kernel, again", self.again)
+        yield "frame pointers", "", f"{self.kept.depth:.1f}", round(self.frame_pointers), "1.00"
+        yield "  one more frame", "", "", round(self.pointers.a_frame())
         if self.dwarf:
-            added = self.dwarf.added_a_sample(self.alone)
-            yield "dwarf", self.dwarf.samples, "", round(added), f"{added / pointers:.2f}"
+            yield self.row("dwarf", self.dwarf)
         for label, ours in self.ours.items():
-            added = ours.added_a_sample(self.alone)
-            target = verdict(added / pointers, TARGETS[label]) if label in TARGETS else ""
-            yield (
-                *(label, ours.samples, f"{ours.frames_a_sample:.1f}"),
-                *(round(added), f"{added / pointers:.2f}"),
-                target if ours.samples >= FEWEST_SAMPLES else "TOO FEW SAMPLES",
-            )
-        if self.alone_again:
-            drift = self.alone_again.instructions.total() - self.alone.instructions.total()
-            noise = abs(drift) / self.kernel.samples
-            yield "noise: no samples, again", "", "", round(noise), f"{noise / pointers:.2f}"
+            yield *self.row(label, ours), f"{ours.whole():.2%}"
+
+    def summary(self) -> tuple[object, ...]:
+        both = (self.empty, self.kept)
+        samples = min(it.samples for it in (self.kernel, *both))
+        return (
+            *(self.name, samples, f"{self.kept.depth:.1f}", round(self.frame_pointers)),
+            " / ".join(f"{self.ratio(it):.2f}" for it in both),
+            " / ".join(f"{it.whole():.1%}" for it in both),
+            max(it.longest_walk for it in both),
+            verdict([self.ratio(it) for it in both], TARGETS[self.name])
+            if samples >= FEWEST_SAMPLES
+            else miss("TOO FEW SAMPLES"),
+        )
 
 
 def run() -> None:
-    recorder = Recorder()
-    programs = [Program(recorder, name) for name in options.only]
-    recorder.run()
+    programs = []
+    for program in each_in_its_guest(Program, options.only):
+        head = ("samples", "frames", "added", "ratio", "in walks", "in workers", "left out")
+        table((program.name, *head, "longest walk", "whole"), program.details())
+        programs.append(program)
+    if "half" in options.rows:
+        table(
+            ("cache, KiB", "needed", f"half, at least {SMALLEST_LIMIT_KB}"),
+            ((each.name, each.needed.value // 1024, each.half_kb.value) for each in programs),
+        )
 
-    for program in programs:
-        head = (program.name, "samples", "frames", "added a sample", "ratio", "target")
-        table(head, program.rows())
+    longest = max(it.longest_walk for each in programs for it in (each.empty, each.kept))
+    head = ("samples", "frames", "frame pointers", "empty / kept", "whole", "longest walk", "target")
     table(
-        ("cache, KiB", "needed", f"half, at least {SMALLEST_LIMIT_KB}"),
-        ((each.name, each.needed.value // 1024, each.half_kb.value) for each in programs),
+        ("program", *head),
+        [
+            *(each.summary() for each in programs),
+            ("any of them", *[""] * 5, longest, verdict(longest, LONGEST_WALK)),
+        ],
     )
