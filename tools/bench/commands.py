@@ -10,7 +10,10 @@ SOURCES = Path(__file__).resolve().parent / "programs"
 PRODUCTS = Path(__file__).resolve().parents[2] / OUT
 GO_SOURCES = [
     f"/usr/share/go/src/go/{name}.go"
-    for name in ("parser/parser", "printer/nodes", "printer/printer", "types/expr", "types/stmt")
+    for name in (
+        *("build/build", "parser/parser", "printer/nodes", "printer/printer"),
+        *("types/builtins", "types/call", "types/expr", "types/stmt"),
+    )
 ]
 
 ACORN = """
@@ -40,7 +43,7 @@ PROGRAMS = {
     "go": ["gofmt", *GO_SOURCES],
     "node": ["node", "-e", ACORN],
     "java": ["javac", "-J-XX:-UsePerfData", "-proc:none", "-d", "/tmp", f"{SOURCES}/Primes.java"],
-    "musl": [f"{PRODUCTS}/concordance", *GO_SOURCES * 3],
+    "musl": [f"{PRODUCTS}/concordance", *GO_SOURCES],
     "perl": ["perl", "-e", workloads.PERL, "3"],
     "sqlite3": ["sqlite3", ":memory:", SQL],
     "python3": ["python3", "-c", workloads.PYTHON, "3"],

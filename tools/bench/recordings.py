@@ -49,6 +49,12 @@ class Kind(enum.IntEnum):
     PROGRAM = 1
     WALK = 2
     WORK = 3
+    KERNEL_STACK = 4
+
+
+# Unwinding the kernel's stack costs several times what the rest of a sample does, and it is chance
+# how many samples stop in the kernel. So every row is given the same share: see Baseline.
+ADDED = (Kind.OTHER, Kind.WALK, Kind.WORK)
 
 
 @dataclass
@@ -56,17 +62,19 @@ class Recording:
     """One run of a program. Its figures are there once the guest has run."""
 
     printed: Figure
-    # The kernel's instructions but those of Kind.PROGRAM, by the address of their block.
+    # The instructions of the kinds in ADDED, by the address of their block.
     instructions: Counter[int] = field(default_factory=Counter)
     by_kind: Counter[Kind] = field(default_factory=Counter)
     # The instructions of each walk.
     walks: list[int] = field(default_factory=list)
+    samples_in_walks: int = 0
     # How much each of the module's counters grew.
     counters: Counter[str] = field(default_factory=Counter)
 
     @property
     def samples(self) -> int:
-        return self.printed[0]
+        """Those of the program. One that interrupts a walk is part of that walk's cost."""
+        return self.printed[0] - self.samples_in_walks
 
     @property
     def stacks(self) -> int:
@@ -87,8 +95,8 @@ class Recording:
         )
 
     def added_a_sample(self, alone: "Recording", *kinds: Kind) -> float:
-        """Of all kinds but Kind.PROGRAM, unless some are named."""
-        kinds = kinds or (Kind.OTHER, Kind.WALK, Kind.WORK)
+        """Of the kinds in ADDED, unless others are named."""
+        kinds = kinds or ADDED
         return sum(self.by_kind[kind] - alone.by_kind[kind] for kind in kinds) / self.samples
 
     def read(self, folder: Path, number: int) -> None:
@@ -97,9 +105,11 @@ class Recording:
 
         for address, kind, count in (map(int, line) for line in lines("blocks")):
             self.by_kind[Kind(kind)] += count
-            if kind != Kind.PROGRAM:
+            if kind in ADDED:
                 self.instructions[address] += count
-        self.walks = [int(count) for (count,) in lines("walks")]
+        for count, samples in (map(int, line) for line in lines("walks")):
+            self.walks.append(count)
+            self.samples_in_walks += samples
         self.counters.update({name: int(value) for name, value in lines("after")})
         self.counters.subtract({name: int(value) for name, value in lines("before")})
 
@@ -151,28 +161,37 @@ class Recorder:
             recording.read(self.folder, number)
 
 
-class FramePointers:
-    """What a sample costs where the kernel's walk of frame pointers gives the whole stack."""
+class Baseline:
+    """A program's runs without ustack, and the price of frame pointers in the same boot."""
 
-    def __init__(self, recorder: Recorder, mode: str = DEFERRED) -> None:
-        self.alone = recorder.record([f"{OUT}/descends"], "none")
-        self.shallow, self.deep = (
-            recorder.record([f"{OUT}/descends", depth], mode) for depth in ("8", "108")
-        )
+    def __init__(self, recorder: Recorder, command: list[str], mode: str = DEFERRED) -> None:
+        spins = f"{OUT}/descends"
+        self.spin_alone = recorder.record([spins], "none")
+        self.shallow, self.deep = (recorder.record([spins, it], mode) for it in ("8", "108"))
+        self.alone = recorder.record(command, "none")
+        self.kernel = recorder.record(command, mode)
+
+    def a_sample(self, recording: Recording) -> float:
+        """All that a sample adds in a recording of the program."""
+        kernel_stack = self.kernel.added_a_sample(self.alone, Kind.KERNEL_STACK)
+        return recording.added_a_sample(self.alone) + kernel_stack
 
     def a_frame(self, *kinds: Kind) -> float:
-        """The price of one more frame."""
-        deep, shallow = (it.added_a_sample(self.alone, *kinds) for it in (self.deep, self.shallow))
+        """The price of one more frame, by frame pointer."""
+        deep, shallow = (
+            it.added_a_sample(self.spin_alone, *kinds) for it in (self.deep, self.shallow)
+        )
         return (deep - shallow) / (self.deep.depth - self.shallow.depth)
 
-    def a_sample(self, kernel: Recording, alone: Recording, depth: float) -> float:
-        """The samples of `kernel`, had its walks found `depth` frames.
+    def frame_pointers(self, depth: float) -> float:
+        """What the kernel's sample would add if frame pointers led it through `depth` frames.
 
         Its own walks are left out, since they follow whatever the frame pointer's register holds
-        and often end in a page fault. Walks of programs/descends.c take their place.
+        and may end in a page fault. Walks of programs/descends.c take their place.
         """
-        walk = self.shallow.added_a_sample(self.alone, Kind.WALK)
+        kernel = self.kernel
+        walk = self.shallow.added_a_sample(self.spin_alone, Kind.WALK)
         walk += self.a_frame(Kind.WALK) * (depth - self.shallow.depth)
         output = self.a_frame(Kind.OTHER) * (depth - kernel.depth)
-        rest = kernel.added_a_sample(alone, Kind.OTHER, Kind.WORK)
+        rest = self.a_sample(kernel) - kernel.added_a_sample(self.alone, Kind.WALK)
         return rest + (walk + output) * kernel.stacks / kernel.samples

@@ -12,7 +12,8 @@
  * plugin writes two files there:
  *
  *   blocks-N	a line for each block of code and kind: address, kind, instructions
- *   walks-N	a line for each span of kind WALK: its instructions
+ *   walks-N	a line for each span of kind WALK: its instructions, and the
+ *		samples that interrupted it
  */
 #include <err.h>
 #include <fnmatch.h>
@@ -37,6 +38,8 @@ enum kind {
 	WALK,
 	/* An item of a workqueue. */
 	WORK,
+	/* Unwinding the kernel's stack for a sample, unless that has interrupted a WALK. */
+	KERNEL_STACK,
 	KINDS,
 };
 
@@ -52,6 +55,7 @@ static const struct {
 	{ "unwind_user",			WALK },
 	{ "perf_callchain_user",		WALK },
 	{ "process_one_work",			WORK },
+	{ "perf_callchain_kernel",		KERNEL_STACK },
 	/* x86-64 */
 	{ "x64_sys_call",			PROGRAM },
 	{ "do_user_addr_fault",			PROGRAM },
@@ -83,7 +87,7 @@ struct block {
 
 struct span {
 	enum kind kind;
-	uint64_t return_address, stack_pointer, instructions;
+	uint64_t return_address, stack_pointer, instructions, samples;
 };
 
 /* spans[0] is of kind OTHER, and never closes. */
@@ -252,8 +256,19 @@ static void close_span(void)
 	if (read_register(stack_register) < span->stack_pointer)
 		return;
 	if (span->kind == WALK && walks)
-		fprintf(walks, "%lu\n", span->instructions);
+		fprintf(walks, "%lu %lu\n", span->instructions, span->samples);
 	current->innermost--;
+}
+
+static void open_kernel_stack(void)
+{
+	for (struct span *span = current->innermost; span > current->spans; span--) {
+		if (span->kind == WALK) {
+			span->samples++;
+			return;
+		}
+	}
+	open_span(KERNEL_STACK);
 }
 
 static void handle(int event)
@@ -276,6 +291,9 @@ static void handle(int event)
 		/* A page fault in a walk or an interrupt is part of it. */
 		if (current->innermost == current->spans)
 			open_span(PROGRAM);
+		break;
+	case KERNEL_STACK:
+		open_kernel_stack();
 		break;
 	default:
 		open_span(event);

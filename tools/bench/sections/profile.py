@@ -61,7 +61,7 @@ def profile(program: str) -> None:
             ("frames", *(f"{each.depth:.1f}" for each in runs.values())),
             ("whole", "", *(f"{each.whole():.2%}" for each in list(runs.values())[1:])),
             ("longest walk", *(each.longest_walk for each in runs.values())),
-            ("all", *totals),
+            ("all but unwinding the kernel's stack", *totals),
             ("in ustack's modules", *ours),
             *(
                 (name[-LONGEST_NAME:], *(column[name] for column in columns))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from bench import each_in_its_guest, miss, options, table, verdict
 from commands import PROGRAMS
-from recordings import CACHE_BYTES, FramePointers, Kind, Recorder, Recording
+from recordings import CACHE_BYTES, Baseline, Kind, Recorder, Recording
 
 FEWEST_SAMPLES = 1000
 SMALLEST_LIMIT_KB = 256
@@ -32,9 +32,8 @@ class Program:
         script = recorder.script
         self.name = name
         recorder.rehearse(command)
-        self.pointers = FramePointers(recorder)
-        self.alone = recorder.record(command, "none")
-        self.kernel = recorder.record(command)
+        self.baseline = Baseline(recorder, command)
+        self.alone, self.kernel = self.baseline.alone, self.baseline.kernel
         self.dwarf = recorder.record(command, "dwarf") if "dwarf" in options.rows else None
 
         recorder.load()
@@ -56,15 +55,15 @@ class Program:
 
     @property
     def frame_pointers(self) -> float:
-        return self.pointers.a_sample(self.kernel, self.alone, self.kept.depth)
+        return self.baseline.frame_pointers(self.kept.depth)
 
     def ratio(self, recording: Recording) -> float:
-        return recording.added_a_sample(self.alone) / self.frame_pointers
+        return self.baseline.a_sample(recording) / self.frame_pointers
 
     def row(self, label: str, it: Recording) -> tuple[object, ...]:
         return (
             *(label, it.samples, f"{it.depth:.1f}" if it.stacks else ""),
-            *(round(it.added_a_sample(self.alone)), f"{self.ratio(it):.2f}"),
+            *(round(self.baseline.a_sample(it)), f"{self.ratio(it):.2f}"),
             *(round(it.added_a_sample(self.alone, kind)) for kind in (Kind.WALK, Kind.WORK)),
             round(it.added_a_sample(self.alone, Kind.PROGRAM)),
             it.longest_walk,
@@ -75,7 +74,7 @@ class Program:
         if self.again:
             yield self.row("kernel, again", self.again)
         yield "frame pointers", "", f"{self.kept.depth:.1f}", round(self.frame_pointers), "1.00"
-        yield "  one more frame", "", "", round(self.pointers.a_frame())
+        yield "  one more frame", "", "", round(self.baseline.a_frame())
         if self.dwarf:
             yield self.row("dwarf", self.dwarf)
         for label, ours in self.ours.items():
