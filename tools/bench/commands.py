@@ -43,7 +43,7 @@ PROGRAMS = {
     "go": ["gofmt", *GO_SOURCES],
     "node": ["node", "-e", ACORN],
     "java": ["javac", "-J-XX:-UsePerfData", "-proc:none", "-d", "/tmp", f"{SOURCES}/Primes.java"],
-    "musl": [f"{PRODUCTS}/concordance", *GO_SOURCES],
+    "musl": [f"{PRODUCTS}/concordance", *GO_SOURCES[:5]],
     "perl": ["perl", "-e", workloads.PERL, "3"],
     "sqlite3": ["sqlite3", ":memory:", SQL],
     "python3": ["python3", "-c", workloads.PYTHON, "3"],

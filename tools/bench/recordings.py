@@ -149,11 +149,7 @@ class Recorder:
 
     def rehearse(self, words: list[str]) -> None:
         """Bring a program's files and their tables into the page cache."""
-        self.period = PERIOD // 2
-        self.load()
-        self.record(words)
-        self.unload()
-        self.period = PERIOD
+        self.record(words, "rehearse")
 
     def run(self) -> None:
         self.script.run("--icount", "--plugin", f"{PRODUCTS}/instructions.so,folder={self.folder}")

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * sampled none | fp | fp,defer | dwarf PERIOD COMMAND...
+ * sampled none | fp | fp,defer | dwarf | rehearse PERIOD COMMAND...
  *
  * Runs a command between two marks for instructions.c, under the event that
  * "perf record -e cpu-clock -c PERIOD --call-graph MODE" opens. perf itself takes
  * longer to start than the commands take to run. The guest has one CPU.
+ *
+ * A rehearsal takes no samples. Afterwards it reads each file that the command had
+ * mapped as code, so that their tables are in the page cache.
  *
  * Prints the number of samples, of user stacks, and of frames in those. Deferred
  * samples from one entry into the kernel share a stack.
@@ -54,6 +57,12 @@ struct deferred_record {
 struct sample_record {
 	struct perf_event_header header;
 	uint64_t ip, thread, time, nr, chain[];
+};
+
+struct mapping_record {
+	struct perf_event_header header;
+	uint64_t thread, address, size, offset, device, inode, generation, flags;
+	char path[];
 };
 
 /* A deferred sample has a marker and a cookie in place of its user stack. */
@@ -108,6 +117,9 @@ static struct perf_event_mmap_page *record(pid_t pid, const char *mode, long per
 		attr.sample_stack_user = DWARF_STACK_BYTES;
 		attr.exclude_callchain_user = 1;
 		bytes = 256 << 20;
+	} else if (!strcmp(mode, "rehearse")) {
+		attr.config = PERF_COUNT_SW_DUMMY;
+		bytes = 1 << 20;
 	} else if (strcmp(mode, "fp")) {
 		errx(2, "no such mode: %s", mode);
 	}
@@ -120,7 +132,20 @@ static struct perf_event_mmap_page *record(pid_t pid, const char *mode, long per
 	return ring;
 }
 
-static void print_counts(const struct perf_event_mmap_page *ring)
+/* Mappings such as [vdso] have no file. */
+static void read_into_page_cache(const char *path)
+{
+	int fd = open(path, O_RDONLY);
+	char byte;
+
+	if (fd < 0)
+		return;
+	for (off_t at = 0; pread(fd, &byte, 1, at) > 0; at += PAGE)
+		;
+	close(fd);
+}
+
+static void read_records(const struct perf_event_mmap_page *ring, bool is_rehearsal)
 {
 	uint64_t samples = 0, stacks = 0, frames = 0;
 
@@ -138,6 +163,8 @@ static void print_counts(const struct perf_event_mmap_page *ring)
 		} else if (header->type == RECORD_DEFERRED) {
 			stacks++;
 			frames += ((const struct deferred_record *)header)->frames;
+		} else if (header->type == PERF_RECORD_MMAP2 && is_rehearsal) {
+			read_into_page_cache(((const struct mapping_record *)header)->path);
 		} else if (header->type == PERF_RECORD_THROTTLE) {
 			errx(1, "the kernel throttled the event");
 		}
@@ -187,7 +214,7 @@ int main(int argc, char **argv)
 	int status;
 
 	if (argc < 4)
-		errx(2, "usage: sampled none | fp | fp,defer | dwarf PERIOD COMMAND...");
+		errx(2, "usage: sampled none | fp | fp,defer | dwarf | rehearse PERIOD COMMAND...");
 	command = prepare(argv + 3);
 	if (strcmp(argv[1], "none"))
 		ring = record(command, argv[1], atol(argv[2]));
@@ -203,6 +230,6 @@ int main(int argc, char **argv)
 
 	if (status)
 		errx(1, "%s failed", argv[3]);
-	print_counts(ring);
+	read_records(ring, !strcmp(argv[1], "rehearse"));
 	return 0;
 }
