@@ -118,6 +118,7 @@ impl<'a> Walk<'a> {
         };
         let outcome = walker::walk(
             &mut process,
+            #[inline(always)]
             move || first_frame(thread, registers, from),
             word,
             out,

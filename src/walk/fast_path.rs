@@ -7,7 +7,7 @@ use crate::walk::cursor::{Cursor, FastRule};
 use crate::walk::lookup::{self, NoRule, Site};
 use crate::walk::machine::{Address, Position, WordSize};
 use crate::walk::output::Output;
-use crate::walk::packed::{Kind, PackedRule, FP_TAG};
+use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::process::Process;
 use crate::walk::recent::Recent;
 
@@ -22,51 +22,39 @@ pub(super) enum Stop {
     Found(Result<PackedRule, NoRule>),
 }
 
+/// Why [`recent_frames`] has returned.
+enum Pause {
+    Outermost,
+    /// It could not leave the frame whose rule it was given.
+    AtFirst,
+    /// The next frame's rule is not recent.
+    Miss,
+    /// It could not leave a later frame.
+    Stuck,
+}
+
 /// Writes and leaves frames from `cursor` on, for as long as it can.
-#[inline(always)]
+#[inline(never)]
 pub(super) fn run(
     process: &mut impl Process,
     cursor: &mut Cursor,
-    position: Position,
+    mut position: Position,
     out: &mut Output<'_>,
 ) -> Stop {
     // A frame that a probe has stopped may look like any other. A return address cannot.
     if position != Position::AfterCall && process.is_probed() {
         return Stop::Frame;
     }
-    // The first frame is apart, so that the position is a constant for the others.
-    let mut result = round(process, cursor, position, out);
-
     loop {
-        match result {
-            Ok(()) => result = round(process, cursor, Position::AfterCall, out),
-            Err(stop) => return stop,
-        }
-    }
-}
-
-/// Leaves one frame, and then those whose rules are recent and of the same method.
-#[inline(always)]
-fn round<P: Process>(
-    process: &mut P,
-    cursor: &mut Cursor,
-    position: Position,
-    out: &mut Output<'_>,
-) -> Result<(), Stop> {
-    let (ip, sp, found_by) = (cursor.ip, cursor.sp(), out.method());
-
-    out.write(ip, sp).ok_or(Stop::Frame)?;
-    let recent = process
-        .fast_path()
-        .ok_or(Stop::Frame)?
-        .0
-        .get(ip, position)
-        .copied();
-    let (rule, stop) = match recent {
-        Some(rule) => (rule, Stop::Frame),
-        None if process.is_probed() => return Err(Stop::Frame),
-        None => {
-            let found = lookup::find(process, (ip, position), found_by, |process| Site {
+        let (ip, sp, found_by) = (cursor.ip, cursor.sp(), out.method());
+        let recent = match (out.write(ip, sp), process.fast_path()) {
+            (Some(()), Some((recent, _))) => recent.get(ip, position).copied(),
+            _ => return Stop::Frame,
+        };
+        let (rule, stop) = match recent {
+            Some(rule) => (rule, Stop::Frame),
+            None if process.is_probed() => return Stop::Frame,
+            None => match lookup::find(process, (ip, position), found_by, |process| Site {
                 ip,
                 sp,
                 fp: cursor.fp(process).ok().flatten(),
@@ -74,87 +62,134 @@ fn round<P: Process>(
                 found_by,
                 word: WordSize::Eight,
                 features: cursor.features(),
-            });
-
-            (
-                FastRule::new(found.unwrap_or(PackedRule::NONE)),
-                Stop::Found(found),
-            )
-        }
-    };
-    let (rules, word_at) = process.fast_path().ok_or(stop)?;
-    let from_fp = rule.head().is_kind(Kind::FromFp);
-
-    if rule.head().is_kind(Kind::Outermost) {
-        out.advance(1);
-        return Err(Stop::Outermost);
-    }
-    if !(from_fp || rule.head().is_kind(Kind::FromSp)) {
-        return Err(stop);
-    }
-    let exact_sp = (cursor.first_step(&rule, from_fp, found_by, &word_at)).ok_or(stop)?;
-
-    if exact_sp != sp {
-        out.write(ip, exact_sp);
-    }
-    out.advance(1);
-    out.set_method(rule.head().method());
-
-    // Return addresses that are not recent come in runs.
-    if recent.is_some() || position != Position::AfterCall {
-        let tag = (rule.run_tag()).wrapping_sub(if from_fp { FP_TAG } else { 0 });
-        let (done, is_last) = match out.room() {
-            (addresses, []) => recent_frames(cursor, &rules, &word_at, tag, addresses, |_, _| {}),
-            (addresses, pointers) => {
-                recent_frames(cursor, &rules, &word_at, tag, addresses, |index, sp| {
-                    if let Some(place) = pointers.get_mut(index) {
-                        *place = sp.0;
-                    }
-                })
-            }
+            }) {
+                Ok(rule) => (FastRule::new(rule), Stop::Found(Ok(rule))),
+                none => return Stop::Found(none),
+            },
+        };
+        let Some((rules, word_at)) = process.fast_path() else {
+            return stop;
         };
 
-        out.advance(done.wrapping_add(is_last.into()));
-        if is_last {
-            return Err(Stop::Outermost);
+        let pause = match out.keeps_stack_pointers() {
+            // Return addresses that are not recent come in runs.
+            _ if recent.is_none() && position == Position::AfterCall => {
+                leave(cursor, &rule, &word_at, out)
+                    .err()
+                    .unwrap_or(Pause::Miss)
+            }
+            false => recent_frames::<false>(cursor, &rule, &rules, &word_at, out),
+            true => recent_frames::<true>(cursor, &rule, &rules, &word_at, out),
+        };
+        match pause {
+            Pause::Outermost => return Stop::Outermost,
+            Pause::AtFirst => return stop,
+            Pause::Stuck => return Stop::Frame,
+            Pause::Miss => position = Position::AfterCall,
         }
     }
+}
+
+/// Leaves the frame that has just been written, which may have been found in any way.
+#[inline(always)]
+fn leave(
+    cursor: &mut Cursor,
+    rule: &FastRule,
+    word_at: &impl Fn(Address) -> Option<u64>,
+    out: &mut Output<'_>,
+) -> Result<(), Pause> {
+    let (sp, head) = (cursor.sp(), rule.head());
+
+    if !(head.is_kind(Kind::FromSp) || head.is_kind(Kind::FromFp)) {
+        let is_outermost = head.is_kind(Kind::Outermost);
+
+        out.advance(is_outermost.into());
+        return Err(if is_outermost {
+            Pause::Outermost
+        } else {
+            Pause::AtFirst
+        });
+    }
+    let exact_sp = cursor
+        .first_step(rule, head.is_kind(Kind::FromFp), out.method(), word_at)
+        .ok_or(Pause::AtFirst)?;
+
+    out.advance(1);
+    if exact_sp != sp {
+        out.correct_last_sp(exact_sp);
+    }
+    out.set_method(head.method());
     Ok(())
+}
+
+/// Leaves the frame that has just been written by `first`, and then those whose rules are recent.
+#[inline(never)]
+fn recent_frames<const KEEPS_SP: bool>(
+    cursor: &mut Cursor,
+    first: &FastRule,
+    recent: &Recent<'_>,
+    word_at: &impl Fn(Address) -> Option<u64>,
+    out: &mut Output<'_>,
+) -> Pause {
+    let mut rule = first;
+
+    loop {
+        match leave(cursor, rule, word_at, out) {
+            Err(Pause::AtFirst) if !core::ptr::eq(rule, first) => return Pause::Stuck,
+            Err(pause) => return pause,
+            Ok(()) => {}
+        }
+        let (addresses, stack_pointers) = out.room();
+        let (done, next) = one_method::<KEEPS_SP>(
+            cursor,
+            rule.run_tag(),
+            recent,
+            word_at,
+            (addresses, stack_pointers),
+        );
+
+        out.advance(done);
+        match next {
+            Some(next) => rule = next,
+            None => return Pause::Miss,
+        }
+    }
 }
 
 /// Writes and leaves frames for as long as their rules are recent, and have the method of `sp_tag`.
 ///
-/// Returns how many frames it left, and whether the next, which it has written, is the outermost.
-#[inline(never)]
-fn recent_frames(
+/// Returns how many it has left, and the rule of the next if that is recent and has been written.
+#[inline(always)]
+fn one_method<'a, const KEEPS_SP: bool>(
     cursor: &mut Cursor,
-    recent: &Recent<'_>,
-    word_at: &impl Fn(Address) -> Option<u64>,
     sp_tag: u8,
-    addresses: &mut [u64],
-    mut keep_sp: impl FnMut(usize, Address),
-) -> (usize, bool) {
+    recent: &'a Recent<'_>,
+    word_at: &impl Fn(Address) -> Option<u64>,
+    (addresses, stack_pointers): (&mut [u64], &mut [u64]),
+) -> (usize, Option<&'a FastRule>) {
     let mut index = 0;
 
     loop {
         // The innermost loop takes SP-based rules only, so that its values fit into registers.
         let rule = loop {
             let Some(address) = addresses.get_mut(index) else {
-                return (index, false);
+                return (index, None);
             };
 
             *address = cursor.ip.0;
-            keep_sp(index, cursor.sp());
+            if let Some(place) = stack_pointers.get_mut(index).filter(|_| KEEPS_SP) {
+                *place = cursor.sp().0;
+            }
             match recent.get(cursor.ip, Position::AfterCall) {
                 Some(rule) if rule.tag() != sp_tag => break rule,
                 Some(rule) if cursor.step(rule, false, word_at).is_some() => {}
-                _ => return (index, false),
+                rule => return (index, rule),
             }
             index = index.wrapping_add(1);
         };
 
         if rule.sp_tag() != sp_tag || cursor.step(rule, true, word_at).is_none() {
-            return (index, rule.head().is_kind(Kind::Outermost));
+            return (index, Some(rule));
         }
         index = index.wrapping_add(1);
     }

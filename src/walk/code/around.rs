@@ -40,8 +40,19 @@ impl Around {
 
     /// The bytes from `back` bytes before the address on.
     #[inline(always)]
-    pub(super) fn from(&self, back: usize) -> &[u8] {
+    pub fn from(&self, back: usize) -> &[u8] {
         (self.0.get(Self::BEFORE.wrapping_sub(back)..)).unwrap_or_default()
+    }
+
+    /// The bytes from the address on, and then zeros.
+    pub fn ahead(&self) -> [u8; 2 * Self::BEFORE] {
+        let mut bytes = [0; 2 * Self::BEFORE];
+
+        bytes
+            .split_at_mut(Self::BEFORE)
+            .0
+            .copy_from_slice(self.from(0));
+        bytes
     }
 
     /// A hash of the bytes, to detect a JIT compiler rewriting them.

@@ -4,7 +4,7 @@
 
 use crate::walk::arch::{Features, FP, IP, LR, SP};
 use crate::walk::machine::{Address, Registers};
-use crate::walk::packed::{PackedRule, FP_TAG};
+use crate::walk::packed::{Kind, PackedRule, FP_TAG};
 use crate::walk::trace::Method;
 
 /// In a tag: the return address is in the link register.
@@ -48,7 +48,7 @@ impl FastRule {
 
     /// The kind and the method alone.
     pub(in crate::walk) fn head(&self) -> PackedRule {
-        PackedRule(self.run_tag().into())
+        PackedRule((self.tag & !IN_LINK).into())
     }
 
     /// What the rules of one run of frames have in common.
@@ -61,9 +61,11 @@ impl FastRule {
         self.tag.wrapping_sub(FP_TAG)
     }
 
-    /// The tag of the run that this rule starts. A frame that has made a call has no link register.
+    /// The tag of the SP-based rules that have the method of this one, which is SP- or FP-based.
+    ///
+    /// They are for frames that have made a call, and so have no link register.
     pub(in crate::walk) fn run_tag(&self) -> u8 {
-        self.tag & !IN_LINK
+        (self.tag & !IN_LINK).wrapping_sub(FP_TAG) | Kind::FromSp as u8
     }
 
     fn anchor(&self, cfa: Address) -> Address {

@@ -4,7 +4,7 @@
 
 use crate::walk::arch::{Features, FP, IP, SP};
 use crate::walk::machine::{Address, Registers};
-use crate::walk::packed::{PackedRule, FP_TAG};
+use crate::walk::packed::{Kind, PackedRule, FP_TAG};
 use crate::walk::trace::Method;
 
 /// What the fast path needs of a rule of 64-bit code, in fields that it can load as they are.
@@ -47,9 +47,9 @@ impl FastRule {
         self.sp_tag
     }
 
-    /// The tag of the run that this rule starts.
+    /// The tag of the SP-based rules that have the method of this one, which is SP- or FP-based.
     pub(in crate::walk) fn run_tag(&self) -> u8 {
-        self.tag
+        self.sp_tag | Kind::FromSp as u8
     }
 }
 

@@ -54,6 +54,13 @@ fn block(offset: u64, size: u64, gap: &Range<u64>) -> Range<u64> {
     start.max(gap.start)..start.saturating_add(size).min(gap.end)
 }
 
+/// Starts guessed rows, which count in offsets and not in addresses.
+fn begin(rows: &mut Rows, offset: u64, code: Range<u64>) -> &mut Rows {
+    rows.begin(offset, code);
+    rows.to_offset = 0;
+    rows
+}
+
 impl Compiler<'_> {
     /// As [`Compiler::rows`], with guesses where the tables have none.
     pub fn rows_or_guesses<'s>(
@@ -65,64 +72,57 @@ impl Compiler<'_> {
             return Ok(None);
         };
         if let Some(gap) = gap(rows) {
-            self.guess_rows(scratch, offset.0, &gap, Guessing::Rows)?;
+            if !self.framed_row(scratch, offset.0, &gap)? {
+                self.sweep(scratch, offset.0, &gap)?;
+            }
         }
         Ok(Some(&scratch.rows))
     }
 
-    /// Guesses the rows around `offset`, which lies in `gap`.
+    /// Makes one row of the stretch of `gap` around `offset`, if that keeps frame pointers.
     #[inline(never)]
-    fn guess_rows(
+    fn framed_row(
         &mut self,
         scratch: &mut Scratch,
         offset: u64,
         gap: &Range<u64>,
-        guessing: Guessing,
-    ) -> Result<(), End> {
-        let stretch = block(offset, JUDGED, gap);
-        let is_framed = guessing == Guessing::Rows && self.is_framed(scratch, &stretch, gap)?;
-        let code = if is_framed {
-            stretch
-        } else {
-            block(offset, GUESSED, gap)
-        };
-        let (entry, word) = (self.entry_code(&code)?, self.tables.word());
-        let rows: &mut Rows = &mut scratch.rows;
-
-        rows.begin(offset, code);
-        rows.to_offset = 0;
-        match is_framed {
-            true => rows.set_all(PackedRule::FRAMED),
-            false => code::sweep(self.source, &mut scratch.code, word, gap, &entry, rows)?,
-        }
-        if guessing == Guessing::FinerRows {
-            rows.mark_all(PackedRule::IN_FRAMED);
-        }
-        Ok(())
-    }
-
-    /// Whether `stretch` keeps frame pointers. One that `gap` cuts short is judged with its neighbour.
-    fn is_framed(
-        &mut self,
-        scratch: &mut Scratch,
-        stretch: &Range<u64>,
-        gap: &Range<u64>,
     ) -> Result<bool, End> {
+        let (stretch, serial) = (block(offset, JUDGED, gap), self.source.serial());
+        // A stretch that the gap cuts short is judged together with its neighbour.
         let start = stretch
             .start
             .min(gap.end.saturating_sub(JUDGED))
             .max(gap.start);
-        let (serial, judged) = (
-            self.source.serial(),
-            start..start.saturating_add(JUDGED).min(gap.end),
-        );
 
         if serial.is_none() || (scratch.verdict.0, scratch.verdict.1) != (serial, start) {
-            let verdict = code::keeps_frame_pointers(self.source, &judged, self.tables.word())?;
+            let judged = start..start.saturating_add(JUDGED).min(gap.end);
 
-            scratch.verdict = (serial, start, verdict);
+            scratch.verdict = (
+                serial,
+                start,
+                code::keeps_frame_pointers(self.source, &judged, self.tables.word())?,
+            );
+        }
+        if scratch.verdict.2 {
+            begin(&mut scratch.rows, offset, stretch).set_all(PackedRule::FRAMED);
         }
         Ok(scratch.verdict.2)
+    }
+
+    /// Guesses the rows around `offset`, which lies in `gap`.
+    #[inline(never)]
+    fn sweep(&mut self, scratch: &mut Scratch, offset: u64, gap: &Range<u64>) -> Result<(), End> {
+        let code = block(offset, GUESSED, gap);
+        let (entry, word) = (self.entry_code(&code)?, self.tables.word());
+
+        code::sweep(
+            self.source,
+            &mut scratch.code,
+            word,
+            gap,
+            &entry,
+            begin(&mut scratch.rows, offset, code),
+        )
     }
 
     /// The code that a process starts with, if it may reach into `near`.
@@ -157,21 +157,23 @@ impl Compiler<'_> {
         let (mut has_rows, mut is_point) = (true, false);
 
         if !rule.holds_at(position) {
-            let (known, guessing) = (
-                self.known_rule(scratch, (offset, position), word, rule)?,
-                guessing(),
-            );
-            let gap = gap.filter(|_| known.is_none() && guessing != Guessing::Point);
+            let known = self.known_rule(scratch, (offset, position), word, rule)?;
+            let guessing = guessing();
 
-            if let Some(gap) = &gap {
-                self.guess_rows(scratch, at, gap, guessing)?;
-                rule = Rows::rule(&scratch.rows);
-            }
-            (has_rows, is_point) = (gap.is_some(), !rule.holds_at(position));
+            has_rows = match (gap.filter(|_| known.is_none()), guessing) {
+                (None, _) | (_, Guessing::Point) => false,
+                (Some(gap), Guessing::Rows) if self.framed_row(scratch, at, &gap)? => true,
+                // A function has few return addresses, and their points cost less than its rows.
+                (_, Guessing::Rows) if position == Position::AfterCall => false,
+                (Some(gap), _) => self.sweep(scratch, at, &gap).map(|()| true)?,
+            };
+            rule = Rows::rule(&scratch.rows);
+            is_point = !(has_rows && rule.holds_at(position));
             if is_point {
                 rule = known.map_or_else(|| self.guess(scratch, (offset, position), word), Ok)?;
             }
             if guessing == Guessing::FinerRows {
+                Rows::mark_all(&mut scratch.rows, PackedRule::IN_FRAMED);
                 rule = rule.with_marks(PackedRule::IN_FRAMED);
             }
         }

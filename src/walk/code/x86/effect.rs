@@ -2,6 +2,7 @@
 
 //! What an instruction does to the stack, the frame pointer and the flow of control.
 
+use crate::walk::code::window::VIEW;
 use crate::walk::code::x86::decode::{Instruction, Operand};
 use crate::walk::code::x86::opcodes::Matters;
 use crate::walk::machine::WordSize;
@@ -13,6 +14,7 @@ pub(super) const BP: u8 = 5;
 
 /// Distances are in bytes: of jumps from the next instruction, of places from the stack pointer.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)] // It is then returned in memory, and not packed into a register.
 pub(super) enum Effect {
     None,
     /// What pads the space between functions, or starts one.
@@ -69,25 +71,26 @@ impl Effect {
     }
 }
 
-impl Instruction<'_> {
+impl Instruction {
+    /// The effect of the instruction, which was decoded from `bytes`.
     #[inline(always)]
-    pub(super) fn effect(&self, word: WordSize) -> Effect {
-        match self.matters() {
+    pub(super) fn effect(&self, bytes: &[u8; VIEW], word: WordSize) -> Effect {
+        match self.matters {
             Matters::Never => Effect::None,
-            Matters::Branch => Effect::Branch(self.distance()),
-            Matters::ByOperands => self.move_effect(),
-            Matters::ByOpcode => self.opcode_effect(word),
+            Matters::Branch => Effect::Branch(self.immediate(bytes, 0)),
+            Matters::ByOperands => self.move_effect(bytes),
+            Matters::ByOpcode => self.opcode_effect(bytes, word),
             Matters::Padding => Effect::Padding,
             Matters::Trap => Effect::Trap,
         }
     }
 
     #[inline(always)]
-    fn opcode_effect(&self, word: WordSize) -> Effect {
+    fn opcode_effect(&self, bytes: &[u8; VIEW], word: WordSize) -> Effect {
         let push = Effect::MoveSp((word as i32).wrapping_neg());
-        let is_low_register = self.head.rex & 1 == 0;
+        let is_low_register = self.rex & 1 == 0;
 
-        match self.head.opcode {
+        match self.opcode(bytes) {
             0x55 if is_low_register => Effect::PushFp,
             0x5d if is_low_register => Effect::PopFp,
             0x5c if is_low_register => Effect::LoadSp(SP, 0),
@@ -98,13 +101,13 @@ impl Instruction<'_> {
             0xc9 => Effect::Leave,
             0xc2 | 0xc3 => Effect::Return,
             // 32-bit code finds its own address by calling the next instruction.
-            0xe8 if self.distance() == 0 => push,
+            0xe8 if self.immediate(bytes, 0) == 0 => push,
             0xe8 => Effect::Call,
-            0xe9 | 0xeb => Effect::Jump(self.distance()),
+            0xe9 | 0xeb => Effect::Jump(self.immediate(bytes, 0)),
             0x60 | 0x61 | 0xc8 => Effect::LoseSp,
-            0x00 if self.operands() == (0, Operand::Based(0, 0)) => Effect::Trap,
-            0x8d => self.move_effect(),
-            0xff => match self.operands() {
+            // Zeros fill the room around generated code.
+            0x00 if bytes.starts_with(&[0, 0]) => Effect::Trap,
+            0xff => match self.operands(bytes) {
                 (2 | 10, _) => Effect::Call,
                 (4 | 12, Operand::Fixed) => Effect::JumpThroughSlot(0),
                 (4, Operand::Based(BX, _)) if word == WordSize::Four => Effect::JumpThroughSlot(0),
@@ -119,16 +122,16 @@ impl Instruction<'_> {
 
     /// The effect of moves and arithmetic between a register and the operand.
     #[inline(never)]
-    fn move_effect(&self) -> Effect {
+    fn move_effect(self, bytes: &[u8; VIEW]) -> Effect {
         use Operand::{Based, Register};
 
-        let (register, operand) = self.operands();
+        let (register, operand) = self.operands(bytes);
 
-        match (self.head.opcode, register, operand) {
+        match (self.opcode(bytes), register, operand) {
             (0x8d, to, Based(from, 0)) if to == from => Effect::Padding,
             (0x81 | 0x83, operation, Register(SP)) => match operation & 7 {
-                0 => Effect::MoveSp(self.immediate()),
-                5 => Effect::MoveSp(self.immediate().wrapping_neg()),
+                0 => Effect::MoveSp(self.immediate(bytes, 1)),
+                5 => Effect::MoveSp(self.immediate(bytes, 1).wrapping_neg()),
                 7 => Effect::None,
                 _ => Effect::LoseSp,
             },

@@ -42,8 +42,8 @@ impl Exits {
 /// Whether the instruction at an address of 64-bit code may be a part of a prologue or an epilogue
 /// in which the frame pointer is the caller's, and the return address is not on top of the stack.
 pub fn changes_frame(code: &Around) -> bool {
-    let bytes = core::array::from_fn(|index| code.from(0).get(index).copied().unwrap_or(0));
-    let effect = decode(&bytes, WordSize::Eight).map(|it| it.effect(WordSize::Eight));
+    let bytes = &code.ahead();
+    let effect = decode(bytes, WordSize::Eight).map(|it| it.effect(bytes, WordSize::Eight));
 
     matches!(
         effect,

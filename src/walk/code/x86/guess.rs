@@ -9,7 +9,7 @@ use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::behind::Behind;
 use crate::walk::code::x86::layout::{pops_fp_last, Layout};
 use crate::walk::code::x86::planted;
-use crate::walk::code::x86::reader::CodeReader;
+use crate::walk::code::x86::reader::{CodeReader, MAX_WORK};
 use crate::walk::code::x86::visited::Visited;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::rule::{Action, Rule, Saved};
@@ -85,9 +85,9 @@ pub(super) fn analyse(
         found => found.as_ref().map(|(rule, _)| rule),
     };
 
-    // A rule in doubt is not worth the farthest search.
+    // The farthest search is too expensive for a rule in doubt, or after much other work.
     for reach in [FAR, FARTHEST] {
-        if reach == FARTHEST && doubtful.is_some() {
+        if reach == FARTHEST && (doubtful.is_some() || code.work() >= MAX_WORK) {
             break;
         }
         if let Some(rule) = behind.search(code, ahead, origin, (reach, doubtful))? {

@@ -19,7 +19,7 @@ pub fn follows_call(code: &Around) -> bool {
     matches!(code.from(5), [0xe8, distance @ ..] if !distance.starts_with(&[0; 4]))
         || [2, 3, 6, 4, 7].into_iter().any(|len| {
             matches!(*code.from(len), [0xff, modrm, sib, ..]
-                if modrm & 0x38 == 0x10 && operand_len(modrm, sib, false) == len.wrapping_sub(1))
+                if modrm & 0x38 == 0x10 && operand_len(modrm, sib) == len.wrapping_sub(1))
         })
 }
 

@@ -6,14 +6,15 @@ use crate::walk::code::around::Around;
 use crate::walk::code::window::{CodeWindow, VIEW};
 use crate::walk::code::x86::decode::decode;
 use crate::walk::code::x86::effect::Effect;
+use crate::walk::code::x86::opcodes::Matters;
 use crate::walk::machine::WordSize;
 use crate::walk::source::Source;
 use crate::walk::trace::End;
 
-/// The most work of one search, in decoded instructions.
-pub(super) const MAX_WORK: usize = 1 << 12;
-/// What one read of the source counts as, in decoded instructions.
-const WORK_A_READ: usize = 4;
+/// The most work of one search. The unit is decoding one instruction.
+pub(super) const MAX_WORK: usize = 3 << 10;
+/// The work of one read of the source.
+const WORK_A_READ: usize = 2;
 
 /// Which instructions without an effect [`CodeReader::skip`] passes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,8 +28,8 @@ pub(super) enum Skip {
 pub(super) struct CodeReader<'a, S: ?Sized = dyn Source + 'a> {
     window: CodeWindow<'a, S>,
     pub(super) word: WordSize,
-    instructions: usize,
-    /// With so many instructions decoded, no more are skipped.
+    decoded: usize,
+    /// With so much work done, [`CodeReader::skip`] returns even if it has found no effect.
     pub(super) limit: usize,
 }
 
@@ -37,14 +38,14 @@ impl<'a, S: Source + ?Sized> CodeReader<'a, S> {
         Self {
             window: CodeWindow::new(source),
             word,
-            instructions: 0,
+            decoded: 0,
             limit: 0,
         }
     }
 
-    /// The work done so far, in decoded instructions.
+    /// The work done so far.
     pub(super) fn work(&self) -> usize {
-        (self.instructions).wrapping_add(self.window.reads.wrapping_mul(WORK_A_READ))
+        (self.decoded).wrapping_add(self.window.reads.wrapping_mul(WORK_A_READ))
     }
 
     /// Whether the source has code at `offset`.
@@ -70,40 +71,41 @@ impl<'a, S: Source + ?Sized> CodeReader<'a, S> {
     /// As [`CodeReader::next`], after skipping instructions that have no effect.
     #[inline(never)]
     pub(super) fn skip(&mut self, at: &mut u64, skip: Skip) -> Result<Effect, End> {
-        // Each word size gets its own loop, which need not ask for it again.
-        match self.word {
-            WordSize::Eight => self.skip_in(WordSize::Eight, at, skip),
-            WordSize::Four => self.skip_in(WordSize::Four, at, Skip::Nothing),
-        }
-    }
-
-    #[inline(always)]
-    fn skip_in(&mut self, word: WordSize, at: &mut u64, skip: Skip) -> Result<Effect, End> {
-        let mut start = *at;
+        let (mut start, word) = (*at, self.word);
+        let limit = match skip {
+            Skip::Nothing => 0,
+            _ => self
+                .limit
+                .saturating_sub(self.window.reads.wrapping_mul(WORK_A_READ)),
+        };
 
         loop {
-            self.instructions = self.instructions.wrapping_add(1);
-            let Some(instruction) = decode(self.window.at(start)?, word) else {
+            self.decoded = self.decoded.wrapping_add(1);
+            let bytes = self.window.at(start)?;
+            let Some(instruction) = decode(bytes, word) else {
                 *at = start.wrapping_add(1);
                 return Ok(Effect::Trap);
             };
             let end = start.wrapping_add(instruction.len as u64);
-            let effect = match skip == Skip::UntilFpIsUsed && instruction.reaches_below_fp() {
-                true => Effect::UseFp,
-                false => instruction.effect(word),
+            let effect = match instruction.matters {
+                _ if skip == Skip::UntilFpIsUsed && instruction.reaches_below_fp(bytes) => {
+                    Effect::UseFp
+                }
+                Matters::Never if self.decoded < limit => {
+                    start = end;
+                    continue;
+                }
+                _ => instruction.effect(bytes, word),
             };
 
-            if effect == Effect::None && skip != Skip::Nothing && self.instructions < self.limit {
-                start = end;
-                continue;
-            }
             *at = end;
-            return match (effect, word) {
+            match (effect, word) {
                 (Effect::JumpThroughSlot(_) | Effect::Trap, _) | (_, WordSize::Four) => {
-                    self.in_context(effect, start, at)
+                    return self.in_context(effect, start, at)
                 }
-                _ => Ok(effect),
-            };
+                (Effect::None, _) if self.decoded < limit => start = end,
+                _ => return Ok(effect),
+            }
         }
     }
 

@@ -240,6 +240,9 @@ impl Checked<'_> {
                     _ => assert_eq!(found, row.rule),
                 }
             }
+        }
+        if !compiled.is_point {
+            // The rows have the rule.
         } else if near.contains(&at) {
             let rule = (compiled.rule, compiled.long);
             assert_eq!(

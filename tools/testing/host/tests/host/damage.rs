@@ -6,7 +6,7 @@ use ustack_host::properties::{check_file, wrap, Table};
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::packed::Kind;
 use ustack_host::walk::source::{FileOffset, Source};
-use ustack_host::walk::tables::{Compiler, IndexEntry, Scratch, Tables};
+use ustack_host::walk::tables::{Compiler, Guessing, IndexEntry, Scratch, Tables};
 use ustack_host::walk::trace::End;
 use ustack_host::{Bytes, Image};
 
@@ -102,7 +102,7 @@ fn every_failing_read_is_passed_on() {
                     source,
                 };
                 let rule = compiler
-                    .frame(scratch, at, Position::Exact, word, || true)?
+                    .frame(scratch, at, Position::Exact, word, || Guessing::Rows)?
                     .rule;
                 assert!(rule.kind() != Kind::Damaged && !rule.method().is_guess());
                 Ok(())
