@@ -14,11 +14,11 @@ static const char script[] =
 "ffi.cdef 'int helper(int);'\n"
 "local function interpreted(work) jit.off(work) return work end\n"
 "return {\n"
-"  interpreted(function() local sum = 0 for i = 1, 4 do sum = sum + i * i end end),\n"
-"  interpreted(function() local sum = 0 for i = 1, 4 do sum = sum + (i + 0.5) % 3 end end),\n"
-"  function() local sum = 0 for i = 1, 9 do sum = sum + (i % 3 == 0 and i % 7 or 1) end end,\n"
-"  function() for i = 1, 4 do ffi.C.helper(i) end end,\n"
-"  function() local all = {} for i = 1, 3 do all[i] = { tostring(i) } end end,\n"
+"  interpreted(function() local sum = 0 for i = 1, 4 do sum = sum + i * i end; end),\n"
+"  interpreted(function() local sum = 0 for i = 1, 4 do sum = sum + (i + 0.5) % 3 end; end),\n"
+"  function() local sum = 0 for i = 1, 9 do sum = sum + (i % 3 == 0 and i % 7 or 1) end; end,\n"
+"  function() for i = 1, 4 do ffi.C.helper(i) end; end,\n"
+"  function() local all = {} for i = 1, 3 do all[i] = { tostring(i) } end; end,\n"
 "}\n";
 
 FRAME int helper(int number)
