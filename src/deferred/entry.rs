@@ -53,9 +53,9 @@ fn moved_stack(task: &Current, pending: &Pending, wanted: Wanted, policy: WaitPo
 
     if is_probed && pending.origin.interrupted && !now.restarts(place) {
         // The place may have been in the uprobes page, and what that stood for is forgotten.
-        current::walk_from_rarely(task, now, wanted, policy)
+        current::walk_from(task, now, wanted, policy)
     } else if is_probed || now.restarts(place) {
-        current::walk_from_rarely(task, &now.moved_to(place), wanted, policy)
+        current::walk_from(task, &now.moved_to(place), wanted, policy)
     } else {
         Stack::empty(End::StackGone)
     }

@@ -7,13 +7,12 @@
 
 use crate::sys::mm::Placement;
 use crate::sys::sync::rcu_read_lock;
-use crate::target::budget::{Budget, Cost};
+use crate::target::budget::{Budget, Cost, WaitPolicy};
 use crate::target::mapping::Mapping;
 use crate::target::rules::{Known, Rules};
 use crate::walk::code::Around;
 use crate::walk::machine::{Address, Position, WordSize};
 use crate::walk::packed::PackedRule;
-use crate::walk::rule::Rule;
 use crate::walk::trace::End;
 
 /// A frame whose rule was not compiled.
@@ -34,9 +33,10 @@ pub(crate) struct AtomicRules {
 }
 
 impl AtomicRules {
-    pub(crate) fn new(budget: &Budget<'_>) -> Self {
+    /// The rules for a walk that has the budget of this `depth`.
+    pub(crate) fn new(depth: usize) -> Self {
         Self {
-            reserve: budget.left() / 2,
+            reserve: Budget::new(WaitPolicy::Atomic, depth).left() / 2,
             has_missed: false,
             first_miss: None,
         }
@@ -87,10 +87,9 @@ impl Rules<true> for AtomicRules {
             (self.has_missed, self.first_miss) = (true, self.first_miss.or(miss));
         }
         // Frame pointers cost next to nothing, and the kernel would follow them.
-        match word {
-            _ if mapping.is_some_and(|it| !it.may_keep_frame_pointers()) => Err(End::WouldWait),
-            WordSize::Eight => Ok(PackedRule::FRAME_POINTER),
-            WordSize::Four => PackedRule::new(&Rule::frame_pointer(word), word).ok_or(End::NoRule),
+        match mapping.is_none_or(Mapping::may_keep_frame_pointers) {
+            true => Ok(PackedRule::frame_pointer(word)),
+            false => Err(End::WouldWait),
         }
     }
 

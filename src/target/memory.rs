@@ -96,7 +96,7 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
 
     /// A reader of the words around the one that was read last.
     #[inline(always)]
-    pub(super) fn nearby(&self) -> impl Fn(Address) -> Option<u64> + '_ {
+    pub(crate) fn nearby(&self) -> impl Fn(Address) -> Option<u64> + '_ {
         let reader = self.window.reader();
 
         move |address| reader(address.0)
@@ -107,6 +107,15 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
         self.window.shows(address.0)
     }
 
+    /// Reads a word that lies near the one that was read last.
+    #[inline(always)]
+    pub(super) fn near_word(&self, address: Address, size: WordSize) -> Option<u64> {
+        self.nearby()(address).map(|word| match size {
+            WordSize::Four => word & u64::from(u32::MAX),
+            WordSize::Eight => word,
+        })
+    }
+
     /// Reads one word of the stack, or of whatever else a rule points to.
     #[inline(always)]
     pub(super) fn word(
@@ -115,13 +124,7 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
         size: WordSize,
         budget: &mut Budget<'_>,
     ) -> Result<u64, End> {
-        let near = self.nearby()(address);
-        let word = near.map_or_else(|| self.far_word(address, size, budget), Ok)?;
-
-        Ok(match size {
-            WordSize::Four => word & u64::from(u32::MAX),
-            WordSize::Eight => word,
-        })
+        (self.near_word(address, size)).map_or_else(|| self.far_word(address, size, budget), Ok)
     }
 
     #[inline(never)]
@@ -133,7 +136,7 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
     ) -> Result<u64, End> {
         budget.spend(Cost::MAPPING)?;
         let in_place = self.show_stack(address);
-        if let Some(word) = self.nearby()(address) {
+        if let Some(word) = self.near_word(address, size) {
             return Ok(word);
         }
         let mut bytes = [0; 8];

@@ -2,12 +2,14 @@
 
 //! A live process, as the walker sees it.
 
+use crate::sys::arch::UserRegisters;
 use crate::sys::mm::{Kind, Placement};
 use crate::sys::task::Thread;
 use crate::target::budget::{Budget, Cost, EXPRESSION_STEPS};
 use crate::target::mapping::Mapping;
 use crate::target::memory::UserMemory;
 use crate::target::rules::{Known, Rules};
+use crate::walk::arch::{FP, IP, SP};
 use crate::walk::code::{self, Around, Glance};
 use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
 use crate::walk::packed::{self, PackedRule};
@@ -20,6 +22,31 @@ use crate::walk::trace::End;
 /// Code is mapped between these addresses, on any processor.
 const CODE_ADDRESSES: core::ops::Range<u64> = 1 << 12..1 << 56;
 
+/// Where a walk starts.
+#[derive(Clone, Copy)]
+pub(crate) struct Start<'a> {
+    pub(crate) thread: Thread<'a>,
+    pub(crate) registers: &'a UserRegisters,
+    /// In their place, a return address and the stack and frame pointers that go with it.
+    pub(crate) from: Option<&'a [u64; 3]>,
+}
+
+impl Start<'_> {
+    #[inline(always)]
+    pub(crate) fn frame(&self) -> Frame {
+        let mut frame = self.registers.frame(&self.thread);
+
+        if let Some(&[ip, sp, fp]) = self.from {
+            frame.position = Position::AfterCall;
+            frame.registers.forget_all();
+            frame.registers.set(IP, Some(ip));
+            frame.registers.set(SP, Some(sp));
+            frame.registers.set(FP, Some(fp));
+        }
+        frame
+    }
+}
+
 /// One walk's view of a process.
 pub(crate) struct LiveProcess<'a, R, const ATOMIC: bool> {
     pub(crate) known: Known<'a, ATOMIC>,
@@ -27,7 +54,7 @@ pub(crate) struct LiveProcess<'a, R, const ATOMIC: bool> {
     pub(crate) recent: Option<&'a mut RecentRules>,
     /// The salt that the address space had as the walk began.
     pub(crate) salt: u64,
-    pub(crate) thread: Thread<'a>,
+    pub(crate) start: Start<'a>,
     /// The program's first stack pointer.
     pub(crate) start_stack: Address,
     pub(crate) is_probed: bool,
@@ -104,6 +131,10 @@ impl<R, const ATOMIC: bool> Memory for LiveProcess<'_, R, ATOMIC> {
 }
 
 impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC> {
+    fn first_frame(&self) -> Frame {
+        self.start.frame()
+    }
+
     #[inline(always)]
     fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
         let (rules, salt) = (self.recent.as_deref_mut()?, self.salt);
@@ -154,9 +185,18 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
     fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
         self.pay_for_expressions()?;
         let known = &mut self.known;
-        let mut memory = BudgetedMemory(&mut known.memory, &mut known.budget);
 
-        known.evaluator.evaluate(ip.0, registers, &mut memory)
+        // Expressions are the deepest calls of a walk, so they must not have to look mappings up.
+        if let Some(sp) = registers.get(SP) {
+            let _ = known
+                .memory
+                .word(Address(sp), known.word, &mut known.budget);
+        }
+        known.evaluator.evaluate(
+            ip.0,
+            registers,
+            &mut BudgetedMemory(&mut known.memory, &mut known.budget),
+        )
     }
 
     fn is_code(&mut self, address: Address, is_thorough: bool) -> bool {
@@ -190,7 +230,12 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
         around.flatten().or_else(|| self.fetch_around(ip, position))
     }
 
-    fn glance(&mut self, ip: Address, position: Position, mut glance: Glance) -> Option<Rule> {
+    fn glance(
+        &mut self,
+        ip: Address,
+        position: Position,
+        mut glance: Glance,
+    ) -> Option<PackedRule> {
         let (placement, known) = (self.placement(ip, position)?, &mut self.known);
         let offset = FileOffset(ip.0.wrapping_sub(placement.start));
         let allowed = glance
@@ -244,6 +289,9 @@ struct BudgetedMemory<'a, 'b, const ATOMIC: bool>(
 
 impl<const ATOMIC: bool> Memory for BudgetedMemory<'_, '_, ATOMIC> {
     fn read(&mut self, address: Address, size: WordSize) -> Result<u64, End> {
-        self.0.word(address, size, self.1)
+        match ATOMIC {
+            true => self.0.near_word(address, size).ok_or(End::Unreadable),
+            false => self.0.word(address, size, self.1),
+        }
     }
 }

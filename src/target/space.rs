@@ -14,7 +14,6 @@ use crate::binary::cache::Cache;
 use crate::sys::mm::{self, MmState};
 use crate::sys::module;
 use crate::sys::sync::{rcu_read_lock, RcuGuard};
-use crate::target::budget::{Budget, Cost};
 use crate::target::mapping::Mapping;
 use crate::walk::machine::Address;
 use crate::walk::trace::End;
@@ -25,7 +24,7 @@ const SPACES: usize = 8;
 /// The most mappings that are kept from one walk to the next, and that one walk may pass through.
 const KEPT: usize = 256;
 const MOST: usize = 2048;
-/// The same for atomic walks, which cannot make more room.
+/// The same for atomic walks, which cannot make more room, and check those kept without a budget.
 const ATOMIC_KEPT: usize = 24;
 const ATOMIC_MOST: usize = 48;
 /// So few are searched one by one, and need not be in order.
@@ -83,7 +82,6 @@ impl Spaces {
         &mut self,
         mm: &MmWithUser,
         cache: &Cache,
-        budget: &mut Budget<'_>,
     ) -> Option<(&mut Space, MmState)> {
         let rcu = rcu_read_lock();
         let now = mm::observe(mm, &rcu);
@@ -100,7 +98,7 @@ impl Spaces {
         let unwritten = |it: &Mapping| unsafe { it.placement.inode.has_stamp(it.stamp) };
 
         if !(unmoved && space.list.len() <= KEPT && space.list.iter().all(unwritten)) {
-            space.look_again::<ATOMIC>(mm, (now.id, now.sequence), now.jiffies, budget);
+            space.look_again::<ATOMIC>(mm, (now.id, now.sequence), now.jiffies);
         }
         if space.clock != cache.clock() {
             space.mark_used(cache, &rcu);
@@ -162,7 +160,6 @@ impl Space {
         mm: &MmWithUser,
         (id, sequence): (u64, u32),
         jiffies: usize,
-        budget: &mut Budget<'_>,
     ) {
         let before = self.list.len();
         let worth_it = self.id == id && before <= KEPT && !self.is_spoilt;
@@ -175,9 +172,7 @@ impl Space {
             // `retain` would copy even what stays in place.
             Some(mappings) if self.list.iter().all(|known| known.is_still_in(&mappings)) => {}
             Some(mappings) => self.list.retain(|known| known.is_still_in(&mappings)),
-            None if worth_it && ATOMIC => self.list.retain(|known| {
-                budget.spend(Cost::MAPPING).is_ok() && known.is_still_in_lockless(mm)
-            }),
+            None if worth_it && ATOMIC => self.list.retain(|known| known.is_still_in_lockless(mm)),
             None if before > KEPT => self.list = KVec::new(),
             None => self.list.clear(),
         }

@@ -32,7 +32,7 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
             Kind::UprobeSlots if offset < arch::URETPROBE_LEN => {
                 Some(self.leave_uretprobe(offset, sp)?)
             }
-            Kind::UprobeSlots => self.thread.stepped_address(ip).map(|ip| (ip, sp)),
+            Kind::UprobeSlots => self.start.thread.stepped_address(ip).map(|ip| (ip, sp)),
             _ if returns => None,
             _ => self.leave_optimised(&mapping, ip, sp)?,
         };

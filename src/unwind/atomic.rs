@@ -16,7 +16,7 @@ use crate::sys::sync::{rcu_read_lock, BoxCell, Global};
 use crate::sys::task::Current;
 use crate::sys::{mm, user};
 use crate::target::atomic::{AtomicRules, Miss};
-use crate::target::budget::{Budget, WaitPolicy};
+use crate::target::budget::WaitPolicy;
 use crate::target::recent::RecentTable;
 use crate::unwind::options::Options;
 use crate::unwind::trace::Stack;
@@ -197,15 +197,12 @@ pub(super) fn walk_in(
     let deepest = workspace.room.addresses.len();
     wanted.depth = wanted.depth.min(deepest);
     // A walk in a borrowed workspace starts cold, so it may do the work of the deepest.
-    let budget = Budget::new(
-        WaitPolicy::Atomic,
-        if reuse == Reuse::Any {
-            deepest
-        } else {
-            wanted.depth
-        },
-    );
-    let mut rules = AtomicRules::new(&budget);
+    let depth = if reuse == Reuse::Any {
+        deepest
+    } else {
+        wanted.depth
+    };
+    let mut rules = AtomicRules::new(depth);
     let walk = Walk {
         thread: **task,
         mm,
@@ -218,7 +215,7 @@ pub(super) fn walk_in(
         mut outcome,
         misses,
         has_used_up_budget,
-    } = (walk.run_in(&mut workspace.room, &mut rules, budget)).unwrap_or(NO_FRAMES);
+    } = (walk.run_in(&mut workspace.room, &mut rules, depth)).unwrap_or(NO_FRAMES);
 
     // A frame pointer may have skipped frames, so such a stack is not called whole.
     let has_guessed = has_used_up_budget || rules.has_missed;

@@ -15,8 +15,6 @@ use crate::unwind::trace::Stack;
 use crate::unwind::walk::Walk;
 use crate::walk::trace::End;
 
-pub(crate) use walk_from as walk_from_rarely;
-
 /// Returns the policy that `task` may use. An exiting task cannot be killed, so it never sleeps.
 fn allowed<'a>(task: &Current, policy: WaitPolicy<'a>) -> WaitPolicy<'a> {
     match task.is_exiting() {

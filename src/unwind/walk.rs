@@ -11,18 +11,17 @@ use crate::sys::sync::Global;
 use crate::sys::task::Thread;
 use crate::target::budget::{Budget, WaitPolicy};
 use crate::target::memory::UserMemory;
-use crate::target::process::LiveProcess;
+use crate::target::process::{LiveProcess, Start};
 use crate::target::rules::{Known, Rules};
 use crate::unwind::options::Wanted;
 use crate::unwind::trace::Stack;
 use crate::unwind::workspace::{Lease, WalkRoom};
-use crate::walk::arch::{FP, IP, SP};
-use crate::walk::machine::{Address, Position, Registers};
+use crate::walk::machine::Address;
 use crate::walk::output::{Outcome, Output};
-use crate::walk::process::Frame;
+use crate::walk::recent::Recent;
 use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
-use crate::walk::walker;
+use crate::walk::walker::Begun;
 
 /// The cache that all walks share.
 pub(crate) static CACHE: Global<Cache> = Global::new();
@@ -58,25 +57,19 @@ impl<'a> Walk<'a> {
             return Stack::empty(End::NoMemory);
         };
 
-        if workspace.room.recent.rules.is_none() {
-            workspace.room.recent.note_walk(self.policy);
-        }
-        let budget = Budget::new(self.policy, self.wanted.depth);
-        let walked = self.run_in(&mut workspace.room, &mut workspace.rules, budget);
-
-        match walked {
+        match self.run_in(&mut workspace.room, &mut workspace.rules, self.wanted.depth) {
             Some(it) => Stack::new(lease, it.outcome, it.misses, self.wanted.stack_pointers),
             None => Stack::empty(End::NoMemory),
         }
     }
 
-    /// Walks in `room`, which is large enough for what is wanted.
+    /// Walks in `room`, which is large enough for what is wanted, with the budget of `depth` frames.
     #[inline(always)]
     pub(super) fn run_in<R: Rules<ATOMIC>, const ATOMIC: bool>(
         self,
         room: &mut WalkRoom,
         rules: &mut R,
-        mut budget: Budget<'a>,
+        depth: usize,
     ) -> Option<Walked> {
         let Self {
             thread,
@@ -84,10 +77,17 @@ impl<'a> Walk<'a> {
             registers,
             from,
             wanted,
-            ..
+            policy,
         } = self;
-        let (cache, word) = (CACHE.get(), registers.word_size());
-        let (space, state) = room.spaces.enter::<ATOMIC>(mm, cache, &mut budget)?;
+        let (start, word) = (
+            Start {
+                thread,
+                registers,
+                from,
+            },
+            registers.word_size(),
+        );
+        let (space, state) = room.spaces.enter::<ATOMIC>(mm, CACHE.get())?;
         let stack_pointers = match wanted.stack_pointers {
             true => &mut *room.stack_pointers,
             false => &mut [],
@@ -98,34 +98,46 @@ impl<'a> Walk<'a> {
             stack_pointers,
         );
         let sp = from.map_or(registers.sp(), |&[_, sp, _]| Address(sp));
+        let memory = UserMemory::new((mm, &state), thread.is_current(), &mut room.spans, sp);
+        let (mut walk, salt) = (Begun::new(&start.frame(), word, out), space.salt());
+
+        // A frame that a probe has stopped may look like any other.
+        let recent = (room.recent.rules.as_deref_mut()).filter(|_| state.probed == 0);
+        if let Some(outcome) =
+            recent.and_then(|rules| walk.follow(&Recent { rules, salt }, &memory.nearby()))
+        {
+            return Some(Walked {
+                outcome,
+                misses: 0,
+                has_used_up_budget: false,
+            });
+        }
+
+        if !ATOMIC && room.recent.rules.is_none() {
+            room.recent.note_walk(policy);
+        }
         let mut process = LiveProcess {
-            salt: space.salt(),
             known: Known {
-                memory: UserMemory::new((mm, &state), thread.is_current(), &mut room.spans, sp),
-                cache,
+                memory,
+                cache: CACHE.get(),
                 space,
                 evaluator: &mut room.evaluator,
-                budget,
+                budget: Budget::new(policy, depth),
                 word,
                 misses: 0,
             },
             rules,
             recent: room.recent.rules.as_deref_mut(),
-            thread,
+            salt,
+            start,
             start_stack: Address(state.start_stack as u64),
             is_probed: state.probed != 0,
             offset: FileOffset(0),
         };
-        let outcome = walker::walk(
-            &mut process,
-            #[inline(always)]
-            move || first_frame(thread, registers, from),
-            word,
-            out,
-        );
+        let outcome = { walk }.finish(&mut process, &mut room.state, word);
         let misses = process.known.misses;
 
-        // The budget holds the module for as long as the walk may sleep.
+        // The budget holds the module for as long as the walk may sleep, so it is dropped later.
         process.rules.finish();
         if misses != 0 {
             Counter::CACHE_MISSES.add(misses);
@@ -136,17 +148,4 @@ impl<'a> Walk<'a> {
             has_used_up_budget: process.known.budget.left() == 0,
         })
     }
-}
-
-#[inline(always)]
-fn first_frame(thread: Thread<'_>, registers: &UserRegisters, from: Option<&[u64; 3]>) -> Frame {
-    let mut frame = registers.frame(&thread);
-
-    if let Some(&from) = from {
-        (frame.registers, frame.position) = (Registers::unknown(), Position::AfterCall);
-        for (register, value) in [IP, SP, FP].into_iter().zip(from) {
-            frame.registers.set(register, Some(value));
-        }
-    }
-    frame
 }

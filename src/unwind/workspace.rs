@@ -18,6 +18,7 @@ use crate::target::space::Spaces;
 use crate::unwind::options::Wanted;
 use crate::walk::tables::Evaluator;
 use crate::walk::trace::Method;
+use crate::walk::walker::State;
 
 // SAFETY: It is the only one.
 static IDLE: PerCpuBox<Workspace> = unsafe { PerCpuBox::new() };
@@ -38,6 +39,7 @@ pub(super) struct WalkRoom {
     pub(super) recent: RecentTable,
     pub(super) spans: KnownSpans,
     pub(super) evaluator: Evaluator,
+    pub(super) state: State,
 }
 
 impl Workspace {
@@ -55,6 +57,7 @@ impl Workspace {
                 recent: RecentTable::default(),
                 spans: const { KnownSpans::new() },
                 evaluator: const { Evaluator::new() },
+                state: State::NEW,
             }),
             rules: const { SleepingRules::new() },
         });

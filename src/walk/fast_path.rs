@@ -23,13 +23,12 @@ pub(super) enum Stop {
 }
 
 /// Why [`recent_frames`] has returned.
-enum Pause {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Pause {
     Outermost,
-    /// It could not leave the frame whose rule it was given.
-    AtFirst,
-    /// The next frame's rule is not recent.
+    /// The next frame's rule is not recent, or there is no room for the frame.
     Miss,
-    /// It could not leave a later frame.
+    /// The next frame's rule is not of a common kind, or its words are not near.
     Stuck,
 }
 
@@ -46,48 +45,82 @@ pub(super) fn run(
         return Stop::Frame;
     }
     loop {
+        let pause = (process.fast_path())
+            .map(|(recent, word_at)| recent_frames(cursor, position, &recent, &word_at, out));
         let (ip, sp, found_by) = (cursor.ip, cursor.sp(), out.method());
-        let recent = match (out.write(ip, sp), process.fast_path()) {
-            (Some(()), Some((recent, _))) => recent.get(ip, position).copied(),
+
+        match pause {
+            Some((Pause::Outermost, _)) => return Stop::Outermost,
+            Some((Pause::Miss, now)) if !process.is_probed() && out.write(ip, sp).is_some() => {
+                position = now
+            }
             _ => return Stop::Frame,
-        };
-        let (rule, stop) = match recent {
-            Some(rule) => (rule, Stop::Frame),
-            None if process.is_probed() => return Stop::Frame,
-            None => match lookup::find(process, (ip, position), found_by, |process| Site {
-                ip,
-                sp,
-                fp: cursor.fp(process).ok().flatten(),
-                position,
-                found_by,
-                word: WordSize::Eight,
-                features: cursor.features(),
-            }) {
-                Ok(rule) => (FastRule::new(rule), Stop::Found(Ok(rule))),
-                none => return Stop::Found(none),
-            },
-        };
-        let Some((rules, word_at)) = process.fast_path() else {
-            return stop;
+        }
+        let found = lookup::find(process, (ip, position), found_by, |process| Site {
+            ip,
+            sp,
+            fp: cursor.fp(process).ok().flatten(),
+            position,
+            found_by,
+            word: WordSize::Eight,
+            features: cursor.features(),
+        });
+        let (Ok(rule), Some((_, word_at))) = (found, process.fast_path()) else {
+            return Stop::Found(found);
         };
 
-        let pause = match out.keeps_stack_pointers() {
-            // Return addresses that are not recent come in runs.
-            _ if recent.is_none() && position == Position::AfterCall => {
-                leave(cursor, &rule, &word_at, out)
-                    .err()
-                    .unwrap_or(Pause::Miss)
-            }
-            false => recent_frames::<false>(cursor, &rule, &rules, &word_at, out),
-            true => recent_frames::<true>(cursor, &rule, &rules, &word_at, out),
-        };
-        match pause {
-            Pause::Outermost => return Stop::Outermost,
-            Pause::AtFirst => return stop,
-            Pause::Stuck => return Stop::Frame,
-            Pause::Miss => position = Position::AfterCall,
+        match leave(cursor, &FastRule::new(rule), &word_at, out) {
+            Ok(()) => position = Position::AfterCall,
+            Err(Pause::Outermost) => return Stop::Outermost,
+            Err(_) => return Stop::Found(found),
         }
     }
+}
+
+/// Writes and leaves frames for as long as their rules are recent. Gives the next one's position.
+#[inline(always)]
+pub(super) fn recent_frames(
+    cursor: &mut Cursor,
+    mut position: Position,
+    recent: &Recent<'_>,
+    word_at: &impl Fn(Address) -> Option<u64>,
+    out: &mut Output<'_>,
+) -> (Pause, Position) {
+    let mut next =
+        (recent.get(cursor.ip, position)).filter(|_| out.write(cursor.ip, cursor.sp()).is_some());
+
+    while let Some(rule) = next {
+        if let Err(pause) = leave(cursor, rule, word_at, out) {
+            return (pause, position);
+        }
+        let done;
+
+        (done, next) = match out.room() {
+            (addresses, []) => one_method(
+                cursor,
+                rule.run_tag(),
+                recent,
+                word_at,
+                addresses,
+                |_, _| {},
+            ),
+            (addresses, pointers) => one_method(
+                cursor,
+                rule.run_tag(),
+                recent,
+                word_at,
+                addresses,
+                |index, sp| {
+                    if let Some(place) = pointers.get_mut(index) {
+                        *place = sp.0;
+                    }
+                },
+            ),
+        };
+        position = Position::AfterCall;
+        out.advance(done);
+    }
+    (Pause::Miss, position)
 }
 
 /// Leaves the frame that has just been written, which may have been found in any way.
@@ -100,19 +133,16 @@ fn leave(
 ) -> Result<(), Pause> {
     let (sp, head) = (cursor.sp(), rule.head());
 
+    if head.is_kind(Kind::Outermost) {
+        out.advance(1);
+        return Err(Pause::Outermost);
+    }
     if !(head.is_kind(Kind::FromSp) || head.is_kind(Kind::FromFp)) {
-        let is_outermost = head.is_kind(Kind::Outermost);
-
-        out.advance(is_outermost.into());
-        return Err(if is_outermost {
-            Pause::Outermost
-        } else {
-            Pause::AtFirst
-        });
+        return Err(Pause::Stuck);
     }
     let exact_sp = cursor
         .first_step(rule, head.is_kind(Kind::FromFp), out.method(), word_at)
-        .ok_or(Pause::AtFirst)?;
+        .ok_or(Pause::Stuck)?;
 
     out.advance(1);
     if exact_sp != sp {
@@ -122,75 +152,57 @@ fn leave(
     Ok(())
 }
 
-/// Leaves the frame that has just been written by `first`, and then those whose rules are recent.
-#[inline(never)]
-fn recent_frames<const KEEPS_SP: bool>(
-    cursor: &mut Cursor,
-    first: &FastRule,
-    recent: &Recent<'_>,
-    word_at: &impl Fn(Address) -> Option<u64>,
-    out: &mut Output<'_>,
-) -> Pause {
-    let mut rule = first;
-
-    loop {
-        match leave(cursor, rule, word_at, out) {
-            Err(Pause::AtFirst) if !core::ptr::eq(rule, first) => return Pause::Stuck,
-            Err(pause) => return pause,
-            Ok(()) => {}
-        }
-        let (addresses, stack_pointers) = out.room();
-        let (done, next) = one_method::<KEEPS_SP>(
-            cursor,
-            rule.run_tag(),
-            recent,
-            word_at,
-            (addresses, stack_pointers),
-        );
-
-        out.advance(done);
-        match next {
-            Some(next) => rule = next,
-            None => return Pause::Miss,
-        }
-    }
-}
-
 /// Writes and leaves frames for as long as their rules are recent, and have the method of `sp_tag`.
 ///
 /// Returns how many it has left, and the rule of the next if that is recent and has been written.
-#[inline(always)]
-fn one_method<'a, const KEEPS_SP: bool>(
+#[inline(never)]
+fn one_method<'a>(
     cursor: &mut Cursor,
     sp_tag: u8,
     recent: &'a Recent<'_>,
     word_at: &impl Fn(Address) -> Option<u64>,
-    (addresses, stack_pointers): (&mut [u64], &mut [u64]),
+    addresses: &mut [u64],
+    mut keep_sp: impl FnMut(usize, Address),
 ) -> (usize, Option<&'a FastRule>) {
     let mut index = 0;
 
     loop {
-        // The innermost loop takes SP-based rules only, so that its values fit into registers.
-        let rule = loop {
-            let Some(address) = addresses.get_mut(index) else {
-                return (index, None);
-            };
-
-            *address = cursor.ip.0;
-            if let Some(place) = stack_pointers.get_mut(index).filter(|_| KEEPS_SP) {
-                *place = cursor.sp().0;
+        match sp_frames(
+            cursor,
+            sp_tag,
+            recent,
+            word_at,
+            addresses,
+            &mut keep_sp,
+            &mut index,
+        ) {
+            Some(rule) if rule.sp_tag() == sp_tag && cursor.step(rule, true, word_at).is_some() => {
+                index = index.wrapping_add(1)
             }
-            match recent.get(cursor.ip, Position::AfterCall) {
-                Some(rule) if rule.tag() != sp_tag => break rule,
-                Some(rule) if cursor.step(rule, false, word_at).is_some() => {}
-                rule => return (index, rule),
-            }
-            index = index.wrapping_add(1);
-        };
-
-        if rule.sp_tag() != sp_tag || cursor.step(rule, true, word_at).is_none() {
-            return (index, Some(rule));
+            rule => return (index, rule),
         }
-        index = index.wrapping_add(1);
+    }
+}
+
+/// The innermost loop, for SP-based rules alone, so that all its values fit into registers.
+#[inline(always)]
+fn sp_frames<'a>(
+    cursor: &mut Cursor,
+    tag: u8,
+    recent: &'a Recent<'_>,
+    word_at: &impl Fn(Address) -> Option<u64>,
+    addresses: &mut [u64],
+    keep_sp: &mut impl FnMut(usize, Address),
+    index: &mut usize,
+) -> Option<&'a FastRule> {
+    loop {
+        *addresses.get_mut(*index)? = cursor.ip.0;
+        keep_sp(*index, cursor.sp());
+        let rule = recent.get(cursor.ip, Position::AfterCall)?;
+
+        if rule.tag() != tag || cursor.step(rule, false, word_at).is_none() {
+            return Some(rule);
+        }
+        *index = index.wrapping_add(1);
     }
 }

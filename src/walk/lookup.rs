@@ -9,13 +9,13 @@
 //! 3. a glance along one path of the code;
 //! 4. the analysis of the function. An atomic walk leaves that to the background worker.
 
-use crate::walk::arch::{Features, FP, LINK};
+use crate::walk::arch::{Features, LINK};
 use crate::walk::code::{self, Around, Glance};
 use crate::walk::machine::{Address, Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::process::{Code, Process};
 use crate::walk::recent::Recent;
-use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
+use crate::walk::rule::{Action, Row, Rule, Saved};
 use crate::walk::trace::{End, Method};
 
 /// A frame pointer that lies this far above the stack pointer is not taken on trust.
@@ -100,13 +100,13 @@ impl Site {
         let mut is_lasting = true;
         let rule = match code {
             // A call through a bad pointer has just left its return address.
-            Ok(Code::None) => return self.pack(&self.at_entry()).map_err(NoRule::Last),
+            Ok(Code::None) => return Ok(self.at_entry()),
             Ok(Code::Compiled(rule)) if rule.is(PackedRule::IN_FRAMED) => {
                 self.in_framed_code(process, rule, around.as_ref())
             }
             Ok(Code::Compiled(rule)) => Ok(rule),
             Ok(Code::Generated) => {
-                self.in_generated_code(process, around.as_ref(), &mut is_lasting)
+                Ok(self.in_generated_code(process, around.as_ref(), &mut is_lasting))
             }
             Err(end) => Err(end),
         };
@@ -114,7 +114,7 @@ impl Site {
         if self.found_by.is_guess() && around.is_some_and(|it| !code::follows_call(&it)) {
             let is_generated = code == Ok(Code::Generated);
 
-            if !rule.is_ok_and(|rule| self.is_planted(process, rule, is_generated)) {
+            if !rule.is_ok_and(|rule| self.is_planted(rule, is_generated)) {
                 return Err(NoRule::NoFrame);
             }
         }
@@ -127,15 +127,14 @@ impl Site {
     }
 
     /// Whether a frame with this `rule` can have a return address that no call has left.
-    #[inline(never)]
-    fn is_planted(&self, process: &mut impl Process, rule: PackedRule, is_generated: bool) -> bool {
-        process.unpack(rule).is_ok_and(|rule| match rule.action {
-            Action::Signal | Action::Outermost => true,
-            // The signal trampolines of 32-bit code have rows of expressions.
-            Action::Evaluate => self.word == WordSize::Four,
+    fn is_planted(&self, rule: PackedRule, is_generated: bool) -> bool {
+        match rule.kind() {
+            Kind::Signal | Kind::Outermost => true,
+            // The rules of 32-bit signal trampolines are long.
+            Kind::Long => self.word == WordSize::Four,
             // The JVM's interpreter pushes a return address, and jumps.
-            _ => is_generated && rule.method == Method::FramePointer,
-        })
+            _ => is_generated && rule.method() == Method::FramePointer,
+        }
     }
 
     /// The rule in a part of a file that keeps frame pointers. `row` is what its table has.
@@ -158,7 +157,7 @@ impl Site {
             return Ok(row);
         }
         if let Some(rule) = around.and_then(|it| self.planted(it)) {
-            return self.pack(&rule);
+            return Ok(rule);
         }
         let may_lack_frame = self.position == Position::AfterSyscall
             || self.has_return_address_on_top(process)
@@ -192,11 +191,11 @@ impl Site {
         process: &mut impl Process,
         around: Option<&Around>,
         is_lasting: &mut bool,
-    ) -> Result<PackedRule, End> {
-        let frame_pointer = || self.pack(&Rule::frame_pointer(self.word));
+    ) -> PackedRule {
+        let frame_pointer = PackedRule::frame_pointer(self.word);
         let Some(around) = around else {
             *is_lasting = false;
-            return frame_pointer();
+            return frame_pointer;
         };
         let key = |recent: &Recent<'_>| around.hash(recent.key(self.ip, self.position));
         let known = (process.fast_path()).and_then(|(recent, _)| recent.get_keyed(key(&recent)));
@@ -204,7 +203,7 @@ impl Site {
             Some(rule) => Some(rule),
             None => self.read_generated_code(process, around),
         };
-        let mut rule = found.map_or_else(frame_pointer, Ok)?;
+        let mut rule = found.unwrap_or(frame_pointer);
 
         *is_lasting = self.returns() && found == Some(PackedRule::FRAME_POINTER);
         // Runtimes move the stack pointer between frames, as compilers do not.
@@ -212,7 +211,7 @@ impl Site {
         let holds = (known.is_some() && is_sp_sure) || self.leads_to_caller(process, rule);
 
         if !holds && is_sp_sure {
-            rule = frame_pointer()?;
+            rule = frame_pointer;
         }
         if known.is_none() && found.is_some() && !*is_lasting && !rule.is_kind(Kind::Long) {
             if let Some((mut recent, _)) = process.fast_path() {
@@ -220,9 +219,9 @@ impl Site {
             }
         }
         if holds {
-            Ok(rule)
+            rule
         } else {
-            frame_pointer()
+            frame_pointer
         }
     }
 
@@ -236,7 +235,7 @@ impl Site {
         let fp_has_record = self.has_frame_record(process)
             && (self.returns() || !self.has_return_address_on_top(process));
         let rule = match self.planted(around) {
-            Some(rule) => self.pack(&rule).ok(),
+            Some(rule) => Some(rule),
             None => self.glance(
                 process,
                 Glance {
@@ -249,30 +248,34 @@ impl Site {
         rule.or_else(|| process.analyse(self.ip, self.position).ok())
     }
 
-    /// The rule that a glance finds. Where it is the same as the frame pointer's, that.
-    #[inline(never)]
     fn glance(&self, process: &mut impl Process, glance: Glance) -> Option<PackedRule> {
-        let rule = process.glance(self.ip, self.position, glance)?;
-        let framed = Rule::frame_pointer(self.word);
-        let record = i64::from(rule.row.cfa.offset).wrapping_sub(framed.row.cfa.offset.into());
-        let is_framed = LINK.is_none()
-            && rule.row.fp == framed.row.fp
-            && rule.row.cfa.base != FP
-            && self.fp == Some(self.sp.offset(record));
+        let fp_distance = self.fp.map(|fp| fp.0.wrapping_sub(self.sp.0));
 
-        self.pack(if is_framed { &framed } else { &rule }).ok()
+        process.glance(
+            self.ip,
+            self.position,
+            Glance {
+                fp_distance,
+                ..glance
+            },
+        )
     }
 
-    fn planted(&self, around: &Around) -> Option<Rule> {
-        code::planted(around, self.ip.0, self.position, self.word)
+    /// The rule of a signal trampoline or of a thread's first frame, unless that is long.
+    #[inline(never)]
+    fn planted(&self, around: &Around) -> Option<PackedRule> {
+        PackedRule::new(
+            &code::planted(around, self.ip.0, self.position, self.word)?,
+            self.word,
+        )
     }
 
-    fn at_entry(&self) -> Rule {
-        Rule::new(Method::Guess, &Row::function_entry(self.word), self.word)
-    }
+    /// The rule of a function's first instruction.
+    #[inline(never)]
+    fn at_entry(&self) -> PackedRule {
+        let rule = Rule::new(Method::Guess, &Row::function_entry(self.word), self.word);
 
-    fn pack(&self, rule: &Rule) -> Result<PackedRule, End> {
-        PackedRule::new(rule, self.word).ok_or(End::NoRule)
+        PackedRule::new(&rule, self.word).unwrap_or_default()
     }
 
     /// The frame pointer, if it points a little way up the stack.
@@ -302,15 +305,9 @@ impl Site {
         {
             return true;
         }
-        match process
-            .unpack(rule)
-            .map(|it| (it.action, it.row.cfa, it.row.return_address))
-        {
-            Ok((Action::FromSp, Cfa { offset, .. }, Saved::AtCfa(place))) => {
-                self.is_return_slot(process, self.sp.offset(offset.into()).offset(place.into()))
-            }
-            Ok((Action::General, ..)) => !self.has_frame_record(process),
-            _ => true,
+        match return_slot(rule) {
+            Some(slot) => self.is_return_slot(process, self.sp.offset(slot)),
+            None => !(rule.is_kind(Kind::Long) && self.has_frame_record(process)),
         }
     }
 
@@ -328,8 +325,28 @@ impl Site {
         process.is_code(ip.offset(-1), true)
             && (process.code_around(ip, position)).is_none_or(|around| {
                 code::follows_call(&around)
-                    || code::planted(&around, ip.0, position, self.word).is_some()
+                    || Site {
+                        ip,
+                        position,
+                        ..*self
+                    }
+                    .planted(&around)
+                    .is_some()
                     || process.is_generated(ip)
             })
+    }
+}
+
+/// How far above the stack pointer `rule` has the return address, if it counts from there.
+#[inline(never)]
+fn return_slot(rule: PackedRule) -> Option<i64> {
+    match rule
+        .unpack()
+        .map(|it| (it.action, it.row.cfa.offset, it.row.return_address))?
+    {
+        (Action::FromSp, size, Saved::AtCfa(place)) => {
+            Some(i64::from(size).wrapping_add(place.into()))
+        }
+        _ => None,
     }
 }

@@ -89,10 +89,6 @@ impl<'a> Output<'a> {
         Some(())
     }
 
-    pub(super) fn keeps_stack_pointers(&self) -> bool {
-        !self.stack_pointers.is_empty()
-    }
-
     /// The room for further addresses, and for their stack pointers.
     #[inline(always)]
     pub(super) fn room(&mut self) -> (&mut [u64], &mut [u64]) {

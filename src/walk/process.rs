@@ -23,6 +23,9 @@ pub enum Code {
 
 /// The process that is walked. The methods that have a default are for guessing.
 pub trait Process: Memory {
+    /// The innermost frame.
+    fn first_frame(&self) -> Frame;
+
     /// This CPU's recent rules, if it has any, and a cheap reader of eight-byte words.
     ///
     /// The reader may fail for any word that is not near the last one that [`Memory::read`] gave.
@@ -53,7 +56,7 @@ pub trait Process: Memory {
     }
 
     /// Runs `glance` on the code of a frame that has been looked up.
-    fn glance(&mut self, _ip: Address, _: Position, _glance: Glance) -> Option<Rule> {
+    fn glance(&mut self, _ip: Address, _: Position, _glance: Glance) -> Option<PackedRule> {
         None
     }
 
@@ -94,6 +97,13 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// A return address whose registers are all unknown.
+    pub const UNKNOWN: Self = Self {
+        registers: Registers::unknown(),
+        position: Position::AfterCall,
+        features: Features::NONE,
+    };
+
     /// Strips the signature off a return address. It is called whenever the registers have changed.
     pub(super) fn settle(&mut self) {
         let registers = &mut self.registers;

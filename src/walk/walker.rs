@@ -7,16 +7,19 @@
 //! that the fast path did not follow, if the fast path has guessed its way out of the program's entry
 //! code, or if a frame pointer that was taken on trust turns out to be wrong.
 
+use core::mem::take;
+
 use crate::walk::arch::{ELF_MACHINE_32, FP, GOROUTINE, IP, LINK, RESULT, SP};
 use crate::walk::caller;
 use crate::walk::code::Glance;
 use crate::walk::cursor::Cursor;
-use crate::walk::fast_path;
+use crate::walk::fast_path::{self, Pause};
 use crate::walk::lookup::{self, NoRule, Site};
 use crate::walk::machine::{Address, Position, Registers, WordSize};
 use crate::walk::output::{Outcome, Output};
 use crate::walk::packed::PackedRule;
 use crate::walk::process::{Frame, Process};
+use crate::walk::recent::Recent;
 use crate::walk::rule::{Action, Row, Rule, Saved};
 use crate::walk::stacks::Stacks;
 use crate::walk::step::{execute, unless_lost, value};
@@ -32,80 +35,86 @@ const LOWEST_STACK: u64 = 1 << 16;
 /// The result of a lookup that the fast path has made for the frame to write next, if any.
 type Found = Option<Result<PackedRule, NoRule>>;
 
-/// Walks from the frame that `first` gives.
-#[inline(always)]
-pub fn walk(
-    process: &mut impl Process,
-    first: impl Fn() -> Frame + Copy,
-    word: WordSize,
-    mut out: Output<'_>,
-) -> Outcome {
-    let frame = first();
-    // There is no fast path for 32-bit code.
-    let cursor = Cursor::of(&frame.registers, frame.features).filter(|_| word == WordSize::Eight);
-    let begun = cursor.map(|mut cursor| {
-        (
-            fast_path::run(process, &mut cursor, frame.position, &mut out),
-            cursor,
-        )
-    });
-
-    match begun {
-        Some((fast_path::Stop::Outermost, _)) => out.end(End::Outermost),
-        _ => finish(process, first, word, out, begun),
-    }
+/// What a walk keeps outside the fast path. It is too large for a kernel stack.
+pub struct State {
+    /// The frame to write next.
+    frame: Frame,
+    /// Where the walk has been since the last signal frame.
+    stacks: Stacks,
 }
 
-/// Goes on from where the fast path has stopped, if it has run.
-#[cold]
-#[inline(never)]
-fn finish<P: Process>(
-    process: &mut P,
-    first: impl Fn() -> Frame,
-    word: WordSize,
-    out: Output<'_>,
-    begun: Option<(fast_path::Stop, Cursor)>,
-) -> Outcome {
-    let mut walk = Walk {
-        process,
-        frame: first(),
-        goroutine: None,
-        word,
-        out,
+impl State {
+    /// Makes room for one walk at a time.
+    pub const NEW: Self = Self {
+        frame: Frame::UNKNOWN,
         stacks: Stacks::NONE,
-        uses_fast_path: word == WordSize::Eight,
-        lost_registers: false,
     };
-    let first_position = walk.frame.position;
+}
 
-    walk.prepare();
-    let mut stop = match begun.map_or(Ok(None), |(stop, cursor)| walk.resume(stop, cursor, 0)) {
-        Ok(found) => walk.run(found),
-        Err(end) => end.into(),
-    };
-    if stop == Stop::End(End::NoRule) && walk.reconsider(first_position) {
-        walk.restart(&first);
-        stop = walk.run(None);
-    }
-    let may_do_better = match stop {
-        Stop::Register => true,
-        Stop::End(end) => end == End::NoRule && walk.has_guessed_to_the_top(),
-    };
-    if may_do_better && walk.lost_registers {
-        walk.restart(&first);
-        walk.uses_fast_path = false;
-        stop = walk.run(None);
-    }
-    // The table of glibc's 32-bit `memcpy` misses a push.
-    if word == WordSize::Four && walk.out.len() == 1 && stop == Stop::End(End::BadTable) {
-        walk.restart(&first);
-        stop = walk.run_from_glance().unwrap_or(stop);
+/// A walk that has got as far as the recent rules lead.
+pub struct Begun<'a> {
+    out: Output<'a>,
+    /// Where it is, unless it cannot use the fast path.
+    cursor: Option<(Cursor, Position)>,
+}
+
+impl<'a> Begun<'a> {
+    /// A walk of 64-bit code, from `first`, or else of 32-bit code, which has no fast path.
+    #[inline(always)]
+    pub fn new(first: &Frame, word: WordSize, out: Output<'a>) -> Self {
+        let cursor =
+            Cursor::of(&first.registers, first.features).filter(|_| word == WordSize::Eight);
+
+        Self {
+            out,
+            cursor: cursor.map(|it| (it, first.position)),
+        }
     }
 
-    walk.out.end(match stop {
-        Stop::End(end) => end,
-        Stop::Register => End::NoRule,
-    })
+    /// Follows the recent rules, and gives the outcome if they lead to the outermost frame.
+    ///
+    /// That takes no [`Process`], which costs as much to set up as several frames do.
+    #[inline(always)]
+    pub fn follow(
+        &mut self,
+        recent: &Recent<'_>,
+        word_at: &impl Fn(Address) -> Option<u64>,
+    ) -> Option<Outcome> {
+        let (cursor, position) = self.cursor.as_mut()?;
+        let pause;
+
+        (pause, *position) =
+            fast_path::recent_frames(cursor, *position, recent, word_at, &mut self.out);
+        (pause == Pause::Outermost).then(|| self.out.end(End::Outermost))
+    }
+
+    /// Walks to the end.
+    #[inline(always)]
+    pub fn finish(
+        &mut self,
+        process: &mut impl Process,
+        state: &mut State,
+        word: WordSize,
+    ) -> Outcome {
+        let stop = (self.cursor.as_mut())
+            .map(|(cursor, position)| fast_path::run(process, cursor, *position, &mut self.out));
+        let end = match stop {
+            Some(fast_path::Stop::Outermost) => End::Outermost,
+            _ => Walk {
+                process,
+                frame: &mut state.frame,
+                stacks: &mut state.stacks,
+                out: &mut self.out,
+                goroutine: None,
+                word,
+                uses_fast_path: word == WordSize::Eight,
+                lost_registers: false,
+            }
+            .finish(stop.zip(self.cursor.as_ref().map(|it| &it.0))),
+        };
+
+        self.out.end(end)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -121,24 +130,61 @@ impl From<End> for Stop {
     }
 }
 
-struct Walk<'a, P> {
+struct Walk<'a, 'b, P> {
     process: &'a mut P,
-    /// The frame to write next.
-    frame: Frame,
+    frame: &'a mut Frame,
+    stacks: &'a mut Stacks,
+    out: &'a mut Output<'b>,
     /// The first frame's [`GOROUTINE`].
     goroutine: Option<u64>,
     word: WordSize,
-    out: Output<'a>,
-    /// Where the walk has been since the last signal frame.
-    stacks: Stacks,
     uses_fast_path: bool,
     /// Whether the fast path has left a frame, and so has dropped registers that rules may need.
     lost_registers: bool,
 }
 
-impl<P: Process> Walk<'_, P> {
-    /// Makes the thread's registers those of the first frame.
-    fn prepare(&mut self) {
+impl<P: Process> Walk<'_, '_, P> {
+    /// Goes on from where the fast path has stopped, if it has run, and starts again if need be.
+    #[cold]
+    #[inline(never)]
+    fn finish(&mut self, begun: Option<(fast_path::Stop, &Cursor)>) -> End {
+        self.load_first_frame();
+        let first_position = self.frame.position;
+        let mut start = begun.map_or(Ok(None), |(stop, cursor)| self.resume(stop, cursor, 0));
+        let (mut may_reconsider, mut may_glance) = (true, self.word == WordSize::Four);
+
+        loop {
+            let (end, lacks_register) = match start.map_or_else(Stop::End, |found| self.run(found))
+            {
+                Stop::End(end) => (end, false),
+                Stop::Register => (End::NoRule, true),
+            };
+
+            start = Ok(None);
+            if end == End::NoRule && take(&mut may_reconsider) && self.reconsider(first_position) {
+                // The fast path will find the better rule.
+            } else if (lacks_register || (end == End::NoRule && self.has_guessed_to_the_top()))
+                && take(&mut self.lost_registers)
+            {
+                self.uses_fast_path = false;
+            } else if (end, self.out.len()) == (End::BadTable, 1) && take(&mut may_glance) {
+                // The table of glibc's 32-bit `memcpy` misses a push.
+                let Some(rule) = self.glance_at_first_frame() else {
+                    return end;
+                };
+                start = Ok(Some(Ok(rule)));
+            } else {
+                return end;
+            }
+            self.out.clear();
+            self.load_first_frame();
+        }
+    }
+
+    #[inline(never)]
+    fn load_first_frame(&mut self) {
+        (*self.frame, *self.stacks) = (self.process.first_frame(), Stacks::NONE);
+
         #[cfg(not(any(target_arch = "aarch64", CONFIG_ARM64)))]
         if self.word == WordSize::Four {
             for (from, to) in crate::walk::arch::MOVED_32 {
@@ -149,15 +195,7 @@ impl<P: Process> Walk<'_, P> {
         self.goroutine = GOROUTINE.and_then(|it| self.frame.registers.get(it));
     }
 
-    #[inline(never)]
-    fn restart(&mut self, first: &impl Fn() -> Frame) {
-        (self.frame, self.stacks) = (first(), Stacks::NONE);
-        self.out.clear();
-        self.prepare();
-    }
-
     /// Walks to the end. The lookup for the next frame may have been made, and have `found` this.
-    #[inline(never)]
     fn run(&mut self, mut found: Found) -> Stop {
         // Each round writes a frame, so the room for frames bounds the loop.
         loop {
@@ -175,18 +213,10 @@ impl<P: Process> Walk<'_, P> {
         }
     }
 
-    /// Walks with a glance at the code in the place of the first frame's row.
-    #[cold]
-    #[inline(never)]
-    fn run_from_glance(&mut self) -> Option<Stop> {
-        let [ip, sp] = [IP, SP].map(|register| self.frame.registers.get(register).map(Address));
+    fn glance_at_first_frame(&mut self) -> Option<PackedRule> {
+        let (ip, position) = self.out.last(Position::Exact)?;
 
-        self.out.write(ip?, sp?)?;
-        self.out.advance(1);
-        let rule = (self.process).glance(ip?, Position::Exact, Glance::PLAIN)?;
-
-        self.leave(PackedRule::new(&rule, self.word)?).ok()?;
-        Some(self.run(None)).filter(|_| self.out.len() > 1)
+        self.process.glance(ip, position, Glance::PLAIN)
     }
 
     /// Tells whether the last frame has been given a better rule.
@@ -196,19 +226,13 @@ impl<P: Process> Walk<'_, P> {
     }
 
     /// Leaves as many frames as the fast path can.
-    #[inline(never)]
     fn fast_path(&mut self) -> Result<Found, End> {
         let cursor = Cursor::of(&self.frame.registers, self.frame.features);
         let Some(mut cursor) = cursor.filter(|_| self.uses_fast_path) else {
             return Ok(None);
         };
         let (before, from) = (self.out.end(End::NoRule), cursor.sp());
-        let stop = fast_path::run(
-            self.process,
-            &mut cursor,
-            self.frame.position,
-            &mut self.out,
-        );
+        let stop = fast_path::run(self.process, &mut cursor, self.frame.position, self.out);
 
         // The fast path only moves up, and does not know where the walk has been.
         if self.stacks.has_passed_any(from, cursor.sp()) {
@@ -216,11 +240,16 @@ impl<P: Process> Walk<'_, P> {
             self.uses_fast_path = false;
             return Ok(None);
         }
-        self.resume(stop, cursor, before.len)
+        self.resume(stop, &cursor, before.len)
     }
 
     /// Takes over from the fast path, which has gone from `self.frame`, at index `from`, to `cursor`.
-    fn resume(&mut self, stop: fast_path::Stop, cursor: Cursor, from: usize) -> Result<Found, End> {
+    fn resume(
+        &mut self,
+        stop: fast_path::Stop,
+        cursor: &Cursor,
+        from: usize,
+    ) -> Result<Found, End> {
         let found = match stop {
             fast_path::Stop::Outermost => return Err(End::Outermost),
             fast_path::Stop::Frame => None,
@@ -245,7 +274,7 @@ impl<P: Process> Walk<'_, P> {
     #[inline(never)]
     fn enter(&mut self, found: Found) -> Result<PackedRule, End> {
         if self.process.is_probed() {
-            self.process.undo_probes(&mut self.frame)?;
+            self.process.undo_probes(self.frame)?;
         }
         let (registers, position) = (&self.frame.registers, self.frame.position);
         let (ip, sp) = (
@@ -366,7 +395,7 @@ impl<P: Process> Walk<'_, P> {
 
         if signal {
             // The interrupted stack may lie anywhere.
-            self.stacks = Stacks::NONE;
+            *self.stacks = Stacks::NONE;
             self.out.set_method(Method::Signal);
             self.frame.position = Position::Exact;
             return Ok(());

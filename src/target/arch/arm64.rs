@@ -15,7 +15,10 @@ pub(crate) const URETPROBE_LEN: u64 = 4;
 impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
     /// From the uretprobe trampoline, or a return address that points to it, to the real one.
     pub(in crate::target) fn leave_uretprobe(&mut self, _: u64, sp: Address) -> Result<Place, End> {
-        Ok((self.thread.hijacked_return(sp).ok_or(End::NoRule)?, sp))
+        Ok((
+            self.start.thread.hijacked_return(sp).ok_or(End::NoRule)?,
+            sp,
+        ))
     }
 
     /// No uprobe is optimised here.

@@ -117,7 +117,7 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
         let sp = sp.offset(pushed.wrapping_mul(word));
         let slot = sp.offset(word.wrapping_neg());
 
-        match self.thread.hijacked_return(slot) {
+        match self.start.thread.hijacked_return(slot) {
             Some(ip) => Ok((ip, sp)),
             // The system call is over, and has put the address back.
             None if pushed != 0 => Ok((Address(self.read(slot, self.known.word)?), sp)),

@@ -13,7 +13,6 @@ impl Register {
     /// The tracked register with a `number` that comes from a file, and has been checked.
     ///
     /// Registers index arrays, so the number is kept in range in speculation too.
-    #[inline(always)]
     pub fn clamped(number: u64) -> Self {
         Self(nospec::clamp(number as usize, REGISTER_COUNT - 1) as u8)
     }
@@ -85,16 +84,20 @@ pub struct Features {
 }
 
 impl Features {
+    /// The plainest processor's.
+    pub const NONE: Self = Self {
+        signature_mask: 0,
+        vector_len: 0,
+    };
+
     /// The address of code that a return address stands for.
     ///
     /// Those bits are zero in an address that is not signed, so no table need say which are.
-    #[inline(always)]
     pub fn strip(&self, address: u64) -> u64 {
         address & !self.signature_mask
     }
 
     /// A register that is the same in all frames, and its value.
-    #[inline(always)]
     pub fn constant(&self) -> Option<(Register, u64)> {
         (self.vector_len != 0).then_some((VG, u64::from(self.vector_len / 8)))
     }

@@ -13,7 +13,6 @@ impl Register {
     /// The tracked register with a `number` that comes from a file, and has been checked.
     ///
     /// Registers index arrays, so the number is kept in range in speculation too.
-    #[inline(always)]
     pub fn clamped(number: u64) -> Self {
         Self(nospec::clamp(number as usize, REGISTER_COUNT - 1) as u8)
     }
@@ -86,21 +85,21 @@ pub const SYSCALL_LEN: u64 = 2;
 pub struct Features {}
 
 impl Features {
+    /// The plainest processor's.
+    pub const NONE: Self = Self {};
+
     /// The address of code that a return address stands for.
-    #[inline(always)]
     pub fn strip(&self, address: u64) -> u64 {
         address
     }
 
     /// A register that is the same in all frames, and its value.
-    #[inline(always)]
     pub fn constant(&self) -> Option<(Register, u64)> {
         None
     }
 }
 
 /// The register with a DWARF number, if a walk tracks it.
-#[inline]
 pub fn tracked(number: u64, word: WordSize) -> Option<Register> {
     match word {
         WordSize::Four => nospec::get(&NUMBERS_32, number as usize).copied(),

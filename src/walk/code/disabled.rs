@@ -49,8 +49,8 @@ pub fn glance(
     _: Code<'_>,
     _: (FileOffset, Position),
     word: WordSize,
-) -> Result<Option<Rule>> {
-    Ok(Some(Rule::frame_pointer(word)))
+) -> Result<Option<PackedRule>> {
+    Ok(Some(PackedRule::frame_pointer(word)))
 }
 
 pub fn guess(
@@ -77,7 +77,7 @@ pub fn sweep(
     _: &Range<u64>,
     rows: &mut Rows,
 ) -> Result<()> {
-    rows.set_all(PackedRule::new(&Rule::frame_pointer(word), word).unwrap_or_default());
+    rows.set_all(PackedRule::frame_pointer(word));
     Ok(())
 }
 

@@ -10,6 +10,8 @@ pub struct Glance {
     pub code_keeps_fp: bool,
     /// Whether the frame pointer points to a frame record that may be this function's.
     pub fp_has_record: bool,
+    /// How far the frame pointer lies above the stack pointer.
+    pub fp_distance: Option<u64>,
     /// Whether the walk cannot go on to analyse the function, so that a doubtful rule beats none.
     pub is_last_resort: bool,
     /// How many more instructions may be decoded. The glance counts this down.
@@ -21,6 +23,7 @@ impl Glance {
     pub const PLAIN: Self = Self {
         code_keeps_fp: false,
         fp_has_record: false,
+        fp_distance: None,
         is_last_resort: false,
         work_left: 2048,
     };

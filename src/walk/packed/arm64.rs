@@ -94,6 +94,9 @@ fn pack_callee_saved(row: &Row, anchor: i32) -> Option<u64> {
 }
 
 impl PackedRule {
+    /// 32-bit code is not walked.
+    pub(super) const FRAME_POINTER_32: Self = Self::NONE;
+
     /// The guess that a frame record has been set up: see [`Rule::frame_pointer`].
     pub const FRAME_POINTER: Self = Self(
         Kind::FromFp as u64

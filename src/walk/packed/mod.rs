@@ -77,6 +77,14 @@ impl PackedRule {
     const METHOD_SHIFT: u32 = 3;
     const TAG: u64 = (1 << 6) - 1;
 
+    /// The guess that a frame pointer has been set up.
+    pub fn frame_pointer(word: WordSize) -> Self {
+        match word {
+            WordSize::Eight => Self::FRAME_POINTER,
+            WordSize::Four => Self::FRAME_POINTER_32,
+        }
+    }
+
     /// The rule of a frame that has no caller.
     pub(super) fn outermost(method: Method) -> Self {
         Self(Kind::Outermost as u64).with_method(method)

@@ -7,9 +7,9 @@
 //! | 6       | whether the process's words have four bytes                             |
 //! | 7 to 36 | where the frame pointer and each callee-saved register is: see [`Slot`] |
 
+use crate::walk::arch::CALLEE_SAVED;
 #[cfg(CONFIG_USTACK_EH_FRAME)]
-use crate::walk::arch::{Register, SP};
-use crate::walk::arch::{CALLEE_SAVED, FP};
+use crate::walk::arch::{Register, FP, SP};
 use crate::walk::machine::WordSize;
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rule::{Cfa, Row, Saved};
@@ -69,6 +69,10 @@ impl PackedRule {
             | Slot::OTHERS
             | (16 << Self::OFFSET_SHIFT),
     );
+
+    /// The same in 32-bit code.
+    pub(super) const FRAME_POINTER_32: Self =
+        Self(Self::FRAME_POINTER.0 - (8 << Self::OFFSET_SHIFT) + Self::FOUR_BYTES);
 
     const FOUR_BYTES: u64 = 1 << 6;
 

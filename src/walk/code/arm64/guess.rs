@@ -13,6 +13,7 @@ use crate::walk::code::arm64::reader::CodeReader;
 use crate::walk::code::arm64::{behind, idioms};
 use crate::walk::code::Glance;
 use crate::walk::machine::{Position, WordSize};
+use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rule::{Action, Cfa, Rule, Saved};
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::{End, Method};
@@ -110,8 +111,8 @@ pub fn glance(
     glance: &mut Glance,
     source: &mut impl Source,
     (FileOffset(offset), position): (FileOffset, Position),
-    _: WordSize,
-) -> Result<Option<Rule>, End> {
+    word: WordSize,
+) -> Result<Option<PackedRule>, End> {
     let (code, mut path) = (&mut CodeReader::new(source), Path::new(offset));
     let is_after_call = position == Position::AfterCall;
 
@@ -125,15 +126,16 @@ pub fn glance(
         if let Some(rule) = ahead::returns(code, &path, effect)? {
             let may_have_record = is_after_call && rule.row.fp != Saved::Same;
 
-            return Ok(Some(rule).filter(|it| it.action == Action::FromSp && !may_have_record));
+            return Ok(PackedRule::new(&rule, word)
+                .filter(|it| it.is_kind(Kind::FromSp) && !may_have_record));
         }
         // Of a prologue, it is not known how much of the frame it has made already.
         let starts_frame = matches!(effect, Effect::Add(FP, SP, _)) || effect.saves_link();
         if starts_frame && path.link == Value::OWN_LINK {
-            return Ok(glance.is_last_resort.then_some(Rule {
-                method: Method::FramePointer,
-                ..guessed_rule(Cfa::at(SP, 0), Saved::InRegister(LR), Saved::Same)
-            }));
+            let rule = guessed_rule(Cfa::at(SP, 0), Saved::InRegister(LR), Saved::Same);
+            let rule = PackedRule::new(&rule, word).filter(|_| glance.is_last_resort);
+
+            return Ok(rule.map(|it| it.with_method(Method::FramePointer)));
         }
         if effect.ends_block() || effect == Effect::Call {
             break;

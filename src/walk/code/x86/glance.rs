@@ -7,12 +7,14 @@
 
 use crate::walk::code::x86::decode::decode;
 use crate::walk::code::x86::effect::Effect;
+use crate::walk::code::x86::layout::pops_fp_last;
 use crate::walk::code::x86::path::{Path, Step, COLD_DISTANCE, SWITCH_DOUBT};
 use crate::walk::code::x86::planted;
 use crate::walk::code::x86::reader::{CodeReader, Skip};
 use crate::walk::code::{Around, Glance};
 use crate::walk::machine::{Position, WordSize};
-use crate::walk::rule::{Action, Rule};
+use crate::walk::packed::PackedRule;
+use crate::walk::rule::Action;
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::End;
 
@@ -58,7 +60,7 @@ pub fn glance(
     source: &mut impl Source,
     (FileOffset(offset), position): (FileOffset, Position),
     word: WordSize,
-) -> Result<Option<Rule>, End> {
+) -> Result<Option<PackedRule>, End> {
     let code = &mut CodeReader::new(source, word);
     let rule = follow(glance, code, offset, position == Position::AfterCall);
 
@@ -71,7 +73,7 @@ fn follow(
     code: &mut CodeReader<'_, impl Source>,
     origin: u64,
     is_after_call: bool,
-) -> Result<Option<Rule>, End> {
+) -> Result<Option<PackedRule>, End> {
     let (word, mut exits) = (code.word, Exits([None; 4]));
     let (mut path, mut backward_jumps) = (Path::new(origin), 0u8);
     let mut after_call = is_after_call.then_some(Effect::Call);
@@ -151,12 +153,13 @@ fn follow(
 
         match step {
             Step::Next => continue,
-            Step::Framed => return Ok(Some(Rule::frame_pointer(word))),
+            Step::Framed => return Ok(Some(PackedRule::frame_pointer(word))),
             Step::ReturnAt(..) if planted::ends_preemption(code, end)? => return Ok(None),
-            Step::ReturnAt(place, true) => match path.returns(place, word) {
-                Some((rule, true)) if rule.action == Action::FromSp => return Ok(Some(rule)),
-                _ => {}
-            },
+            Step::ReturnAt(place, true) => {
+                if let Some(rule) = returns(glance, &path, place, word) {
+                    return Ok(Some(rule));
+                }
+            }
             _ => {}
         }
         if !exits.take(&mut path, 0) {
@@ -166,11 +169,25 @@ fn follow(
 
     // No path has settled the frame, so the stack does: a tail call needs a return address on top.
     Ok(match jumped_away {
-        _ if glance.code_keeps_fp && calls != 0 => Some(Rule::frame_pointer(word)),
-        Some(place) if glance.code_keeps_fp => {
-            Path::new(origin).returns(place, word).map(|it| it.0)
-        }
-        Some(_) if glance.fp_has_record => Some(Rule::frame_pointer(word)),
+        _ if glance.code_keeps_fp && calls != 0 => Some(PackedRule::frame_pointer(word)),
+        Some(place) if glance.code_keeps_fp => returns(glance, &Path::new(origin), place, word),
+        Some(_) if glance.fp_has_record => Some(PackedRule::frame_pointer(word)),
         _ => None,
     })
+}
+
+/// The origin's rule if `path` is sure of it, and the return address is at `place`.
+///
+/// If the frame pointer points to where its old value is saved, the function has set it up.
+#[inline(never)]
+fn returns(glance: &Glance, path: &Path, place: i32, word: WordSize) -> Option<PackedRule> {
+    let (rule, _) = (path.returns(place, word))
+        .filter(|(rule, is_sure)| *is_sure && rule.action == Action::FromSp)?;
+
+    match pops_fp_last(&rule, word)
+        && glance.fp_distance == Some(place.wrapping_sub(word as i32) as u64)
+    {
+        true => Some(PackedRule::frame_pointer(word)),
+        false => PackedRule::new(&rule, word),
+    }
 }

@@ -8,12 +8,11 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, Module, Unwinder};
 use libc::{ucontext_t, REG_RBP, REG_RIP, REG_RSP};
 use object::{Object, ObjectSection, ObjectSegment};
-use ustack_host::process::{Mapping, Space, Stack, Thread};
+use ustack_host::process::{walk, Mapping, Space, Stack, Thread};
 use ustack_host::walk::machine::{Position, Registers, WordSize};
 use ustack_host::walk::output::Output;
 use ustack_host::walk::process::Frame;
 use ustack_host::walk::trace::Method;
-use ustack_host::walk::walker::walk;
 
 pub const DEPTH: usize = 1024;
 
@@ -40,7 +39,7 @@ impl Walker for Ustack {
         const ORDER: [c_int; 17] = [13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7, 16];
 
         let word = WordSize::Eight;
-        let first = || Frame {
+        let first = &Frame {
             registers: Registers::new(std::array::from_fn(|n| register(context, ORDER[n]))),
             position: Position::Exact,
             features: Default::default(),
@@ -48,8 +47,12 @@ impl Walker for Ustack {
         let space = &mut self.0;
 
         walk(
-            &mut Thread { space, stack, word },
-            first,
+            &mut Thread {
+                space,
+                stack,
+                word,
+                first,
+            },
             word,
             Output::new(out, &mut self.1, &mut []),
         )

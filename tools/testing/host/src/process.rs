@@ -7,13 +7,25 @@ use std::rc::Rc;
 
 use crate::walk::code::{self, Around, Glance};
 use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
+use crate::walk::output::{Outcome, Output};
 use crate::walk::packed::PackedRule;
-use crate::walk::process::{Code, Process};
+use crate::walk::process::{Code, Frame, Process};
 use crate::walk::recent::{self, Recent};
 use crate::walk::rule::Rule;
 use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
+use crate::walk::walker::{Begun, State};
 use crate::{Bytes, Image};
+
+/// Walks from the process's first frame, as the module does.
+#[inline(always)]
+pub fn walk(process: &mut impl Process, word: WordSize, out: Output<'_>) -> Outcome {
+    let mut walk = Begun::new(&process.first_frame(), word, out);
+    let outcome =
+        (process.fast_path()).and_then(|(recent, word_at)| walk.follow(&recent, &word_at));
+
+    outcome.unwrap_or_else(|| walk.finish(process, &mut { State::NEW }, word))
+}
 
 /// An executable mapping.
 pub struct Mapping {
@@ -134,6 +146,8 @@ pub struct Thread<'a> {
     pub stack: Stack<'a>,
     /// The size of pointers, which is the same in all walks of one space.
     pub word: WordSize,
+    /// The innermost frame.
+    pub first: &'a Frame,
 }
 
 impl Memory for Thread<'_> {
@@ -159,6 +173,11 @@ impl Thread<'_> {
 }
 
 impl Process for Thread<'_> {
+    #[inline(always)]
+    fn first_frame(&self) -> Frame {
+        self.first.clone()
+    }
+
     #[inline(always)]
     fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
         let stack = self.stack;
@@ -204,7 +223,12 @@ impl Process for Thread<'_> {
         Around::read(&mut Bytes(&mapping.file.bytes), mapping.offset_of(ip)).ok()
     }
 
-    fn glance(&mut self, ip: Address, position: Position, mut glance: Glance) -> Option<Rule> {
+    fn glance(
+        &mut self,
+        ip: Address,
+        position: Position,
+        mut glance: Glance,
+    ) -> Option<PackedRule> {
         let mapping = self.mapping(ip, position)?;
         let (source, offset) = (&mut Bytes(&mapping.file.bytes), mapping.offset_of(ip));
 

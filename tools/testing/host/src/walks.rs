@@ -4,7 +4,7 @@
 
 use std::rc::Rc;
 
-use crate::process::{Mapping, Space, Stack, Thread};
+use crate::process::{walk, Mapping, Space, Stack, Thread};
 use crate::properties::{wrap, Table};
 use crate::walk::arch::{Features, IP, REGISTER_COUNT};
 use crate::walk::code::{Around, Glance};
@@ -15,7 +15,6 @@ use crate::walk::process::{Code, Frame, Process};
 use crate::walk::recent::Recent;
 use crate::walk::rule::Rule;
 use crate::walk::trace::{End, Method};
-use crate::walk::walker::walk;
 use crate::Image;
 
 /// All that a walk yields.
@@ -30,12 +29,11 @@ pub struct Trace {
 }
 
 /// Walks with room for so many frames.
-pub fn trace(process: &mut impl Process, first: &Frame, word: WordSize, room: usize) -> Trace {
+pub fn trace(process: &mut impl Process, word: WordSize, room: usize) -> Trace {
     let (mut addresses, mut methods) = (vec![0; room], vec![Method::Guess; room]);
     let mut stack_pointers = vec![0; room];
     let outcome = walk(
         process,
-        || first.clone(),
         word,
         Output::new(&mut addresses, &mut methods, &mut stack_pointers),
     );
@@ -72,6 +70,10 @@ impl<P: Process> Memory for Cold<'_, P> {
 }
 
 impl<P: Process> Process for Cold<'_, P> {
+    fn first_frame(&self) -> Frame {
+        self.process.first_frame()
+    }
+
     fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
         None::<(_, fn(_) -> _)>
     }
@@ -100,7 +102,7 @@ impl<P: Process> Process for Cold<'_, P> {
         self.ask().code_around(ip, position)
     }
 
-    fn glance(&mut self, ip: Address, position: Position, glance: Glance) -> Option<Rule> {
+    fn glance(&mut self, ip: Address, position: Position, glance: Glance) -> Option<PackedRule> {
         self.ask().glance(ip, position, glance)
     }
 
@@ -114,7 +116,7 @@ impl<P: Process> Process for Cold<'_, P> {
 }
 
 /// Walks without the fast path, and checks that the work is bounded.
-fn cold_trace<P: Process>(process: &mut P, first: &Frame, word: WordSize, room: usize) -> Trace {
+fn cold_trace<P: Process>(process: &mut P, word: WordSize, room: usize) -> Trace {
     let answers_left = room * Cold::<P>::ANSWERS_A_FRAME;
 
     trace(
@@ -122,22 +124,16 @@ fn cold_trace<P: Process>(process: &mut P, first: &Frame, word: WordSize, room: 
             process,
             answers_left,
         },
-        first,
         word,
         room,
     )
 }
 
 /// Walks, and checks that neither the fast path nor the room for frames changes the result.
-pub fn checked_trace<P: Process>(
-    process: &mut P,
-    first: &Frame,
-    word: WordSize,
-    room: usize,
-) -> Trace {
-    let whole = cold_trace(process, first, word, room);
+pub fn checked_trace<P: Process>(process: &mut P, word: WordSize, room: usize) -> Trace {
+    let whole = cold_trace(process, word, room);
 
-    let warm = trace(process, first, word, room);
+    let warm = trace(process, word, room);
 
     // A return address that a table has led to is not checked when a guess leads there again.
     let is_known = |next: &(u64, Method)| whole.frames.iter().any(|frame| frame.0 == next.0);
@@ -152,12 +148,12 @@ pub fn checked_trace<P: Process>(
     }
     assert!(whole.end != End::Depth || whole.frames.len() == room);
     if let [innermost, rest @ ..] = &whole.frames[..] {
-        let ip = first.registers.get(IP).unwrap();
+        let ip = process.first_frame().registers.get(IP).unwrap();
         assert_eq!(*innermost, (ip, Method::Registers));
         assert!(rest.iter().all(|frame| frame.1 != Method::Registers));
 
         let half = whole.frames.len() / 2;
-        let short = trace(process, first, word, half);
+        let short = trace(process, word, half);
         assert_eq!(short.frames, whole.frames[..half]);
         assert_eq!(short.end, End::Depth);
     }
@@ -246,18 +242,19 @@ pub fn check_walk_among(files: &[Rc<Image>], input: &[u8]) -> Option<Trace> {
             bytes: &bytes,
         },
         word,
+        first: &first,
     };
 
     // Where a hostile table's entries overlap, compiling one can change another's rule.
     for _ in 0..8 {
         let before = thread.space.compiled_bytes();
 
-        cold_trace(&mut thread, &first, word, 48);
+        cold_trace(&mut thread, word, 48);
         if thread.space.compiled_bytes() == before {
             break;
         }
     }
-    let trace = checked_trace(&mut thread, &first, word, 48);
+    let trace = checked_trace(&mut thread, word, 48);
     for &(address, _) in trace.frames.iter().filter(|frame| !frame.1.is_exact()) {
         let is_code = thread
             .space

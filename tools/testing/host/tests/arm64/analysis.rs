@@ -264,7 +264,11 @@ fn glance_sees_through_leaves_and_trampolines() {
         };
 
         planted(&Around::read(source, start).unwrap(), 0, position, word)
-            .or(ustack_host::walk::code::glance(hints, source, (start, position), word).unwrap())
+            .or(
+                ustack_host::walk::code::glance(hints, source, (start, position), word)
+                    .unwrap()
+                    .and_then(|it| it.unpack()),
+            )
             .unwrap_or(Rule::frame_pointer(word))
     };
     // python3 -X perf: stp x29, x30, [sp, #-16]!; mov x29, sp; blr x3; ldp x29, x30, [sp], #16; ret

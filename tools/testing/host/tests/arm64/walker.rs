@@ -43,19 +43,6 @@ fn chain(name: &str) -> Elf {
 fn check(elf: &Elf, (link, fp): (u64, u64), words: &[u64], expected: &[(&str, Method)]) {
     let bytes = Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
     let mut registers = Registers::new([0; REGISTER_COUNT]);
-    let mut thread = Thread {
-        space: &mut Space::new(vec![Mapping {
-            addresses: 0..elf.section(".text").unwrap().end,
-            offset: 0,
-            file: Rc::new(Image::new(elf.image.bytes.clone()).unwrap()),
-            is_generated: false,
-        }]),
-        stack: Stack {
-            start: STACK,
-            bytes: &bytes,
-        },
-        word: WordSize::Eight,
-    };
 
     for (register, value) in [(IP, elf.symbol("leaf")), (SP, STACK), (FP, fp), (LR, link)] {
         registers.set(register, Some(value));
@@ -68,11 +55,25 @@ fn check(elf: &Elf, (link, fp): (u64, u64), words: &[u64], expected: &[(&str, Me
             vector_len: 0,
         },
     };
+    let mut thread = Thread {
+        space: &mut Space::new(vec![Mapping {
+            addresses: 0..elf.section(".text").unwrap().end,
+            offset: 0,
+            file: Rc::new(Image::new(elf.image.bytes.clone()).unwrap()),
+            is_generated: false,
+        }]),
+        stack: Stack {
+            start: STACK,
+            bytes: &bytes,
+        },
+        word: WordSize::Eight,
+        first: &first,
+    };
     let expected = Vec::from_iter(expected.iter().map(|it| (elf.symbol(it.0), it.1)));
 
     // The second time, the rules are recent ones.
     for _ in 0..2 {
-        let trace = checked_trace(&mut thread, &first, WordSize::Eight, 16);
+        let trace = checked_trace(&mut thread, WordSize::Eight, 16);
         assert_eq!((&trace.frames, trace.end), (&expected, End::Outermost));
     }
 }

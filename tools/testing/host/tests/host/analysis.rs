@@ -175,7 +175,7 @@ fn glance_sees_through_trampolines_and_prologues() {
         );
 
         assert_eq!(
-            rule.unwrap().unwrap().row.cfa,
+            rule.unwrap().unwrap().unpack().unwrap().row.cfa,
             Cfa::at(cfa.0, cfa.1),
             "{at}"
         );

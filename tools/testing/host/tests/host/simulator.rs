@@ -65,6 +65,8 @@ pub struct Simulator {
     pub after_no_call: Vec<u64>,
     /// The word that was read last. As in the module, the fast path reads only that stack.
     last_read: u64,
+    /// Where the next walk starts.
+    pub first: Frame,
     /// The rule that was looked up last.
     last_rule: Option<Rule>,
     /// The site that the running function is at, once it has an address.
@@ -88,6 +90,7 @@ impl Simulator {
             shadow: Vec::new(),
             first_frame: None,
             last_read: 0,
+            first: Frame::UNKNOWN,
             last_rule: None,
             after_no_call: Vec::new(),
             pending: Site {
@@ -212,7 +215,8 @@ impl Simulator {
     }
 
     pub fn walk_from(&mut self, first: &Frame) -> Trace {
-        checked_trace(self, first, self.word, 200)
+        self.first = first.clone();
+        checked_trace(self, self.word, 200)
     }
 
     pub fn walk(&mut self) -> Trace {
@@ -231,6 +235,10 @@ impl Memory for Simulator {
 }
 
 impl Process for Simulator {
+    fn first_frame(&self) -> Frame {
+        self.first.clone()
+    }
+
     /// Now and then something is not at hand.
     fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
         let (memory, missing, near) = (&self.memory, self.random.u64(..32), self.last_read);

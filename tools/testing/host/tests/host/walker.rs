@@ -138,16 +138,16 @@ fn any_bytes_make_a_bounded_walk() {
 #[test]
 fn stack_that_just_fits_is_whole() {
     let mut thread = thread();
-    let first = thread.halt(Position::AfterSyscall);
+    thread.first = thread.halt(Position::AfterSyscall);
 
     for room in 0..4 {
-        let trace = checked_trace(&mut thread, &first, WordSize::Eight, room);
+        let trace = checked_trace(&mut thread, WordSize::Eight, room);
         assert_eq!(
             (&*trace.frames, trace.end),
             (&thread.shadow[..room], End::Depth)
         );
     }
-    let trace = checked_trace(&mut thread, &first, WordSize::Eight, 4);
+    let trace = checked_trace(&mut thread, WordSize::Eight, 4);
     assert_whole(&thread, &trace);
 }
 
@@ -441,10 +441,10 @@ fn after_clone_only_the_parent_has_a_caller() {
 
 #[test]
 fn frame_pointer_rule_has_one_packed_form() {
-    let word = WordSize::Eight;
-
-    assert_eq!(
-        PackedRule::new(&Rule::frame_pointer(word), word),
-        Some(PackedRule::FRAME_POINTER)
-    );
+    for word in [WordSize::Four, WordSize::Eight] {
+        assert_eq!(
+            PackedRule::new(&Rule::frame_pointer(word), word),
+            Some(PackedRule::frame_pointer(word))
+        );
+    }
 }
