@@ -5,15 +5,14 @@
 //! A request names a process and an address, and holds neither the process's memory nor a file.
 
 use kernel::mm::Mm;
-use kernel::sync::aref::ARef;
 
 use crate::background::credit::{place_of, Credit};
-use crate::binary::cache::Handle;
+use crate::background::scan::{MappedCode, Process};
 use crate::binary::identity::Identity;
 use crate::stats::Counter;
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys::mailbox::Mailbox;
-use crate::sys::mm::{Kind, Placement, IDENTITY_WORDS};
+use crate::sys::mm::{Placement, IDENTITY_WORDS};
 use crate::sys::sync::rcu_read_lock;
 use crate::sys::{module, task};
 use crate::target::meter::Miss;
@@ -22,36 +21,9 @@ use crate::unwind::walk::CACHE;
 /// One user can fill only one of so many parts of an inbox.
 const PARTS: usize = 8;
 
-/// What is asked for, in which process, and who has caused that.
-pub(super) struct Request<T> {
-    pub(super) mm: ARef<Mm>,
-    pub(super) user: u32,
-    pub(super) what: T,
-}
-
-/// A mapping of a file's code.
-#[derive(Clone, Copy)]
-pub(super) struct MappedCode {
-    pub(super) start: u64,
-    /// The address of the file's inode.
-    pub(super) inode: u64,
-    /// The file's binary, if that is in the cache.
-    pub(super) binary: Option<Handle>,
-}
-
-impl MappedCode {
-    pub(super) fn new(placement: &Placement, binary: Option<Handle>) -> Self {
-        Self {
-            start: placement.start,
-            inode: placement.inode.number(),
-            binary,
-        }
-    }
-}
-
 /// One kind of request. Each has its own credit, so that early work never uses up that for misses.
 pub(super) struct Inbox<T, const N: usize> {
-    pub(super) requests: Mailbox<Request<T>, N>,
+    pub(super) requests: Mailbox<(Process, T), N>,
     pub(super) credit: Credit,
 }
 
@@ -74,10 +46,10 @@ impl<T: Copy, const N: usize> Inbox<T, N> {
     #[inline(never)]
     fn ask(&self, mm: &Mm, what: T) {
         let user = task::current_payer();
-        let make = || Request {
-            mm: mm.into(),
-            user,
-            what,
+        let make = || {
+            let mm = mm.into();
+
+            (Process { mm, user }, what)
         };
 
         match self.credit.allows(user)
@@ -89,26 +61,20 @@ impl<T: Copy, const N: usize> Inbox<T, N> {
     }
 }
 
-/// Has a rule compiled that the current task's walk has lacked.
-#[inline(always)]
+/// Reports the first rule that the current task's walk has missed.
 pub(crate) fn missed(mm: &Mm, miss: Miss) {
     MISSES.ask(mm, miss);
 }
 
-/// Has the file of a new mapping compiled and watched, if that is wanted and of any use.
+/// Has the file of a new mapping compiled and watched, if that is wanted and not done already.
 pub(crate) fn mapped(mm: &Mm, placement: &Placement, words: [u64; IDENTITY_WORDS]) {
-    let (cache, digest) = (CACHE.get(), placement.digest);
+    let (digest, rcu) = (placement.digest, rcu_read_lock());
     let identity = Identity { words, digest };
 
-    if !(IS_EARLY_WANTED.load(Relaxed) && placement.kind == Kind::File && identity.is_settled()) {
-        return;
-    }
-    let rcu = rcu_read_lock();
-    let binary = (cache.peek(&identity, &rcu)).inspect(|it| cache.mark_mapped(it));
-
-    if !binary.is_some_and(|it| it.is_watched.load(Relaxed) && it.uncompiled().is_none()) {
-        let handle = binary.and_then(|it| Handle::of(it));
-
-        MAPPINGS.ask(mm, MappedCode::new(placement, handle));
+    if IS_EARLY_WANTED.load(Relaxed)
+        && identity.is_settled()
+        && !(CACHE.get().peek(&identity, &rcu)).is_some_and(|binary| binary.is_kept_ready())
+    {
+        MappedCode::new(placement).inspect(|&code| MAPPINGS.ask(mm, code));
     }
 }

@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Compiles tables for atomic walks, which cannot do it themselves.
+//! Compiles tables for atomic walks, which cannot do that themselves.
 //!
-//! A rule that a walk has lacked comes first. Then the rest of its file is compiled, and so are the
-//! files that processes map while a tracer asks for that. Once a second the worker also checks that
-//! those files still have their tables.
+//! `inbox` passes misses and new mappings to the `worker`. The worker compiles a missing rule at
+//! once, and adds whole files to the list in `watch`, which compiles them and keeps them compiled.
+//! `scan` finds the files that processes map, and `credit` limits each user's share of the time.
 
-mod census;
 mod credit;
 pub(crate) mod inbox;
-pub(crate) mod pressure;
-mod watch;
+mod scan;
+pub(crate) mod watch;
 pub(crate) mod worker;

@@ -1,136 +1,200 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Notices when a file that is still mapped has lost its table, or has a new change time.
+//! The files whose whole tables the worker compiles, and compiles again when they are lost.
 //!
-//! The kernel reports neither, and holding a file would keep its filesystem mounted. So each file
-//! has a *witness*: one process that maps it, and the address. Once a tick the worker looks at the
-//! file through that mapping. This costs the same however many processes share the file.
+//! The kernel does not report that a file has changed, and holding the file would keep its
+//! filesystem mounted. So each file has a *witness*: one process that maps it. The worker opens the
+//! file through that mapping, and checks it there on each tick, once a second.
 //!
-//! A witness may exit while other processes, such as its children, still map the file. A
-//! [`Census`] then finds one of them, or shows that there is none. It also tells the cache which
-//! binaries are unmapped. No census runs while nothing changes.
+//! A witness may exit while other processes, such as its children, still map the file. A scan of
+//! all processes then finds a new witness, or shows that the file can be forgotten.
 
-use kernel::mm::{Mm, MmWithUser};
+use kernel::mm::Mm;
 use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 
-use crate::background::census::{Census, Mapped};
-use crate::background::inbox::{MappedCode, MAPPINGS};
-use crate::background::pressure::Pressure;
+use crate::background::inbox::MAPPINGS;
+use crate::background::scan::{MappedCode, Process, Scan};
 use crate::binary::cache::Handle;
 use crate::binary::frameless::FRAMELESS;
-use crate::sys::alloc;
-use crate::sys::atomic::Ordering::Relaxed;
+use crate::binary::identity::Identity;
+use crate::binary::object::{Binary, Priority};
+use crate::stats::Counter;
+use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
+use crate::sys::mm::{self, Placement};
 use crate::sys::sync::rcu_read_lock;
+use crate::sys::{alloc, module};
+use crate::target::prepare::Preparer;
 use crate::unwind::walk::CACHE;
+use crate::walk::trace::End;
 
 /// The most files that are watched, and the most for one user other than root.
-const FILES: usize = 8192;
-const FILES_FOR_ONE: usize = 2048;
-/// The most ticks between two tries at a file whose table does not get further.
-const MAX_BACKOFF: u8 = 64;
-/// A census that takes more than one tick is followed by so many ticks of rest for each further one.
-const REST_A_TICK: u32 = 4;
+const LIMITS: (usize, usize) = (8192, 2048);
+/// The same with the extra files, which are compiled once and then forgotten.
+const EXTRA_LIMITS: (usize, usize) = (8192 + 1024, 2048 + 256);
+/// The most ticks between two tries at a file, and between two scans for witnesses.
+const MAX_BACKOFF: u32 = 64;
+/// The ticks for which a miss raises a file's priority, not counting those spent compiling it.
+const RAISED_TICKS: u32 = 8;
+/// A file is given up after so many slices in a row have only waited for its pages.
+const MAX_STALLS: u32 = 400;
+/// The value of [`Watch::compiled_to`] for a whole table.
+const WHOLE: u64 = u64::MAX;
 
-/// A process that maps a file.
-pub(super) struct Witness {
-    pub(super) mm: ARef<Mm>,
-    /// Who pays for compiling the file.
-    pub(super) user: u32,
-    pub(super) address: u64,
-}
-
-enum Whereabouts {
-    Known(Witness),
-    /// The witness no longer maps the file.
-    Lost,
-    /// It was lost before the present census began. If that finds no other, there is none.
-    Sought,
-}
+/// The shrinker sets this whenever the kernel looks for memory to free. Each tick clears it.
+pub(crate) static HAS_RECLAIMED: AtomicBool = AtomicBool::new(false);
 
 /// One file.
+#[derive(Default)]
 struct Watch {
-    /// The address of its inode.
-    inode: u64,
-    whereabouts: Whereabouts,
-    /// Whether no walk has lacked its table yet.
-    is_early: bool,
-    /// The binary whose `is_watched` this has set.
+    /// As in [`MappedCode`].
+    file: u64,
+    /// A process that maps the file, and the address.
+    witness: Option<(ARef<Mm>, u64)>,
+    /// The user of the latest witness.
+    user: u32,
+    /// The file's cached binary, which has a copy of `priority`.
     binary: Option<Handle>,
-    /// The file's stamp when it was last ready or last tried, or zero before that.
+    priority: Priority,
+    raised_ticks: u32,
+    /// The file's stamp and the end of its table at the last [`Watch::refresh`].
     stamp: u64,
-    /// Where its table ended at the last look, if it had a binary and that was not whole.
-    uncompiled: Option<u64>,
-    /// The ticks until the next try, and how many the last try set that to.
-    wait: u8,
-    backoff: u8,
+    compiled_to: u64,
+    /// The ticks until the next try, and how many the last failure set that to.
+    wait: u32,
+    backoff: u32,
+    stalls: u32,
+    /// Whether the file is being compiled.
+    is_pending: bool,
+    /// Whether a walk has missed in a process that maps the file.
+    is_missed: bool,
+    /// Whether the file was added past [`LIMITS`].
+    is_extra: bool,
+    /// Whether the witness has been gone since before the current scan began.
+    is_sought: bool,
 }
 
 impl Watch {
-    fn witness(&self) -> Option<&Witness> {
-        match &self.whereabouts {
-            Whereabouts::Known(witness) => Some(witness),
-            Whereabouts::Lost | Whereabouts::Sought => None,
+    /// Tells the cache how much `new` is worth keeping, and that the file's old binary is not.
+    fn set_binary(&mut self, new: Option<&Binary>) {
+        let (handle, rcu) = (new.and_then(Handle::of), rcu_read_lock());
+        let old = core::mem::replace(&mut self.binary, handle).filter(|&old| Some(old) != handle);
+
+        if let Some(old) = old.and_then(|old| CACHE.get().get(old, &rcu)) {
+            old.set_watch(Priority::UNWATCHED, false);
+        }
+        if let Some(new) = new {
+            new.set_watch(self.priority, self.witness.is_some());
         }
     }
 
-    fn set_binary(&mut self, new: Option<Handle>) {
-        let (cache, rcu) = (CACHE.get(), rcu_read_lock());
-
-        if new != self.binary {
-            for (handle, is_watched) in [(self.binary, false), (new, true)] {
-                if let Some(binary) = handle.and_then(|it| cache.get(it, &rcu)) {
-                    binary.is_watched.store(is_watched, Relaxed);
-                }
-            }
-            self.binary = new;
-        }
-    }
-
-    /// The file as the witness maps it now. If it no longer does, the file becomes lost.
-    fn look(&mut self) -> Option<Mapped> {
-        let Witness { mm, address, .. } = self.witness()?;
-        let mapped = match mm.mmget_not_zero().map(MmWithUser::into_mmput_async) {
-            Some(mm) => Mapped::at(&mm, *address).ok()?,
-            None => None,
+    /// Returns the file's identity and [`Placement::file_number`], or none if no witness maps it.
+    /// Fails while the mapping is being changed.
+    fn identify(&self) -> Result<Option<(Identity, u64)>> {
+        let Some((mm, address)) = &self.witness else {
+            return Ok(None);
         };
-        let mapped =
-            mapped.filter(|it| it.is_of_file() && it.placement.inode.number() == self.inode);
+        let Some(mm) = mm::hold(mm) else {
+            return Ok(None);
+        };
+        let found = Placement::peek_lockless(&mm, *address, |placement, words| {
+            let digest = placement.digest;
 
-        if mapped.is_none() {
-            self.whereabouts = Whereabouts::Lost;
-            self.set_binary(None);
-        }
-        mapped
+            MappedCode::new(placement).filter(|code| code.file == self.file)?;
+            Some((Identity { words, digest }, placement.file_number()))
+        });
+
+        found.map(Option::flatten)
     }
 
-    /// Looks at the file. If it is time to compile it, returns its stamp.
-    fn check(&mut self, pressure: &Pressure) -> Option<u64> {
-        let mapped = self.look()?;
-        let (cache, rcu, stamp) = (CACHE.get(), rcu_read_lock(), mapped.identity.stamp());
-        let binary = cache.peek(&mapped.identity, &rcu);
-        let uncompiled = binary.and_then(|it| it.uncompiled());
-        let has_changed = self.stamp != 0 && stamp != self.stamp;
+    /// Looks at the file and its table. It drops a witness that is gone, and makes a file pending
+    /// that is new or has changed.
+    fn refresh(&mut self) {
+        let Ok(found) = self.identify() else {
+            return;
+        };
+        let (cache, rcu) = (CACHE.get(), rcu_read_lock());
+        let Some((identity, number)) = found else {
+            (self.witness, self.is_pending) = (None, false);
+            return self.set_binary(self.binary.and_then(|it| Some(&**cache.get(it, &rcu)?)));
+        };
+        let binary = cache.peek(&identity, &rcu).map(|it| &**it);
+        let compiled_to = binary.map_or(0, |it| it.uncompiled().unwrap_or(WHOLE));
 
+        self.set_binary(binary);
         if let Some(binary) = binary {
-            cache.mark_mapped(binary);
-            FRAMELESS.learn(mapped.placement.file_number(), binary);
+            FRAMELESS.learn(number, binary);
         }
-        self.set_binary(binary.and_then(|it| Handle::of(it)));
+        if compiled_to != self.compiled_to {
+            (self.compiled_to, self.wait, self.backoff, self.stalls) = (compiled_to, 0, 0, 0);
+        }
+        if identity.stamp() != self.stamp {
+            (self.stamp, self.wait, self.backoff) = (identity.stamp(), 0, 0);
+            self.is_pending = self.is_due();
+        }
+    }
 
-        let is_ready = binary.is_some() && uncompiled.is_none();
-        if is_ready || has_changed || uncompiled != self.uncompiled || pressure.has_reclaimed() {
-            (self.wait, self.backoff) = (0, 0);
+    /// Whether the table is not whole, could be cached, and may be tried now.
+    fn is_due(&self) -> bool {
+        self.compiled_to != WHOLE && self.stamp != 0 && self.wait == 0 && self.witness.is_some()
+    }
+
+    /// Notes that `process` maps the file. Returns whether that has started or hastened any work.
+    fn offer(&mut self, process: &Process, address: u64, priority: Priority) -> bool {
+        let (is_raised, was_pending) = (priority > self.priority, self.is_pending);
+        let is_wanted = priority > Priority::UNWATCHED;
+
+        if priority >= self.priority {
+            (self.priority, self.raised_ticks) = (priority, RAISED_TICKS);
         }
-        (self.uncompiled, self.wait) = (uncompiled, self.wait.saturating_sub(1));
-        if is_ready {
-            self.stamp = stamp;
-            return None;
+        self.is_missed |= priority > Priority::MAPPED;
+        if is_wanted {
+            self.refresh();
         }
-        (mapped.identity.is_settled()
-            && self.wait == 0
-            && (has_changed || pressure.allows_compiling()))
-        .then_some(stamp)
+        // An older witness is likelier to stay. But a user who is out of credit must not keep a
+        // table from the others who map the file.
+        let can_pay = |user| MAPPINGS.credit.allows(user);
+        if self.witness.is_none()
+            || (self.compiled_to != WHOLE
+                && (is_raised || !can_pay(self.user))
+                && can_pay(process.user))
+        {
+            (self.witness, self.user) = (Some((process.mm.clone(), address)), process.user);
+            (self.is_sought, self.wait, self.backoff) = (false, 0, 0);
+            self.refresh();
+        }
+        self.is_pending |= is_wanted && self.is_due();
+        is_raised || (self.is_pending && !was_pending)
+    }
+
+    /// Compiles for one slice of time. Returns whether the file needs no more. Sleeps.
+    fn compile(&mut self, preparer: &mut Preparer) -> Result<bool, End> {
+        let (cache, user) = (CACHE.get(), self.user);
+        let (mm, address) = self.witness.clone().ok_or(End::StackGone)?;
+
+        if !cache.has_free_room(user, self.priority) {
+            return Err(End::NoMemory);
+        }
+        preparer.file(cache, (&mm, user), address, |it| self.set_binary(Some(it)))
+    }
+
+    /// Takes one turn at a pending file. If its table cannot be finished, a later tick retries.
+    fn work(&mut self, preparer: &mut Preparer) {
+        let result = MAPPINGS.credit.spend(self.user, || self.compile(preparer));
+
+        self.refresh();
+        self.stalls = self.stalls.saturating_add(match result {
+            Some(Ok(false)) => 0,
+            Some(Err(End::WouldWait)) => 1,
+            None | Some(Ok(true) | Err(End::NoMemory)) => MAX_STALLS,
+            // The table cannot grow, or a walk is adding to it.
+            Some(Err(_)) => MAX_STALLS / 8,
+        });
+        if self.stalls >= MAX_STALLS {
+            Counter::BACKGROUND_DROPPED.add((result != Some(Ok(true))).into());
+            self.backoff = self.backoff.saturating_mul(2).clamp(1, MAX_BACKOFF);
+            (self.is_pending, self.stalls, self.wait) = (false, 0, self.backoff);
+        }
     }
 }
 
@@ -143,139 +207,149 @@ impl Drop for Watch {
 /// The files that the worker keeps ready.
 #[derive(Default)]
 pub(super) struct Watches {
-    /// Sorted by inode.
+    /// Sorted by [`Watch::file`].
     files: KVVec<Watch>,
-    pressure: Pressure,
-    census: Option<Census>,
-    is_census_due: bool,
-    /// The ticks until the next census may begin.
+    /// The index from which pending files take their turns.
+    next: usize,
+    /// The scan of all processes, and the priority that it gives to their files.
+    scan: Option<(Scan, Priority)>,
+    /// The ticks until the next scan for witnesses may begin.
     rest: u32,
-}
-
-fn position(files: &[Watch], inode: u64) -> Result<usize, usize> {
-    files.binary_search_by_key(&inode, |watch| watch.inode)
+    /// In how many ticks in a row the kernel has reclaimed memory.
+    reclaim_ticks: u32,
 }
 
 impl Watches {
-    /// Whether there is no need for another tick.
-    pub(super) fn is_idle(&self) -> bool {
-        self.files.is_empty() && self.census.is_none()
+    pub(super) fn is_empty(&self) -> bool {
+        self.files.is_empty()
     }
 
-    /// Watches a file that `mm` maps, unless there are too many. Sleeps.
-    pub(super) fn add(&mut self, (mm, user): (&Mm, u32), code: MappedCode, is_early: bool) {
-        let index = match position(&self.files, code.inode) {
+    fn is_adding_all(&self) -> bool {
+        matches!(self.scan, Some((_, Priority::MAPPED)))
+    }
+
+    /// How many jobs [`Watches::work`] has left.
+    pub(super) fn pending(&self) -> usize {
+        let files = self.files.iter().filter(|watch| watch.is_pending);
+
+        files.count().wrapping_add(self.is_adding_all().into())
+    }
+
+    /// Has a file compiled and watched. With [`Priority::UNWATCHED`], it only offers a witness.
+    ///
+    /// Returns whether that has started or hastened any work. Sleeps.
+    pub(super) fn add(&mut self, process: &Process, code: MappedCode, priority: Priority) -> bool {
+        let index = match self.files.binary_search_by_key(&code.file, |it| it.file) {
             Ok(index) => index,
-            Err(index) if self.insert(index, code.inode, user).is_ok() => index,
-            Err(_) => return,
-        };
-        let Some(watch) = self.files.get_mut(index) else {
-            return;
+            Err(_) if priority == Priority::UNWATCHED => return false,
+            Err(index) if self.insert(index, code.file, process.user).is_ok() => index,
+            Err(_) => {
+                Counter::BACKGROUND_DROPPED.add(1);
+                return false;
+            }
         };
 
-        // An older witness is likelier to stay.
-        if watch.witness().is_none() {
-            watch.whereabouts = Whereabouts::Known(Witness {
-                mm: mm.into(),
-                user,
-                address: code.start,
-            });
-        }
-        watch.is_early &= is_early;
-        watch.set_binary(code.binary.or(watch.binary));
+        (self.files.get_mut(index)).is_some_and(|it| it.offer(process, code.address, priority))
     }
 
-    fn insert(&mut self, index: usize, inode: u64, user: u32) -> Result {
-        let own = (self.files.iter().filter_map(Watch::witness)).filter(|it| it.user == user);
+    fn insert(&mut self, index: usize, file: u64, user: u32) -> Result {
+        let own = self.files.iter().filter(|watch| watch.user == user).count();
+        let is_over = |(all, one)| self.files.len() >= all || (user != 0 && own >= one);
+        let mut watch = Watch::default();
 
-        if self.files.len() >= FILES || (user != 0 && own.count() >= FILES_FOR_ONE) {
+        if is_over(EXTRA_LIMITS) || !MAPPINGS.credit.allows(user) {
             return Err(ENOSPC);
         }
-        let watch = Watch {
-            inode,
-            whereabouts: Whereabouts::Lost,
-            is_early: true,
-            binary: None,
-            stamp: 0,
-            uncompiled: None,
-            wait: 0,
-            backoff: 0,
-        };
-
+        (watch.file, watch.is_extra) = (file, is_over(LIMITS));
         self.files.reserve(1, alloc::gfp(true))?;
         (self.files.insert_within_capacity(index, watch)).or(Err(ENOMEM))
     }
 
-    /// Stops watching the files that no walk has lacked.
-    pub(super) fn drop_early(&mut self) {
-        self.files.retain(|watch| !watch.is_early);
-    }
-
-    /// Checks each file, and goes on with the census. Sleeps.
-    ///
-    /// `compile` is given the witness of each file that should be compiled, and whether that is
-    /// early work. It tells whether it has taken the file on.
-    pub(super) fn tick(&mut self, mut compile: impl FnMut(&Witness, bool) -> bool) {
-        self.pressure.tick();
+    /// Starts a scan of all processes, which passes their files to [`Watches::add`].
+    pub(super) fn start_scan(&mut self, priority: Priority) {
         for watch in self.files.iter_mut() {
-            match (watch.check(&self.pressure), &watch.whereabouts) {
-                (Some(stamp), Whereabouts::Known(witness)) if compile(witness, watch.is_early) => {
-                    // The table may need the room of unmapped binaries.
-                    self.is_census_due |= watch.backoff == 0;
-                    watch.backoff = watch.backoff.saturating_mul(2).clamp(1, MAX_BACKOFF);
-                    (watch.stamp, watch.wait) = (stamp, watch.backoff);
-                }
-                (_, Whereabouts::Lost) => self.is_census_due = true,
-                _ => {}
-            }
+            watch.is_sought = watch.witness.is_none();
         }
-        self.take_census();
+        self.scan = Some((Scan::of_all(), priority));
     }
 
-    fn take_census(&mut self) {
-        let (cache, files) = (CACHE.get(), &mut self.files);
-
-        if self.census.is_none() && self.rest != 0 {
-            self.rest = self.rest.saturating_sub(1);
-        } else if self.census.is_none() && core::mem::take(&mut self.is_census_due) {
-            for watch in files.iter_mut().filter(|watch| watch.witness().is_none()) {
-                watch.whereabouts = Whereabouts::Sought;
-            }
-            cache.begin_census();
-            self.census = Some(Census::new());
-        }
-        let Some(census) = &mut self.census else {
+    fn resume_scan(&mut self) {
+        let Some((mut scan, priority)) = self.scan.take() else {
             return;
         };
-        let found = |mapped: &Mapped, mm: &Mm, user| {
-            if let Some(binary) = cache.peek(&mapped.identity, &rcu_read_lock()) {
-                cache.mark_mapped(binary);
-            }
-            let index = position(files, mapped.placement.inode.number());
-            // A user who is out of credit must not keep a file from others who map it.
-            let can_pay = |user| MAPPINGS.credit.allows(user);
-            let is_better = |old: &Witness| !can_pay(old.user) && can_pay(user);
 
-            if let Some(watch) = (index.ok().and_then(|index| files.get_mut(index)))
-                .filter(|watch| watch.witness().is_none_or(is_better))
-            {
-                watch.whereabouts = Whereabouts::Known(Witness {
-                    mm: mm.into(),
-                    user,
-                    address: mapped.placement.start,
-                });
+        match scan.resume(|process, code| _ = self.add(process, code, priority)) {
+            true => self.files.retain(|watch| !watch.is_sought),
+            false => self.scan = Some((scan, priority)),
+        }
+    }
+
+    /// Forgets the files that were added before any walk needed them.
+    pub(super) fn drop_early(&mut self) {
+        self.files.retain(|watch| watch.is_missed);
+        self.scan = None;
+    }
+
+    /// Gives one pending file a slice of time. Those of processes that have missed come first.
+    pub(super) fn work(&mut self, preparer: &mut Preparer) {
+        if self.is_adding_all() {
+            self.resume_scan();
+        }
+        let next = (self.files.iter_mut().enumerate())
+            .filter(|(_, watch)| watch.is_pending)
+            .min_by_key(|(index, watch)| (watch.priority == Priority::MAPPED, *index < self.next));
+
+        if let Some((index, watch)) = next {
+            watch.work(preparer);
+            self.next = index.wrapping_add(1);
+        }
+    }
+
+    /// Checks each file, makes those pending that have lost their tables, and seeks witnesses.
+    pub(super) fn tick(&mut self) {
+        let may_retry = self.reclaim_allows_retry();
+
+        self.files.retain(|it| it.is_pending || !it.is_extra);
+        for watch in self.files.iter_mut().filter(|watch| !watch.is_pending) {
+            watch.raised_ticks = watch.raised_ticks.saturating_sub(1);
+            watch.wait = watch.wait.saturating_sub(1);
+            if watch.raised_ticks == 0 {
+                watch.priority = Priority::MAPPED;
             }
+            if self.reclaim_ticks != 0 {
+                (watch.wait, watch.backoff) = (0, 0);
+            }
+            watch.refresh();
+            watch.is_pending |= may_retry && watch.is_due();
+        }
+        self.seek_witnesses();
+    }
+
+    /// Recompiling at once would only give reclaim more to do, so that waits for a tick without
+    /// reclaim. A machine that streams files may never have one, and retries ever less often.
+    fn reclaim_allows_retry(&mut self) -> bool {
+        let ticks = match HAS_RECLAIMED.swap(false, Relaxed) {
+            true => self.reclaim_ticks.wrapping_add(1),
+            false => 0,
         };
 
-        if census.go_on(found) {
-            files.retain(|watch| !matches!(watch.whereabouts, Whereabouts::Sought));
-            cache.end_census();
-            self.census = None;
-        } else {
-            self.rest = self
-                .rest
-                .saturating_add(REST_A_TICK)
-                .min(MAX_BACKOFF.into());
+        self.reclaim_ticks = ticks;
+        (ticks % MAX_BACKOFF == 0 || (ticks > 1 && ticks.is_power_of_two()))
+            && !module::is_memory_low()
+    }
+
+    /// A scan that takes more than one tick is followed by four ticks of rest for each further one.
+    fn seek_witnesses(&mut self) {
+        let needs_one = |watch: &Watch| {
+            watch.witness.is_none() || (watch.is_pending && !MAPPINGS.credit.allows(watch.user))
+        };
+
+        match self.scan {
+            Some(_) => self.rest = self.rest.saturating_add(4).min(MAX_BACKOFF),
+            None if self.rest != 0 => self.rest = self.rest.saturating_sub(1),
+            None if self.files.iter().any(needs_one) => self.start_scan(Priority::UNWATCHED),
+            None => {}
         }
+        self.resume_scan();
     }
 }

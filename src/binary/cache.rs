@@ -8,14 +8,14 @@
 //! It is an array of slots, which lookups read under RCU. A binary lies in one of a few slots that
 //! its identity hashes to. One lock covers all changes of the slots, and the count of bytes.
 //!
-//! Nothing tells the cache that a file is gone. A *census* of the processes marks the binaries that
-//! are still mapped, and the others may then be evicted even by work that no walk needs yet.
+//! A walk may evict any binary, and takes the least recently used. *Speculative* work compiles whole
+//! files in the background. It may evict only unused binaries of a lower [`Priority`] than its own.
 
 use core::num::NonZeroU64;
 
 use crate::binary::failures::Failures;
 use crate::binary::identity::Identity;
-use crate::binary::object::Binary;
+use crate::binary::object::{Binary, Priority};
 use crate::binary::quota::Quota;
 use crate::binary::table::Table;
 use crate::sys::alloc::{self, AllocError, Arc, Array, PAGE_SIZE};
@@ -32,6 +32,11 @@ const SLOTS: usize = 1 << 14;
 const WAYS: usize = 8;
 /// Eviction takes the one that was used longest ago of so many.
 const CANDIDATES: usize = 16;
+/// What a second adds to the clock. An eviction adds one.
+const SECOND: u64 = 1 << 32;
+/// A binary is unused after so long without a walk: one whose file is watched, and any other.
+const UNUSED_WATCHED: u64 = 30 * SECOND;
+const UNUSED: u64 = 2 * SECOND;
 
 /// Names a binary in the cache, and keeps nothing alive. After eviction it finds nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,14 +61,12 @@ impl Handle {
     }
 }
 
-/// How full work that no walk needs yet may make the cache. The rest stays free for walks.
-fn speculative_limit() -> usize {
-    (module::cache_limit() / 4).wrapping_mul(3)
-}
+/// Ranks a binary for eviction. The lowest goes first, and one with no rank stays.
+type Rank = Option<(Priority, u64)>;
 
-/// Ranks binaries for eviction, so that the least recently used goes first.
-fn by_last_use(binary: &Binary) -> Option<u64> {
-    Some(binary.last_used.load(Relaxed))
+/// The rank for a walk, and for reclaim.
+fn by_last_use(binary: &Binary) -> Rank {
+    Some((Priority::UNWATCHED, binary.last_used.load(Relaxed)))
 }
 
 struct State {
@@ -80,12 +83,9 @@ pub struct Cache {
     slots: Array<RcuCell<Arc<Binary>>>,
     /// Odd and random. It spreads files over the slots.
     multiplier: u64,
-    /// Counts evictions. Lookups write nothing, so whoever keeps handles says when it moves that
-    /// they are still in use.
+    /// Counts evictions and seconds. Lookups write nothing, so each time that it moves, those who
+    /// keep handles call [`Cache::mark_used`].
     clock: AtomicU64,
-    /// The number of the latest census to have begun, and of the latest to have ended.
-    census_begun: AtomicU64,
-    census_ended: AtomicU64,
     state: Lock<State>,
     pub(super) failures: Failures,
     pub(super) quota: Arc<Quota>,
@@ -102,9 +102,8 @@ impl Cache {
         Ok(Self {
             slots,
             multiplier: module::random() | 1,
-            clock: AtomicU64::new(1),
-            census_begun: AtomicU64::new(0),
-            census_ended: AtomicU64::new(0),
+            // A binary that no walk has marked is unused from the start.
+            clock: AtomicU64::new(UNUSED_WATCHED),
             state: Lock::new(State {
                 occupied: Array::from_elem(0, SLOTS / 64, alloc::gfp(true))?,
                 files: 0,
@@ -173,7 +172,7 @@ impl Cache {
         (self.peek(identity, rcu)).inspect(|binary| self.mark_used(binary))
     }
 
-    /// Moves with each eviction.
+    /// Moves with each eviction and each [`Cache::tick`].
     #[inline(always)]
     pub fn clock(&self) -> u64 {
         self.clock.load(Relaxed)
@@ -184,38 +183,32 @@ impl Cache {
     pub fn mark_used(&self, binary: &Binary) {
         if binary.last_used.load(Relaxed) != self.clock() {
             binary.last_used.store(self.clock(), Relaxed);
-            self.mark_mapped(binary);
         }
     }
 
-    /// Starts a census. Until [`Cache::end_census`], the caller marks each binary that is mapped.
-    pub fn begin_census(&self) {
-        self.census_begun.fetch_add(1, Relaxed);
+    /// Lets a second pass. The worker calls it, so binaries age only while atomic walks are made.
+    pub fn tick(&self) {
+        self.clock.fetch_add(SECOND, Relaxed);
     }
 
-    /// Says that a process maps the file of `binary`. It writes at most once for each census.
-    pub fn mark_mapped(&self, binary: &Binary) {
-        let census = self.census_begun.load(Relaxed);
+    /// The rank of `binary` for speculative work of this `priority`, or else for a walk.
+    fn rank(&self, binary: &Binary, priority: Option<Priority>) -> Rank {
+        let Some(priority) = priority else {
+            return by_last_use(binary);
+        };
+        let (own, last_used) = (binary.priority(), binary.last_used.load(Relaxed));
+        let unused_after = match own {
+            Priority::UNWATCHED => UNUSED,
+            _ => UNUSED_WATCHED,
+        };
 
-        if binary.last_mapped.load(Relaxed) != census {
-            binary.last_mapped.store(census, Relaxed);
-        }
-    }
-
-    /// From now on, the binaries that were not marked since the census began count as unmapped.
-    pub fn end_census(&self) {
-        (self.census_ended).store(self.census_begun.load(Relaxed), Relaxed);
-    }
-
-    /// If no process maps `binary`, returns the last census in which one did.
-    fn unmapped_since(&self, binary: &Binary) -> Option<u64> {
-        Some(binary.last_mapped.load(Relaxed)).filter(|&it| it < self.census_ended.load(Relaxed))
+        (own < priority && self.clock().saturating_sub(last_used) >= unused_after)
+            .then_some((own, last_used))
     }
 
     /// Adds `binary` if there is room, and returns the one to use: another walk may have been first.
     ///
-    /// One that `is_speculative` evicts only unmapped binaries, and is the first to go until a walk
-    /// has used it.
+    /// One that `is_speculative` is the first to go until a walk has used it.
     pub(super) fn add(
         &self,
         binary: Arc<Binary>,
@@ -230,23 +223,19 @@ impl Cache {
         if let Some(first) = self.peek(&binary.identity, &rcu) {
             return first.clone();
         }
-        if !self.make_room(
-            state,
-            binary.own_bytes(),
-            Binary::NOT_CACHED,
-            is_speculative,
-        ) {
+        let priority = is_speculative.then_some(Priority::MAPPED);
+        if !self.make_room(state, binary.own_bytes(), Binary::NOT_CACHED, priority) {
             return binary;
         }
-        let is_kept = |it: &Binary| is_speculative && self.unmapped_since(it).is_none();
-        let last_used = |&slot: &usize| self.at(slot, &rcu).map(|it| it.last_used.load(Relaxed));
-        let ways = (self.ways(&binary.identity))
-            .filter(|&slot| !self.at(slot, &rcu).is_some_and(|it| is_kept(it)));
-        let Some(slot) = ways.min_by_key(last_used) else {
+        // A free slot comes before any that has a rank.
+        let ways = (self.ways(&binary.identity)).filter_map(|slot| match self.at(slot, &rcu) {
+            Some(old) => Some((Some(self.rank(old, priority)?), slot)),
+            None => Some((None, slot)),
+        });
+        let Some((_, slot)) = ways.min_by_key(|&(rank, _)| rank) else {
             return binary;
         };
 
-        self.mark_mapped(&binary);
         self.evict(state, slot);
         if !is_speculative {
             self.mark_used(&binary);
@@ -283,9 +272,9 @@ impl Cache {
     ) -> bool {
         let state = &mut *self.state.lock();
         let (slot, old) = (binary.slot.load(Relaxed), binary.table_bytes.load(Relaxed));
+        let priority = is_speculative.then(|| binary.priority());
         let fits = slot != Binary::NOT_CACHED
-            && (bytes <= old
-                || self.make_room(state, bytes.wrapping_sub(old), slot, is_speculative));
+            && (bytes <= old || self.make_room(state, bytes.wrapping_sub(old), slot, priority));
 
         if fits {
             state.bytes = state.bytes.saturating_sub(old).saturating_add(bytes);
@@ -296,24 +285,22 @@ impl Cache {
     }
 
     /// Evicts any but the binary in `spared`, until `bytes` more are within the limit.
+    ///
+    /// Speculative work has a `priority`, and leaves a quarter of the cache to walks.
     fn make_room(
         &self,
         state: &mut State,
         bytes: usize,
         spared: usize,
-        is_speculative: bool,
+        priority: Option<Priority>,
     ) -> bool {
-        let limit = match is_speculative {
-            true => speculative_limit(),
-            false => module::cache_limit(),
-        };
-        let rank = |binary: &Binary| match is_speculative {
-            true => self.unmapped_since(binary),
-            false => by_last_use(binary),
+        let limit = match priority {
+            Some(_) => (module::cache_limit() / 4).wrapping_mul(3),
+            None => module::cache_limit(),
         };
 
         while state.bytes.saturating_add(bytes) > limit {
-            let Some(victim) = self.victim(state, spared, rank) else {
+            let Some(victim) = self.victim(state, spared, |it| self.rank(it, priority)) else {
                 return false;
             };
             self.evict(state, victim);
@@ -326,7 +313,7 @@ impl Cache {
         &self,
         state: &mut State,
         spared: usize,
-        rank: impl Fn(&Binary) -> Option<u64>,
+        rank: impl Fn(&Binary) -> Rank,
     ) -> Option<usize> {
         let rcu = rcu_read_lock();
         let words = (0..SLOTS / 64).map(|word| word.wrapping_add(state.hand / 64) % (SLOTS / 64));
@@ -365,7 +352,7 @@ impl Cache {
         // A walk that sleeps may hold the binary for any time.
         binary.table.replace(None);
         self.set(state, slot, None);
-        self.clock.store(self.clock().wrapping_add(1), Relaxed);
+        self.clock.fetch_add(1, Relaxed);
         state.files = state.files.saturating_sub(1);
         state.bytes = state.bytes.saturating_sub(bytes);
         bytes
@@ -387,29 +374,25 @@ impl Cache {
         (state.files, state.bytes)
     }
 
-    /// Whether `user` may compile more that no walk needs yet. All but root get half of the cache.
+    /// Makes room for speculative work to add one more binary, and returns whether there is some.
     ///
-    /// Where there is no room for that, unmapped binaries are evicted to make some.
-    pub fn has_free_room(&self, user: u32) -> bool {
-        let state = &mut *self.state.lock();
-        let is_over_share = user != 0 && self.quota.used_by(user) >= module::cache_limit() / 2;
+    /// A `user` other than root gets half of the cache, and past that must give up a table.
+    pub fn has_free_room(&self, user: u32, priority: Priority) -> bool {
+        let (state, priority) = (&mut *self.state.lock(), Some(priority));
 
-        (!is_over_share || self.evict_unmapped_of(state, user))
-            && self.make_room(state, 1, Binary::NOT_CACHED, true)
-    }
+        if user != 0 && self.quota.used_by(user) >= module::cache_limit() / 2 {
+            let rank = |binary: &Binary| {
+                let rcu = rcu_read_lock();
+                let charge = binary.table.get(&rcu)?.charge.as_ref()?;
 
-    /// Evicts one unmapped binary whose table is charged to `user`. False if there is none.
-    fn evict_unmapped_of(&self, state: &mut State, user: u32) -> bool {
-        let rank = |binary: &Binary| {
-            let rcu = rcu_read_lock();
-            let charge = binary.table.get(&rcu)?.charge.as_ref()?;
-
-            self.unmapped_since(binary).filter(|_| charge.is_of(user))
-        };
-
-        (self.victim(state, Binary::NOT_CACHED, rank))
-            .map(|victim| self.evict(state, victim))
-            .is_some()
+                self.rank(binary, priority).filter(|_| charge.is_of(user))
+            };
+            let Some(victim) = self.victim(state, Binary::NOT_CACHED, rank) else {
+                return false;
+            };
+            self.evict(state, victim);
+        }
+        self.make_room(state, Binary::bytes_with(0), Binary::NOT_CACHED, priority)
     }
 
     /// How many pages reclaim could free.

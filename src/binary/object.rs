@@ -10,7 +10,7 @@ use crate::binary::quota::{Charge, Quota};
 use crate::binary::table::Table;
 use crate::sys::alloc::{self, Arc, Array};
 use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::sys::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::sys::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use crate::sys::sync::{rcu_read_lock, RcuCell};
 use crate::walk::tables::{IndexEntry, Tables};
 use crate::walk::trace::End;
@@ -42,6 +42,21 @@ impl Entries {
 /// The order of a file's functions, if the file does not give it; or why there can be none.
 pub(super) type Index = Result<Entries, End>;
 
+/// How much a whole table is wanted. Compiling one may evict unused binaries of a lower priority.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Priority(u32);
+
+impl Priority {
+    /// The worker knows of no process that maps the file.
+    pub const UNWATCHED: Self = Self(0);
+    /// A process maps the file.
+    pub const MAPPED: Self = Self(1);
+    /// A walk of such a process has just missed a rule, so its stack may pass through the file.
+    pub const NEEDED: Self = Self(2);
+    /// That rule was in this file.
+    pub const MISSED: Self = Self(3);
+}
+
 /// One state of one file. What lookups read comes first.
 #[repr(C)]
 pub struct Binary {
@@ -59,8 +74,8 @@ pub struct Binary {
     pub(super) table_bytes: AtomicUsize,
     /// The cache's clock when it was last known to be in use.
     pub(super) last_used: AtomicU64,
-    /// The last census in which a process was known to map it.
-    pub(super) last_mapped: AtomicU64,
+    /// Its [`Priority`].
+    priority: AtomicU32,
     /// The offset below which no more is to be compiled ahead of walks.
     pub(super) compiled_to: AtomicU64,
     /// Whether compiling has failed at some cost, so that the failures are worth a search.
@@ -68,7 +83,7 @@ pub struct Binary {
     /// Whether its table shows that most of its code keeps no frame pointer.
     pub(super) omits_frame_pointers: AtomicBool,
     /// Whether the worker will notice if its file changes or its table is evicted.
-    pub is_watched: AtomicBool,
+    is_watched: AtomicBool,
     is_being_written: AtomicBool,
 }
 
@@ -96,7 +111,7 @@ impl Binary {
             slot: AtomicUsize::new(Self::NOT_CACHED),
             table_bytes: AtomicUsize::new(0),
             last_used: AtomicU64::new(0),
-            last_mapped: AtomicU64::new(0),
+            priority: AtomicU32::new(Priority::UNWATCHED.0),
             compiled_to: AtomicU64::new(0),
             has_failed: AtomicBool::new(false),
             omits_frame_pointers: AtomicBool::new(false),
@@ -108,6 +123,24 @@ impl Binary {
     /// A number that no other binary ever has.
     pub fn serial(&self) -> NonZeroU64 {
         self.serial
+    }
+
+    /// How much its whole table is wanted.
+    pub fn priority(&self) -> Priority {
+        Priority(self.priority.load(Relaxed))
+    }
+
+    /// Records how the worker watches the file. It writes only what has changed.
+    pub fn set_watch(&self, priority: Priority, is_watched: bool) {
+        if (self.priority(), self.is_watched.load(Relaxed)) != (priority, is_watched) {
+            self.priority.store(priority.0, Relaxed);
+            self.is_watched.store(is_watched, Relaxed);
+        }
+    }
+
+    /// Whether its table is whole, and the worker will notice if that changes.
+    pub fn is_kept_ready(&self) -> bool {
+        self.is_watched.load(Relaxed) && self.uncompiled().is_none()
     }
 
     /// The file's index, which is empty if it needs none.

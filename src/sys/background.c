@@ -3,7 +3,6 @@
  * The worker that compiles tables, and how it finds processes and their code.
  */
 #include <linux/cred.h>
-#include <linux/delay.h>
 #include <linux/irq_work.h>
 #include <linux/memcontrol.h>
 #include <linux/mm.h>
@@ -15,19 +14,19 @@
 
 #include "glue.h"
 
-#define LOCK_TRIES	8
-
 static void run(struct work_struct *work)
 {
-	if (ustack_rust_background())
-		queue_work(system_dfl_wq, work);
+	int usecs = ustack_rust_background();
+
+	if (usecs >= 0)
+		queue_delayed_work(system_dfl_wq, to_delayed_work(work), usecs_to_jiffies(usecs));
 }
 
-static DECLARE_WORK(background_work, run);
+static DECLARE_DELAYED_WORK(background_work, run);
 
 static void queue_background(struct irq_work *work)
 {
-	queue_work(system_dfl_wq, &background_work);
+	mod_delayed_work(system_dfl_wq, &background_work, 0);
 }
 
 static DEFINE_IRQ_WORK(background_irq_work, queue_background);
@@ -37,23 +36,10 @@ void ustack_glue_wake_background(void)
 	irq_work_queue(&background_irq_work);
 }
 
-static void tick(struct work_struct *work)
-{
-	ustack_rust_tick();
-}
-
-static DECLARE_DELAYED_WORK(tick_work, tick);
-
-void ustack_glue_schedule_tick(void)
-{
-	queue_delayed_work(system_dfl_wq, &tick_work, HZ);
-}
-
 void ustack_glue_stop_background(void)
 {
-	disable_delayed_work_sync(&tick_work);
 	irq_work_sync(&background_irq_work);
-	disable_work_sync(&background_work);
+	disable_delayed_work_sync(&background_work);
 }
 
 /* The cache's default limit is that part of memory. */
@@ -104,27 +90,18 @@ struct mm_struct *ustack_glue_next_process(int *from, u32 *user)
 	return mm;
 }
 
-int ustack_glue_next_code(struct mm_struct *mm, unsigned long *from, unsigned long end)
+/* RCU keeps a freed mapping's memory a mapping, so the worst that a race gives is a wrong hint. */
+struct ustack_span ustack_glue_next_code(struct mm_struct *mm, unsigned long from)
 {
-	VMA_ITERATOR(mappings, mm, *from);
+	VMA_ITERATOR(place, mm, from);
 	struct vm_area_struct *vma;
-	int err = -EFAULT;
+	int left = 64;
 
-	/* The worker is woken from inside mmap(), and a brief program is gone by the next tick. */
-	for (int tries = 0; !mmap_read_trylock(mm); tries++) {
-		if (tries == LOCK_TRIES)
-			return -EAGAIN;
-		usleep_range(50, 100);
-	}
-	for_each_vma_range(mappings, vma, end) {
-		if (vma->vm_flags & VM_EXEC && !vma_is_anonymous(vma)) {
-			*from = max(*from, vma->vm_start);
-			err = 0;
-			break;
-		}
-	}
-	mmap_read_unlock(mm);
-	return err;
+	guard(rcu)();
+	for_each_vma(place, vma)
+		if (!--left || data_race(vma->vm_flags & VM_EXEC && !vma_is_anonymous(vma)))
+			return (struct ustack_span) { place.mas.index, place.mas.last + 1 };
+	return (struct ustack_span) {};
 }
 
 struct mem_cgroup *ustack_glue_charge_to(struct mm_struct *mm)

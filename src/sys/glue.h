@@ -252,10 +252,8 @@ void ustack_glue_finish_pins(void);
 
 /* background.c */
 
-/* Has ustack_rust_background() called soon, and again while it says so. Any context. */
+/* Has ustack_rust_background() called soon, and again when it says. Any context. */
 void ustack_glue_wake_background(void);
-/* Has ustack_rust_tick() called in a second, unless a call is pending. */
-void ustack_glue_schedule_tick(void);
 void ustack_glue_stop_background(void);
 bool ustack_glue_is_memory_low(void);
 /*
@@ -263,8 +261,8 @@ bool ustack_glue_is_memory_low(void);
  * or to 0 if there was none. Gives a reference to its address space, or NULL.
  */
 struct mm_struct *ustack_glue_next_process(int *from, u32 *user);
-/* Moves @from to the next code below @end that is not anonymous. -EFAULT if there is none. */
-int ustack_glue_next_code(struct mm_struct *mm, unsigned long *from, unsigned long end);
+/* The next mapping that may be a file's code, or empty. It stops at the 64th. Takes no lock. */
+struct ustack_span ustack_glue_next_code(struct mm_struct *mm, unsigned long from);
 /* The user who pays for the work that the current task causes. Any context. */
 u32 ustack_glue_current_payer(void);
 /* Between these, the pages that the current task reads in are charged to @mm's cgroup. */
@@ -374,8 +372,8 @@ int ustack_rust_walk_atomic(const struct ustack_start *from, const struct ustack
 			    void *frames, size_t frame_size, unsigned int max_frames,
 			    enum ustack_end *end, struct task_struct *task);
 int ustack_rust_refuse_for_stack(void);
-bool ustack_rust_background(void);
-void ustack_rust_tick(void);
+/* Returns the microseconds until the next call, or -1. */
+int ustack_rust_background(void);
 void ustack_rust_upkeep(void);
 unsigned long ustack_rust_cache_count(void);
 unsigned long ustack_rust_cache_shrink(unsigned long count);

@@ -3,11 +3,12 @@
 //! Address spaces: their state, their executable mappings and their pages.
 
 use core::mem::MaybeUninit;
+use core::ops::Range;
 use core::ptr::NonNull;
 use core::slice;
 
 use kernel::error::to_result;
-use kernel::mm::{virt::VmaRef, Mm, MmWithUser};
+use kernel::mm::{virt::VmaRef, Mm, MmWithUser, MmWithUserAsync};
 use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 
@@ -177,15 +178,18 @@ pub(crate) fn charging<T>(mm: &Mm, job: impl FnOnce() -> T) -> T {
     }
 }
 
-/// The first address in `from..end` that holds code which is not anonymous, if there is one.
-///
-/// Sleeps, and fails with `EAGAIN` if `mmap_lock` stays busy.
-pub(crate) fn next_code(mm: &MmWithUser, from: u64, end: u64) -> Result<Option<u64>> {
-    let mut address = from as usize;
-    // SAFETY: `mm` has a user.
-    let status = unsafe { c::ustack_glue_next_code(mm.as_raw(), &mut address, end as usize) };
+/// Holds the mappings of `mm`, unless its process has exited. If it exits meanwhile, another task
+/// tears them down.
+pub(crate) fn hold(mm: &Mm) -> Option<ARef<MmWithUserAsync>> {
+    mm.mmget_not_zero().map(MmWithUser::into_mmput_async)
+}
 
-    Ok(found(status)?.then_some(address as u64))
+/// The next mapping above `from` that may hold a file's code. It is a hint, found without a lock.
+pub(crate) fn next_code(mm: &MmWithUser, from: u64) -> Option<Range<u64>> {
+    // SAFETY: `mm` has a user.
+    let found = unsafe { c::ustack_glue_next_code(mm.as_raw(), from as usize) };
+
+    (found.end != 0).then_some(found.start as u64..found.end as u64)
 }
 
 /// How the current task holds its own `mmap_lock`.

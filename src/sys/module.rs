@@ -32,12 +32,6 @@ pub(crate) fn wake_background() {
     unsafe { c::ustack_glue_wake_background() }
 }
 
-/// Has the worker's tick run in a second, unless one is pending.
-pub(crate) fn schedule_tick() {
-    // SAFETY: The function has no requirements.
-    unsafe { c::ustack_glue_schedule_tick() }
-}
-
 /// Whether the machine has so little memory to spare that a cache should not ask for more.
 pub(crate) fn is_memory_low() -> bool {
     // SAFETY: The function has no requirements.

@@ -4,15 +4,18 @@
 //!
 //! The process is held only to find a file, and the file only until the slice's deadline.
 
-use kernel::mm::{Mm, MmWithUser};
+use kernel::mm::Mm;
 use kernel::prelude::*;
+use kernel::time::{delay::fsleep, Delta};
 
-use crate::binary::cache::{Cache, Handle};
+use crate::binary::cache::Cache;
 use crate::binary::compile::Compilation;
-use crate::binary::frameless::FRAMELESS;
 use crate::binary::load::load;
+use crate::binary::object::Binary;
+use crate::stats::Counter;
 use crate::sys::alloc::{LargeBox, Template};
-use crate::sys::mm::{self, Kind, Placement};
+use crate::sys::mm::{self, Kind};
+use crate::sys::task;
 use crate::sys::time::Deadline;
 use crate::target::budget::{Budget, WaitPolicy};
 use crate::target::code::SlowRoom;
@@ -25,23 +28,8 @@ use crate::walk::machine::Address;
 use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
 
-/// What came of a slice of work on a file.
-pub(crate) struct Slice {
-    pub(crate) placement: Placement,
-    /// The file's binary, if that is in the cache.
-    pub(crate) binary: Option<Handle>,
-    /// How many pages of code were compiled.
-    pub(crate) pages: usize,
-    /// Whether there is no more to do, or why the slice has ended early.
-    pub(crate) is_done: Result<bool, End>,
-}
-
-/// What came of compiling one rule.
-pub(crate) struct Compiled {
-    /// Where its mapping starts, or its own address if that could not be seen in time.
-    pub(crate) start: u64,
-    pub(crate) is_compiled: bool,
-}
+/// How long the worker holds a file at a time.
+pub(crate) const SLICE_MILLIS: u32 = 4;
 
 /// Room to compile in.
 pub(crate) struct Preparer {
@@ -50,17 +38,21 @@ pub(crate) struct Preparer {
     long: KBox<LongRule>,
 }
 
-/// Opens the first mapping of code in `from..end`, if the process lives and has one.
-fn open(mm: &Mm, from: u64, end: u64, budget: &mut Budget<'_>) -> Result<Option<OpenMapping>, End> {
-    // If the process exits meanwhile, its teardown is not this worker's to wait for.
-    let Some(mm) = mm.mmget_not_zero().map(MmWithUser::into_mmput_async) else {
+/// Opens the mapping at `address`, if the process is alive and has a file's code there.
+fn open(mm: &Mm, address: u64, budget: &mut Budget<'_>) -> Result<Option<OpenMapping>, End> {
+    let Some(mm) = mm::hold(mm) else {
         return Ok(None);
     };
 
-    match budget.obtain(|_, _| mm::next_code(&mm, from, end))? {
-        Some(address) => OpenMapping::at(&mm, Address(address), budget),
-        None => Ok(None),
+    // The worker is woken from inside `mmap()`. The budget would wait a whole tick for that lock,
+    // and a brief program is gone by then.
+    for _ in (0..8).take_while(|_| mm.mmap_read_trylock().is_none()) {
+        fsleep(Delta::from_micros(60));
     }
+    Ok(
+        OpenMapping::at(&mm, Address(address), budget)?
+            .filter(|it| it.placement.kind == Kind::File),
+    )
 }
 
 impl Preparer {
@@ -73,16 +65,15 @@ impl Preparer {
         })
     }
 
-    /// Runs `job` on the file of `open`, and closes that. Gives none if its table cannot be kept.
+    /// Runs `job` on the file of `open`, and closes that file.
     fn with_file<T>(
         &mut self,
         (cache, mm): (&Cache, &Mm),
         mut open: OpenMapping,
         budget: &mut Budget<'_>,
         job: impl FnOnce(Compilation<'_, FileReader<'_, '_>>, &mut LongRule) -> Result<T, End>,
-    ) -> Option<Result<T, End>> {
-        let is_of_use = open.placement.kind == Kind::File && open.identity.is_settled();
-        let compile = || {
+    ) -> Result<T, End> {
+        let result = mm::charging(mm, || {
             let binary = load(cache, &mut open.reader(&mut self.pages, budget))?;
 
             open.binary = Some(binary.clone());
@@ -93,31 +84,26 @@ impl Preparer {
                 scratch: &mut self.room.scratch,
             };
             job(compilation, &mut self.long)
-        };
-        let result = is_of_use.then(|| mm::charging(mm, compile));
+        });
 
         self.pages.clear();
         result
     }
 
-    /// Compiles the rule that a walk of `mm` has lacked, unless its table cannot be kept.
+    /// Compiles the rule that a walk of `mm` has missed. False if the next walk will miss it too.
     pub(crate) fn rule(
         &mut self,
         cache: &Cache,
         (mm, user): (&Mm, u32),
         miss: Miss,
         policy: WaitPolicy<'_>,
-    ) -> Option<Compiled> {
+    ) -> bool {
         let mut budget = Budget::new(policy, 0);
-        let Address(address) = instruction(miss.ip, miss.position);
-        let Ok(open) = open(mm, address, address.saturating_add(1), &mut budget) else {
-            return Some(Compiled {
-                start: address,
-                is_compiled: false,
-            });
+        let open = open(mm, instruction(miss.ip, miss.position).0, &mut budget);
+        let Some(open) = open.ok().flatten().filter(|it| it.identity.is_settled()) else {
+            return false;
         };
-        let open = open?;
-        let (start, offset) = (open.placement.start, open.placement.offset_of(miss.ip.0));
+        let offset = FileOffset(open.placement.offset_of(miss.ip.0));
 
         // Such a file's pages are never asked for, so waiting would not bring them.
         if open.has_daemon() {
@@ -125,49 +111,38 @@ impl Preparer {
         }
         budget.user = Some(user);
         self.with_file((cache, mm), open, &mut budget, |mut compilation, long| {
-            compilation.frame(FileOffset(offset), miss.position, miss.word, long)
+            compilation.frame(offset, miss.position, miss.word, long)
         })
-        .map(|result| Compiled {
-            start,
-            is_compiled: result.is_ok(),
-        })
+        .is_ok()
     }
 
-    /// Goes on with the whole table of the first file that `mm` maps in `from..end`, if there is one.
+    /// Compiles more of the file that `mm` maps at `address`, for one slice of time. Returns whether
+    /// there is no more to do. `on_load` is given the file's binary first.
     pub(crate) fn file(
         &mut self,
         cache: &Cache,
         (mm, user): (&Mm, u32),
-        (from, end): (u64, u64),
-        by: &Deadline,
-    ) -> Result<Option<Slice>, End> {
-        let mut budget = Budget::new(WaitPolicy::Until(by), 0);
+        address: u64,
+        on_load: impl FnOnce(&Binary),
+    ) -> Result<bool, End> {
+        let by = Deadline::after_millis(SLICE_MILLIS);
+        let mut budget = Budget::new(WaitPolicy::Until(&by), 0);
 
         (budget.is_speculative, budget.user) = (true, Some(user));
-        let Some(open) = open(mm, from, end, &mut budget)? else {
-            return Ok(None);
+        let Some(open) = open(mm, address, &mut budget)?.filter(|it| !it.has_daemon()) else {
+            return Ok(true);
         };
-        let (placement, mut binary, mut pages) = (open.placement, None, 0usize);
-        let is_done = match open.has_daemon() {
-            true => None,
-            false if !cache.has_free_room(user) => Some(Err(End::NoMemory)),
-            false => self.with_file((cache, mm), open, &mut budget, |mut compilation, _| {
-                let is_done = compilation.whole_file(|| {
-                    pages = pages.wrapping_add(1);
-                    !by.has_passed()
-                });
-
-                FRAMELESS.learn(placement.file_number(), compilation.binary);
-                binary = Handle::of(compilation.binary);
-                is_done
-            }),
-        };
-
-        Ok(Some(Slice {
-            placement,
-            binary,
-            pages,
-            is_done: is_done.unwrap_or(Ok(true)),
-        }))
+        if !open.identity.is_settled() {
+            // A file that has just been written can be cached after two ticks.
+            task::nap();
+            return Err(End::WouldWait);
+        }
+        self.with_file((cache, mm), open, &mut budget, |mut compilation, _| {
+            on_load(compilation.binary);
+            compilation.whole_file(|| {
+                Counter::BACKGROUND_PAGES.add(1);
+                !by.has_passed()
+            })
+        })
     }
 }

@@ -7,6 +7,8 @@
 
 #define LIBRARY		"./server.so"
 #define CACHE_LIMIT	"/sys/module/ustack/parameters/cache_limit_kb"
+#define EARLY		"/sys/module/ustack_callchain/parameters/early"
+#define MAX_OLD		200
 
 static struct library library;
 static int tracer;
@@ -176,32 +178,146 @@ static void open_server(void)
 	library = open_library(LIBRARY);
 }
 
-CASE(deleted_files_make_room_for_a_new_one)
+/* Leaves little room for work that no walk needs, and returns the limit that the cache had. */
+static long shrink_cache(void)
 {
-	struct library old[200];
-	long limit, small, dropped;
-	unsigned int nr = 0;
+	long limit = number_in(CACHE_LIMIT, "");
+	/* That work may fill three quarters of the cache. The smallest cache has 256 KiB. */
+	long small = (counter("cache_bytes") / 1024 + 16) * 4 / 3;
 
-	start();
-	limit = number_in(CACHE_LIMIT, "");
-	/* Early work may fill three quarters of the cache. The smallest cache has 256 KiB. */
-	small = (counter("cache_bytes") / 1024 + 16) * 4 / 3;
 	set_parameter("cache_limit_kb", small < 256 ? 256 : small);
-	for (dropped = counter("background_dropped"); counter("background_dropped") == dropped; ) {
-		const char *path = text("./old-%u.so", nr);
+	return limit;
+}
 
-		CHECK_OP(nr, <, ARRAY_SIZE(old));
-		write_library(path, WIDE);
-		wait_until_cacheable(path);
-		old[nr++] = open_library(path);
+static const char *write_old_library(unsigned int number)
+{
+	const char *path = text("./old-%u.so", number);
+
+	CHECK_OP(number, <, MAX_OLD);
+	write_library(path, WIDE);
+	wait_until_cacheable(path);
+	return path;
+}
+
+/* Maps libraries until one finds no room, and returns how many it has put in @old. */
+static unsigned int fill_with_mapped_files(struct library *old)
+{
+	long dropped = counter("background_dropped");
+	unsigned int nr;
+
+	for (nr = 0; counter("background_dropped") == dropped; nr++) {
+		old[nr] = open_library(write_old_library(nr));
 		wait_for_tables();
 	}
-	while (nr--) {
+	return nr;
+}
+
+CASE(deleted_files_make_room_for_a_new_one)
+{
+	struct library old[MAX_OLD];
+	long limit;
+
+	start();
+	limit = shrink_cache();
+	for (unsigned int nr = fill_with_mapped_files(old); nr--; ) {
 		close_library(&old[nr]);
 		TRY(unlink(text("./old-%u.so", nr)));
 	}
 
 	check_ready_after(open_server);
+	set_parameter("cache_limit_kb", limit);
+	finish();
+}
+
+static struct library chain[6];
+static unsigned int hops;
+
+static void walk_through_chain(void)
+{
+	if (hops == ARRAY_SIZE(chain)) {
+		hops = 0;
+		walk();
+	} else {
+		chain[hops++].hop(walk_through_chain);
+	}
+}
+
+/* The stack passes through several new files, of which a walk can miss only the first. */
+static void check_whole_after_one_miss(const char *name)
+{
+	for (unsigned int i = 0; i < ARRAY_SIZE(chain); i++) {
+		const char *path = text("./%s-%u.so", name, i);
+
+		write_library(path, i % 2 ? WIDE : NARROW);
+		wait_until_cacheable(path);
+		chain[i] = open_library(path);
+	}
+	wait_for_tables();
+	walk_through_chain();
+	CHECK_EQ(stack->end, USTACK_END_WOULD_WAIT);
+
+	wait_for_tables();
+	walk_through_chain();
+	CHECK_WHOLE(stack, &entered);
+}
+
+CASE(one_miss_readies_the_whole_stack)
+{
+	start();
+	set_file(EARLY, "N");
+	check_whole_after_one_miss("first");
+	/* The worker has just looked at this process, which has new files all the same. */
+	check_whole_after_one_miss("second");
+	finish();
+}
+
+CASE(one_miss_evicts_mapped_files_that_no_walk_has_used)
+{
+	bool *is_full = shared(sizeof(*is_full)), *is_over = shared(sizeof(*is_over));
+	struct library old[MAX_OLD];
+	pid_t child;
+	long limit;
+
+	start();
+	limit = shrink_cache();
+	child = spawn();
+	if (!child) {
+		fill_with_mapped_files(old);
+		WRITE_ONCE(*is_full, true);
+		WAIT_UNTIL(READ_ONCE(*is_over));
+		_exit(0);
+	}
+	WAIT_UNTIL(READ_ONCE(*is_full));
+
+	check_whole_after_one_miss("new");
+	WRITE_ONCE(*is_over, true);
+	reap(child);
+	set_parameter("cache_limit_kb", limit);
+	finish();
+}
+
+CASE(one_miss_evicts_deleted_files_that_walks_have_used)
+{
+	long limit, most;
+
+	start();
+	set_file(EARLY, "N");
+	limit = shrink_cache();
+	/* Three quarters, less the room that the worker makes before it opens a file. */
+	most = (number_in(CACHE_LIMIT, "") / 4 * 3 - 4) * 1024;
+	for (unsigned int nr = 0; counter("cache_bytes") < most; nr++) {
+		const char *path = write_old_library(nr);
+
+		library = open_library(path);
+		walk_through(&library, tracer);
+		wait_for_tables();
+		close_library(&library);
+		TRY(unlink(path));
+	}
+	/* A table stays for two seconds after its last use. */
+	sleep(3);
+
+	check_whole_after_one_miss("new");
 	set_parameter("cache_limit_kb", limit);
 	finish();
 }

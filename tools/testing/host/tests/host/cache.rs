@@ -10,6 +10,7 @@ use ustack_host::binary::compile::Compilation;
 use ustack_host::binary::frameless::FRAMELESS;
 use ustack_host::binary::identity::Identity;
 use ustack_host::binary::load::load;
+use ustack_host::binary::object::Priority;
 use ustack_host::sys::alloc::FAIL_AT;
 use ustack_host::sys::module::CACHE_LIMIT;
 use ustack_host::sys::sync::{rcu_read_lock, then_grace_period};
@@ -353,22 +354,28 @@ fn compile_whole(cache: &Cache, file: &mut File<Bytes<'_>>) -> Result<bool, End>
 }
 
 #[test]
-fn early_work_evicts_only_what_a_census_found_unmapped() {
-    let (known, cache) = (Known::libc(), Cache::new().unwrap());
-    let is_cached = |file: &File<_>| cache.peek(&file.identity, &rcu_read_lock()).is_some();
-    let (mut mapped, mut deleted) = (known.open(), known.open());
+fn speculative_work_evicts_only_unused_binaries_of_a_lower_priority() {
+    let known = Known::libc();
 
-    assert_eq!(compile_whole(&cache, &mut mapped), Ok(true));
-    assert_eq!(compile_whole(&cache, &mut deleted), Ok(true));
-    CACHE_LIMIT.set(cache.size().1);
-    assert!(!cache.has_free_room(0));
+    for (own, seconds, work, is_evicted) in [
+        (Priority::UNWATCHED, 1, Priority::MISSED, false),
+        (Priority::UNWATCHED, 2, Priority::MAPPED, true),
+        (Priority::MAPPED, 29, Priority::MISSED, false),
+        (Priority::MAPPED, 30, Priority::MAPPED, false),
+        (Priority::MAPPED, 30, Priority::NEEDED, true),
+        (Priority::NEEDED, 30, Priority::NEEDED, false),
+        (Priority::NEEDED, 30, Priority::MISSED, true),
+    ] {
+        CACHE_LIMIT.set(16 << 20);
+        let (cache, file) = (Cache::new().unwrap(), &mut known.open());
 
-    cache.begin_census();
-    cache.mark_mapped(cache.peek(&mapped.identity, &rcu_read_lock()).unwrap());
-    assert!(!cache.has_free_room(0));
-    cache.end_census();
-    assert!(cache.has_free_room(0));
-    assert!(is_cached(&mapped) && !is_cached(&deleted));
+        check(&cache, file, known.sizes[0]).unwrap();
+        load(&cache, file).unwrap().set_watch(own, true);
+        (0..seconds).for_each(|_| cache.tick());
+        CACHE_LIMIT.set(cache.size().1);
+        assert_eq!(cache.has_free_room(0, work), is_evicted);
+        assert_eq!(cache.size().0, usize::from(!is_evicted));
+    }
 }
 
 #[test]
