@@ -7,9 +7,10 @@ use kernel::prelude::*;
 use kernel::seq_file::SeqFile;
 use kernel::uaccess::UserPtr;
 
-use crate::background::pressure;
+use crate::background::watch::HAS_RECLAIMED;
 use crate::background::worker::WORKER;
 use crate::deferred::{lifetime, reserve, slots};
+use crate::sys::atomic::Ordering::Relaxed;
 use crate::sys::task::Current;
 use crate::unwind::walk::CACHE;
 use crate::{device, stats};
@@ -41,19 +42,14 @@ extern "C" fn ustack_rust_upkeep() {
 }
 
 #[no_mangle]
-extern "C" fn ustack_rust_background() -> bool {
-    WORKER.get().turn()
-}
-
-#[no_mangle]
-extern "C" fn ustack_rust_tick() {
-    WORKER.get().tick();
+extern "C" fn ustack_rust_background() -> c_int {
+    (WORKER.get().turn()).map_or(-1, |nanos| nanos.div_ceil(1000) as c_int)
 }
 
 #[no_mangle]
 extern "C" fn ustack_rust_cache_count() -> usize {
     // Reclaim asks this even while the cache is empty.
-    pressure::note_reclaim();
+    HAS_RECLAIMED.store(true, Relaxed);
     CACHE.get().reclaimable()
 }
 

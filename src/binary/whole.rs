@@ -46,7 +46,8 @@ impl<F: OpenFile> Compilation<'_, F> {
     fn compile_pages(&mut self, mut go_on: impl FnMut() -> bool) -> Result<bool, End> {
         while let Some(offset) = self.binary.uncompiled() {
             // Room that a table has to spare may have been won by eviction, and is for walks.
-            if !self.cache.has_free_room(self.file.user().unwrap_or(0)) || !self.can_take_more() {
+            let user = self.file.user().unwrap_or(0);
+            if !self.cache.has_free_room(user, self.binary.priority()) || !self.can_take_more() {
                 return Err(End::NoMemory);
             }
             if !self.page(offset)? {

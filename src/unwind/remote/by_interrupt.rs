@@ -47,9 +47,8 @@ impl<'a> ByInterrupt<'a> {
             None => self.preparer.insert(Preparer::new()?),
         };
         let whose = (&**self.mm, task::current_user());
-        let outcome = preparer.rule(CACHE.get(), whose, miss, request.policy());
 
-        Ok(outcome.is_some_and(|outcome| outcome.is_compiled))
+        Ok(preparer.rule(CACHE.get(), whose, miss, request.policy()))
     }
 }
 
