@@ -18,8 +18,8 @@ subdir-ccflags-y += -I$(src)/include -I$(src)/include/uapi
 obj-$(CONFIG_USTACK) += ustack.o
 
 ustack-y := src/ustack_core.o
-ustack-y += $(addprefix src/sys/,background.o exports.o file.o hooks.o identity.o)
-ustack-y += $(addprefix src/sys/,interrupt.o lockless.o mm.o read.o services.o task.o)
+ustack-y += $(addprefix src/sys/,exports.o file.o hooks.o interrupt.o lockless.o mm.o)
+ustack-y += $(addprefix src/sys/,services.o task.o)
 ustack-y += src/sys/arch/$(SRCARCH).o
 include $(src)/src/sys/compat/compat.mk
 

@@ -29,8 +29,8 @@ use kernel::prelude::*;
 use crate::background::worker::{Worker, WORKER};
 use crate::binary::cache::Cache;
 use crate::deferred::{registry::Registry, reserve::Reserve, slots::Slots};
-use crate::sys::c;
 use crate::sys::sync::Owner;
+use crate::sys::{c, reads};
 use crate::unwind::atomic::{Workspaces, WORKSPACES};
 use crate::unwind::walk::CACHE;
 use crate::unwind::workspace::Pool;
@@ -71,7 +71,10 @@ struct Upkeep;
 impl Drop for Upkeep {
     fn drop(&mut self) {
         // SAFETY: The context can sleep.
-        unsafe { c::ustack_glue_stop_upkeep() }
+        unsafe {
+            c::ustack_glue_stop_work();
+            c::ustack_glue_finish_pins();
+        }
     }
 }
 
@@ -81,6 +84,7 @@ impl kernel::Module for Ustack {
         // there, and tracers hold the module until they have cancelled.
         unsafe {
             c::ustack_glue_default_parameters();
+            reads::init();
             let cache = CACHE.set(Cache::new()?)?;
             let reserve = Reserve::new()?;
             let pool = Pool::new()?;

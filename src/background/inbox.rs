@@ -4,6 +4,7 @@
 //!
 //! A request names a process and an address, and holds neither the process's memory nor a file.
 
+use kernel::current;
 use kernel::mm::Mm;
 
 use crate::background::credit::{place_of, Credit};
@@ -45,7 +46,7 @@ impl<T: Copy, const N: usize> Inbox<T, N> {
     #[cold]
     #[inline(never)]
     fn ask(&self, mm: &Mm, what: T) {
-        let user = task::current_payer();
+        let user = task::payer_of(current!());
         let make = || {
             let mm = mm.into();
 

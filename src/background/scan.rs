@@ -4,9 +4,10 @@
 
 use kernel::mm::{Mm, MmWithUser};
 use kernel::sync::aref::ARef;
+use kernel::task::Task;
 
 use crate::sys::mm::{self, Kind, Placement};
-use crate::sys::task;
+use crate::sys::task::{self, Thread};
 
 /// The most tasks and mappings that one call of [`Scan::resume`] looks at.
 const STEPS: usize = 4096;
@@ -17,6 +18,17 @@ pub(super) struct Process {
     pub(super) mm: ARef<Mm>,
     /// The user who pays for the work.
     pub(super) user: u32,
+}
+
+impl Process {
+    fn of(task: &Task) -> Option<Self> {
+        let mm = MmWithUser::into_mmput_async(Thread::other(task).get_mm()?);
+
+        Some(Self {
+            mm: ARef::<Mm>::from(&***mm),
+            user: task::payer_of(task),
+        })
+    }
 }
 
 /// A file, and an address where a process maps it as code.
@@ -80,11 +92,11 @@ impl Scan {
                     }
                     Some((process, range.end))
                 }),
-                (None, Some(id)) => {
-                    let process;
+                (None, Some(from)) => {
+                    let found = task::next_process(from);
 
-                    (self.next_task, process) = task::next_process(id);
-                    process.map(|(mm, user)| (Process { mm, user }, 0))
+                    self.next_task = found.as_ref().map(|(id, _)| id.saturating_add(1));
+                    found.and_then(|(_, task)| Some((Process::of(&*task?)?, 0)))
                 }
                 (None, None) => return true,
             };

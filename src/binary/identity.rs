@@ -4,7 +4,7 @@
 
 use crate::sys::mm::IDENTITY_WORDS;
 
-/// Tells one state of one file from all others. See `struct ustack_identity`.
+/// Tells one state of one file from all others. `sys/identity.rs` makes the words.
 #[derive(Clone, Copy)]
 pub struct Identity {
     /// The file's stamp, its size, and then what names it.

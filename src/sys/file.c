@@ -1,15 +1,74 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * The pages of files.
+ * Files: their change times, their handles and their pages.
  *
  * Pages come straight from the page cache. read() would change the access time
  * and raise inotify events, and read_cache_folio() waits unkillably.
  */
+#include <linux/exportfs.h>
 #include <linux/magic.h>
 #include <linux/pagemap.h>
 #include <linux/shmem_fs.h>
 
 #include "glue.h"
+
+/* Each walk calls it for each file, so it has no room for ftrace. */
+u64 notrace ustack_glue_stamp(struct inode *inode)
+{
+	struct timespec64 ctime = inode_get_ctime(inode);
+
+	if (inode_is_open_for_write(inode) || mapping_writably_mapped(inode->i_mapping))
+		return 0;
+	/* Odd, so that 1970 is not taken for "no stamp". */
+	return ((u64)ctime.tv_sec * NSEC_PER_SEC + ctime.tv_nsec) * 2 + 1;
+}
+
+int notrace ustack_glue_file_handle(struct file *file, u64 *words)
+{
+	struct inode *inode = file_inode(file);
+	const struct export_operations *ops = inode->i_sb->s_export_op;
+	int len = 2 * USTACK_HANDLE_WORDS - 1;
+	int type = ops && ops->encode_fh ? ops->encode_fh(inode, (u32 *)words, &len, NULL) : -1;
+
+	static_assert(USTACK_HANDLE_WORDS * sizeof(u64) > MAX_HANDLE_SZ);
+	if (type < 0 || type == FILEID_INVALID || (unsigned int)len >= 2 * USTACK_HANDLE_WORDS)
+		return -EINVAL;
+	((u32 *)words)[len] = 0;
+	return (len + 1U) / 2;
+}
+
+/*
+ * With inode_share, erofs maps a stand-in on an internal mount, whose number and
+ * times are zero. The file that was opened in the image names its contents.
+ */
+struct inode *ustack_glue_opened_inode(struct file *file)
+{
+	struct inode *inode = file_inode(file);
+	struct dentry *opened;
+
+	if (!(inode->i_sb->s_flags & SB_NOUSER))
+		return inode;
+	if (!(file->f_mode & FMODE_BACKING))
+		return NULL;
+
+	opened = file_user_path(file)->dentry;
+	if (opened->d_sb->s_magic == EROFS_SUPER_MAGIC_V1)
+		return d_inode(opened);
+
+	/* An overlay may have another file by now. The stand-in's file points to the right one. */
+	inode = d_inode(d_real(opened, D_REAL_METADATA));
+	return inode == file->private_data ? inode : NULL;
+}
+
+bool notrace ustack_glue_is_shmem(struct file *file)
+{
+	return shmem_mapping(file->f_mapping);
+}
+
+bool ustack_glue_has_storage_manager(struct file *file)
+{
+	return FMODE_FSNOTIFY_HSM(file->f_mode);
+}
 
 /* Takes over a reference to @folio. */
 static const void *address_in(struct folio *folio, pgoff_t index)
@@ -24,15 +83,11 @@ static const void *address_in(struct folio *folio, pgoff_t index)
 	return page_address(page);
 }
 
-static const void *shmem_page(struct inode *inode, pgoff_t index, enum ustack_effort effort)
+const void *ustack_glue_shmem_page(struct file *file, unsigned long index)
 {
 	struct folio *folio;
-	int err;
+	int err = shmem_get_folio(file_inode(file), index, 0, &folio, SGP_READ);
 
-	if (effort < USTACK_EFFORT_SWAP)
-		return ERR_PTR(-EAGAIN);
-
-	err = shmem_get_folio(inode, index, 0, &folio, SGP_READ);
 	if (err)
 		return ERR_PTR(err == -ENOMEM ? err : -EFAULT);
 	if (!folio) {
@@ -44,16 +99,10 @@ static const void *shmem_page(struct inode *inode, pgoff_t index, enum ustack_ef
 	return address_in(folio, index);
 }
 
-/* A FUSE daemon can make even the start of a read last for ever. */
-bool ustack_glue_has_daemon(struct super_block *sb)
+const void *ustack_glue_cached_page(struct file *file, unsigned long index, bool may_sleep,
+				    bool may_wait)
 {
-	return sb->s_magic == FUSE_SUPER_MAGIC && strcmp(sb->s_type->name, "virtiofs");
-}
-
-/* Fails with -ENOENT if no read of the page is done or under way, and -EIO if one failed. */
-static const void *cached_page(struct address_space *mapping, pgoff_t index,
-			       enum ustack_effort effort)
-{
+	struct address_space *mapping = file->f_mapping;
 	struct folio *folio = filemap_get_folio(mapping, index);
 	pgoff_t first, last;
 	bool reading;
@@ -61,7 +110,7 @@ static const void *cached_page(struct address_space *mapping, pgoff_t index,
 	if (IS_ERR(folio))
 		return ERR_PTR(-ENOENT);
 
-	if (!folio_test_uptodate(folio) && effort >= USTACK_EFFORT_WAIT)
+	if (!folio_test_uptodate(folio) && may_wait)
 		folio_wait_locked_killable(folio);
 	reading = folio_test_locked(folio);
 	/* A read marks the folio up to date before it unlocks it. */
@@ -72,7 +121,7 @@ static const void *cached_page(struct address_space *mapping, pgoff_t index,
 	first = folio->index;
 	last = folio_next_index(folio) - 1;
 	folio_put(folio);
-	if (reading || effort == USTACK_EFFORT_RESIDENT)
+	if (reading || !may_sleep)
 		return ERR_PTR(-EAGAIN);
 
 	/* Drop what the read left, so that another can be tried. */
@@ -81,78 +130,34 @@ static const void *cached_page(struct address_space *mapping, pgoff_t index,
 	return ERR_PTR(-EIO);
 }
 
-static bool is_missing(const void *page)
+unsigned long ustack_glue_read_ahead(struct file *file, unsigned long index, unsigned long pages)
 {
-	return page == ERR_PTR(-ENOENT) || page == ERR_PTR(-EIO);
+	/* The file's own readahead state is the program's, and stays as it is. */
+	struct file_ra_state state = { .ra_pages = pages, .prev_pos = -1 };
+	DEFINE_READAHEAD(control, file, &state, file->f_mapping, round_down(index, pages));
+	unsigned long before = READ_ONCE(file->f_mapping->nrpages);
+
+	page_cache_sync_ra(&control, pages);
+	return clamp_t(long, READ_ONCE(file->f_mapping->nrpages) - before, 0, pages);
 }
 
-/*
- * Whether the walk itself may start a read.
- *
- * Most filesystems may have to read their own metadata first, from a device that
- * can be a loop on FUSE. squashfs and erofs may do the whole read in the caller,
- * who cannot be killed meanwhile. virtiofs only queues a request to the host.
- */
-static bool may_read_here(struct super_block *sb, bool wait)
-{
-	switch (sb->s_magic) {
-	case SQUASHFS_MAGIC:
-	case EROFS_SUPER_MAGIC_V1:
-		return false;
-	case FUSE_SUPER_MAGIC:
-		return wait || !ustack_glue_has_daemon(sb);
-	default:
-		return wait;
-	}
-}
-
-static const void *read_here(struct file *file, pgoff_t index, enum ustack_effort effort,
-			     unsigned long *pages_read)
-{
-	const void *page;
-
-	*pages_read += ustack_glue_read_ahead(file, index, effort >= USTACK_EFFORT_WAIT ?
-					      USTACK_SHORT_READ : USTACK_LONG_READ);
-	page = cached_page(file->f_mapping, index, effort);
-	if (!is_missing(page))
-		return page;
-
-	/* Readahead is free to stop short. */
-	*pages_read += ustack_glue_read_ahead(file, index, 1);
-	return cached_page(file->f_mapping, index, effort);
-}
-
-const void *ustack_glue_file_page(struct file *file, unsigned long index,
-				  enum ustack_effort effort, unsigned long *pages_read)
+int ustack_glue_read_page(struct file *file, unsigned long index)
 {
 	struct address_space *mapping = file->f_mapping;
-	struct super_block *sb = mapping->host->i_sb;
-	bool wait = effort >= USTACK_EFFORT_WAIT;
-	const void *page = cached_page(mapping, index, effort);
+	struct folio *room, *folio;
 
-	if (!is_missing(page))
-		return page;
-	if (shmem_mapping(mapping))
-		return shmem_page(mapping->host, index, effort);
-	if (effort == USTACK_EFFORT_RESIDENT || (!wait && ustack_glue_has_daemon(sb)))
-		return ERR_PTR(-EAGAIN);
-	/* What a storage manager has not filled in would be cached as zeros. */
-	if (FMODE_FSNOTIFY_HSM(file->f_mode))
-		return ERR_PTR(-EFAULT);
-
-	page = may_read_here(sb, wait) ? read_here(file, index, effort, pages_read) :
-					 ERR_PTR(-ENOENT);
-	if (page != ERR_PTR(-ENOENT))
-		return page;
-	if (index >= DIV_ROUND_UP(i_size_read(mapping->host), PAGE_SIZE))
-		return ERR_PTR(-EFAULT);
-	/*
-	 * Readahead reports nothing. FUSE's leaves no page behind if it could not
-	 * allocate one, or if reclaim has taken the page already.
-	 */
-	if (sb->s_magic == FUSE_SUPER_MAGIC)
-		return ERR_PTR(-ENOMEM);
-	return ERR_PTR(ustack_glue_read_in_background(file, index, wait));
+	filemap_invalidate_lock_shared(mapping);
+	/* Allocated as readahead does it, so that tracing never calls in the OOM killer. */
+	room = __filemap_get_folio(mapping, index, FGP_CREAT | FGP_FOR_MMAP,
+				   mapping_gfp_mask(mapping) | __GFP_NORETRY | __GFP_NOWARN);
+	folio = IS_ERR(room) ? room : read_mapping_folio(mapping, index, file);
+	filemap_invalidate_unlock_shared(mapping);
+	if (!IS_ERR(room))
+		folio_put(room);
+	if (IS_ERR(folio))
+		return PTR_ERR(folio) == -ENOMEM ? -ENOMEM : -EIO;
+	folio_put(folio);
+	return 0;
 }
 
 /* Other files of /proc hold an address space too, but ask less of who opens them. */

@@ -5,11 +5,31 @@
 use kernel::bindings;
 use kernel::fs::{File, LocalFile};
 use kernel::mm::{Mm, MmWithUser};
+use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 
-use crate::sys::c;
+use crate::sys::filesystem::Filesystem;
 use crate::sys::page::{Effort, Page};
+use crate::sys::{c, reads};
+
+/// In pages, and powers of two. A walk that cannot wait reads far, so that few walks are cut short.
+const SHORT_READ: usize = 16;
+const LONG_READ: usize = (1 << 20) / PAGE_SIZE;
+
+/// Whether `file` is a regular file whose pages can be found in the page cache.
+#[inline(always)]
+pub(super) fn has_page_cache(file: &File) -> bool {
+    // SAFETY: The file keeps its inode and its page cache, and that keeps its operations.
+    unsafe {
+        let (inode, pages) = ((*file.as_ptr()).f_inode, (*file.as_ptr()).f_mapping);
+
+        u32::from((*inode).i_mode) & bindings::S_IFMT == bindings::S_IFREG
+            && (*inode).i_flags & bindings::S_DAX == 0
+            && (*pages).host == inode
+            && ((*(*pages).a_ops).read_folio.is_some() || c::ustack_glue_is_shmem(file.as_ptr()))
+    }
+}
 
 /// A file that a process has mapped, and that has a page cache.
 pub(crate) struct MappedFile(pub(super) ARef<File>);
@@ -18,28 +38,74 @@ impl MappedFile {
     /// The page at `index`. Adds the pages that were read in to `pages_read`.
     ///
     /// Fails with `EAGAIN` where more effort or time could help.
-    #[inline(always)]
     pub(crate) fn page(
         &self,
         index: usize,
         effort: Effort,
         pages_read: &mut usize,
     ) -> Result<Page> {
-        // SAFETY: The file is alive, and the glue gives a page with a reference.
-        unsafe {
-            Page::from_glue(c::ustack_glue_file_page(
-                self.0.as_ptr(),
-                index,
-                effort as u32,
-                pages_read,
-            ))
+        match self.cached_page(index, effort) {
+            Err(error) if error == ENOENT || error == EIO => self.read(index, effort, pages_read),
+            result => result,
         }
+    }
+
+    fn cached_page(&self, index: usize, effort: Effort) -> Result<Page> {
+        let (file, may_sleep) = (self.0.as_ptr(), effort != Effort::Resident);
+        let may_wait = effort >= Effort::Wait;
+
+        // SAFETY: The file is alive, and the glue returns a page with a reference.
+        unsafe { Page::from_glue(c::ustack_glue_cached_page(file, index, may_sleep, may_wait)) }
+    }
+
+    /// As [`MappedFile::page`], for a page that is not in the page cache.
+    #[inline(never)]
+    fn read(&self, index: usize, effort: Effort, pages_read: &mut usize) -> Result<Page> {
+        let (file, filesystem) = (self.0.as_ptr(), Filesystem::of(&self.0));
+        let may_wait = effort >= Effort::Wait;
+        let len = if may_wait { SHORT_READ } else { LONG_READ };
+
+        // SAFETY: The file is alive.
+        match unsafe { c::ustack_glue_is_shmem(file) } {
+            true if effort < Effort::Swap => return Err(EAGAIN),
+            // SAFETY: The file is shmem's, and the glue returns a page with a reference.
+            true => return unsafe { Page::from_glue(c::ustack_glue_shmem_page(file, index)) },
+            _ if effort == Effort::Resident || (!may_wait && self.has_daemon()) => {
+                return Err(EAGAIN)
+            }
+            _ => {}
+        }
+        // What a storage manager has not filled in would be cached as zeros.
+        // SAFETY: The file is alive.
+        if unsafe { c::ustack_glue_has_storage_manager(file) } {
+            return Err(EFAULT);
+        }
+        if filesystem.may_read_here(may_wait) {
+            // Readahead is free to stop short, so a second try asks for the one page.
+            for len in [len, 1] {
+                *pages_read = pages_read.wrapping_add(reads::read_ahead(&self.0, index, len));
+                match self.cached_page(index, effort) {
+                    Err(error) if error == ENOENT || (error == EIO && len != 1) => {}
+                    result => return result,
+                }
+            }
+        }
+        // SAFETY: The file keeps its inode, whose size is written whole.
+        let size = unsafe { (&raw const (*(*file).f_inode).i_size).read_volatile() };
+        if index >= (size as usize).div_ceil(PAGE_SIZE) {
+            return Err(EFAULT);
+        }
+        // Readahead reports nothing. FUSE's leaves no page behind if it could not allocate one, or if
+        // reclaim has taken the page already.
+        if filesystem.is_fuse() {
+            return Err(ENOMEM);
+        }
+        reads::read_in_background(&self.0, index, len, may_wait).and(Err(EAGAIN))
     }
 
     /// Whether a process serves the file, and so can make a read last for ever.
     pub(crate) fn has_daemon(&self) -> bool {
-        // SAFETY: The file keeps its inode, and that its filesystem.
-        unsafe { c::ustack_glue_has_daemon((*(*self.0.as_ptr()).f_inode).i_sb) }
+        Filesystem::of(&self.0).has_daemon()
     }
 
     /// The time of the last change, or zero while someone can write to the file.

@@ -56,7 +56,9 @@ void ustack_glue_module_put(void);
 void ustack_glue_wait_for_tasks(void);
 /* Has ustack_rust_upkeep() called soon. Any context. */
 void ustack_glue_schedule_upkeep(void);
-void ustack_glue_stop_upkeep(void);
+/* Has ustack_rust_background() called soon, and again when that says. Any context. */
+void ustack_glue_wake_background(void);
+void ustack_glue_stop_work(void);
 
 /* hooks.c */
 
@@ -79,10 +81,6 @@ enum ustack_context ustack_glue_context(void);
 void ustack_glue_preempt_disable(void);
 void ustack_glue_preempt_enable(void);
 bool ustack_glue_killed(void);
-/* Sleeps for a tick or so. False if the task was killed. */
-bool ustack_glue_nap(void);
-bool ustack_glue_wait_a_tick(struct completion *done);
-struct task_struct *ustack_glue_find_task(pid_t tid);
 /* True, with the task's pi_lock held, if it is asleep and must stay so. */
 bool ustack_glue_hold_asleep(struct task_struct *task);
 void ustack_glue_release_asleep(struct task_struct *task);
@@ -120,76 +118,6 @@ struct ustack_space {
 	unsigned long	start_stack;
 };
 
-enum ustack_code {
-	USTACK_CODE_FILE,
-	USTACK_CODE_VDSO,
-	USTACK_CODE_GENERATED,
-	USTACK_CODE_UPROBE_SLOTS,
-	USTACK_CODE_UPROBE_TRAMPOLINE,
-};
-
-/**
- * struct ustack_identity - tells one state of one file from all others
- * @stamp: see ustack_glue_stamp(); 0 too if the next write might not move it, or
- *	if another file might have the same identity
- * @size: the size
- * @ino: the inode number
- * @mtime: the modification time, in nanoseconds
- * @generation: tells apart the files that have had @ino
- * @dev: the filesystem's device number
- * @bdi: tells apart the FUSE and network mounts that have had @dev
- * @diskseq: tells apart the disks and images that have had @dev
- * @handle: a digest of the file handle, where @ino is not unique in a filesystem
- * @uuid: the filesystem's own name for itself
- */
-struct ustack_identity {
-	u64	stamp;
-	u64	size;
-	u64	ino;
-	u64	mtime;
-	u32	generation;
-	u32	dev;
-	u64	bdi;
-	u64	diskseq;
-	u64	handle;
-	u8	uuid[16];
-};
-
-/**
- * struct ustack_area - one executable mapping
- * @start: its first address
- * @end: the address after its last
- * @offset: the file offset of @start
- * @code: what is behind it
- * @inode: for %USTACK_CODE_FILE, the file's inode
- * @digest: for %USTACK_CODE_FILE, tells apart the files whose inodes have had one address
- * @file: for %USTACK_CODE_FILE, a new reference to the file
- * @image: for %USTACK_CODE_VDSO, the kernel's own copy, which never goes away
- * @identity: that of @inode or @image
- *
- * What does not apply is zero.
- */
-struct ustack_area {
-	unsigned long		start;
-	unsigned long		end;
-	u64			offset;
-	enum ustack_code	code;
-	struct inode		*inode;
-	u64			digest;
-	struct file		*file;
-	const u8		*image;
-	struct ustack_identity	identity;
-};
-
-/* How long a page is worth waiting for. Each allows what those before it do. */
-enum ustack_effort {
-	USTACK_EFFORT_RESIDENT,	/* never sleep */
-	USTACK_EFFORT_START,	/* start reads, if that cannot take long */
-	USTACK_EFFORT_SWAP,	/* wait for swap */
-	USTACK_EFFORT_WAIT,	/* wait, killably, for any page but userfaultfd's */
-	USTACK_EFFORT_LOCK,	/* wait for mmap_lock too, which the caller does not hold */
-};
-
 /* How the current task holds its own mmap_lock. A lock does not record its readers. */
 enum ustack_hold {
 	USTACK_HOLD_NONE,
@@ -210,39 +138,40 @@ struct ustack_span {
 struct ustack_span ustack_glue_plain_span(struct mm_struct *mm, unsigned long address);
 /* The part of a mapping that a stack at @address can use. */
 struct ustack_span ustack_glue_span_of(struct vm_area_struct *vma, unsigned long address);
-/*
- * Whether a locked mapping is executable. If so, fills in @area, with no @file.
- * @for_lookup is as for ustack_glue_identity().
- */
-bool ustack_glue_describe(struct vm_area_struct *vma, struct ustack_area *area, bool for_lookup);
-/* The same for the mapping that holds @address, unless mmap_lock is busy. */
-bool ustack_glue_peek_area(struct mm_struct *mm, unsigned long address, struct ustack_area *area);
+/* Returns the mapping at @address with mmap_lock held, or else -EAGAIN or -EFAULT. */
+struct vm_area_struct *ustack_glue_lock_area(struct mm_struct *mm, unsigned long address,
+					     bool may_wait);
+bool ustack_glue_has_fault_server(struct vm_area_struct *vma);
+bool ustack_glue_is_swap_backed(struct vm_area_struct *vma);
+/* Takes a read fault, and drops mmap_lock. Fails with -ENOMEM or -EFAULT. */
+int ustack_glue_fault(struct vm_area_struct *vma, unsigned long address, bool is_retry);
 void ustack_glue_faults_off(void);
 void ustack_glue_faults_on(void);
 /*
- * These fail with -EAGAIN where more effort could help, and otherwise with
- * -ENOMEM or -EFAULT. A page comes as its kernel address, with a reference.
+ * Here and in file.c, a page comes as its kernel address, with a reference. This
+ * fails with -ENOENT if it is not mapped in, and -EFAULT if it must not be read.
  */
-int ustack_glue_code_area(struct mm_struct *mm, unsigned long address,
-			  enum ustack_effort effort, struct ustack_area *area);
-const void *ustack_glue_user_page(struct mm_struct *mm, unsigned long address,
-				  enum ustack_effort effort);
-const void *ustack_glue_file_page(struct file *file, unsigned long index,
-				  enum ustack_effort effort, unsigned long *pages_read);
+const void *ustack_glue_present_page(struct vm_area_struct *vma, unsigned long address,
+				     bool may_sleep);
 /* A page of the current task that is mapped in, or NULL. Takes no lock. */
 const void *ustack_glue_mapped_page(unsigned long address);
 void ustack_glue_put_page(const void *page);
 /* Copies from a held page. Returns how many bytes were left because the memory has failed. */
 size_t ustack_glue_copy(void *to, const void *from, size_t len);
+/* The cgroup of @mm, or with NULL, the one that the current task is charging. */
+struct mem_cgroup *ustack_glue_get_cgroup(struct mm_struct *mm);
+void ustack_glue_put_cgroup(struct mem_cgroup *cgroup);
+/* Charges the current task's pages to @cgroup from now on, and returns the one before. */
+struct mem_cgroup *ustack_glue_charge_to(struct mem_cgroup *cgroup);
 
-/* lockless.c: for any context, with preemption off */
+/* lockless.c: for any context */
 
-/* As ustack_glue_peek_area(). Fails with -EFAULT, or -EAGAIN while the mapping is changing. */
+/* Copies an executable mapping and pins its file. Fails with -EFAULT, or -EAGAIN in a change. */
 int ustack_glue_lockless_area(struct mm_struct *mm, unsigned long address,
-			      struct ustack_area *area);
-/* As ustack_glue_code_area(), for task context. Fails as the function above does. */
-int ustack_glue_lockless_code_area(struct mm_struct *mm, unsigned long address,
-				   struct ustack_area *area);
+			      struct vm_area_struct *copy);
+void ustack_glue_unpin(struct file *file);
+/* The next mapping that may be a file's code, or the 64th if that is earlier, or nothing. */
+struct ustack_span ustack_glue_next_code(struct mm_struct *mm, unsigned long from);
 /* The mapping around an address, if it can be read and is no device's. */
 struct ustack_span ustack_glue_lockless_span(struct mm_struct *mm, unsigned long address);
 /* Fails too, even for no bytes, while the CPU is not in the current task's address space. */
@@ -250,54 +179,26 @@ bool ustack_glue_copy_nofault(void *to, unsigned long from, size_t len);
 /* For unloading. Sleeps. */
 void ustack_glue_finish_pins(void);
 
-/* background.c */
-
-/* Has ustack_rust_background() called soon, and again when it says. Any context. */
-void ustack_glue_wake_background(void);
-void ustack_glue_stop_background(void);
-bool ustack_glue_is_memory_low(void);
-/*
- * Looks at the first task whose ID is at least @from, and sets that to the next ID,
- * or to 0 if there was none. Gives a reference to its address space, or NULL.
- */
-struct mm_struct *ustack_glue_next_process(int *from, u32 *user);
-/* The next mapping that may be a file's code, or empty. It stops at the 64th. Takes no lock. */
-struct ustack_span ustack_glue_next_code(struct mm_struct *mm, unsigned long from);
-/* The user who pays for the work that the current task causes. Any context. */
-u32 ustack_glue_current_payer(void);
-/* Between these, the pages that the current task reads in are charged to @mm's cgroup. */
-struct mem_cgroup *ustack_glue_charge_to(struct mm_struct *mm);
-void ustack_glue_stop_charging(struct mem_cgroup *before);
-
-/* identity.c */
-
-/*
- * Also gives a digest of all but the stamp. One that is @for_lookup can be had in
- * any context, but nothing may be cached under it.
- */
-u64 ustack_glue_identity(struct file *file, struct ustack_identity *identity, bool for_lookup);
-/* The time of the last change, or 0 while someone can write to the file. */
-u64 ustack_glue_stamp(struct inode *inode);
-
-/* read.c */
-
-/* In pages. A walk that cannot wait reads far, so that few such walks are cut short. */
-#define USTACK_SHORT_READ	16
-#define USTACK_LONG_READ	256
-
-/* Starts to read the aligned run of @pages around @index, and tells how many were missing. */
-unsigned long ustack_glue_read_ahead(struct file *file, unsigned long index, unsigned long pages);
-/*
- * Has a worker read a page, and waits killably if @wait. The caller holds the
- * module. Gives -EAGAIN, to look for the page again, or why the last read failed.
- */
-int ustack_glue_read_in_background(struct file *file, unsigned long index, bool wait);
-/* For unloading, when no read holds the module any more. */
-void ustack_glue_finish_reads(void);
-
 /* file.c */
 
-bool ustack_glue_has_daemon(struct super_block *sb);
+#define USTACK_HANDLE_WORDS	17
+
+/* Twice the change time in nanoseconds, plus one; or 0 while someone can write to the file. */
+u64 ustack_glue_stamp(struct inode *inode);
+/* Puts the file's handle in at most %USTACK_HANDLE_WORDS. Returns their number, or an error. */
+int ustack_glue_file_handle(struct file *file, u64 *words);
+/* The inode that names the contents of a file on erofs, or NULL. */
+struct inode *ustack_glue_opened_inode(struct file *file);
+bool ustack_glue_is_shmem(struct file *file);
+bool ustack_glue_has_storage_manager(struct file *file);
+const void *ustack_glue_shmem_page(struct file *file, unsigned long index);
+/* Fails with -EAGAIN while the page is being read, -EIO if that has failed, or -ENOENT. */
+const void *ustack_glue_cached_page(struct file *file, unsigned long index, bool may_sleep,
+				    bool may_wait);
+/* Starts to read the aligned run of @pages around @index, and tells how many were missing. */
+unsigned long ustack_glue_read_ahead(struct file *file, unsigned long index, unsigned long pages);
+/* Unlike readahead, this reads the page for certain or says why not. It cannot be killed. */
+int ustack_glue_read_page(struct file *file, unsigned long index);
 /* The address space that a readable /proc/PID/mem gives access to, or NULL. */
 struct mm_struct *ustack_glue_proc_mem(struct file *file);
 

@@ -69,7 +69,7 @@ void ustack_glue_interrupt_task(struct task_struct *task, bool (*job)(void *data
 			       HRTIMER_MODE_REL_PINNED_HARD);
 	/* If the task leaves that CPU, or the CPU is offline, this tick is lost. */
 	smp_call_function_single(task_cpu(task), start_here, &catcher.timer, true);
-	ustack_glue_wait_a_tick(&done);
+	wait_for_completion_killable_timeout(&done, 1);
 	hrtimer_cancel(&catcher.timer);
 	destroy_hrtimer_on_stack(&catcher.timer);
 }

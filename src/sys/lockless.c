@@ -8,7 +8,7 @@
  * copied and its file is pinned, and the copy counts only if the mapping is
  * found unchanged afterwards.
  *
- * Callers have preemption off.
+ * Callers that copy a mapping have preemption off.
  */
 #include <linux/file.h>
 #include <linux/irq_work.h>
@@ -48,8 +48,10 @@ static bool pin(struct file *file)
 	return false;
 }
 
-static void unpin(struct file *file)
+void notrace ustack_glue_unpin(struct file *file)
 {
+	if (!file)
+		return;
 	if (atomic_long_add_unless(&file->f_ref.refcnt, -1, FILE_REF_ONEREF)) {
 		this_cpu_dec(pins);
 		return;
@@ -126,39 +128,28 @@ static __always_inline int copy_mapping(struct mm_struct *mm, unsigned long addr
 	if (in_range(address, copy->vm_start, copy->vm_end - copy->vm_start) &&
 	    is_unchanged(mm, vma, copy))
 		return 0;
-	if (file)
-		unpin(file);
+	ustack_glue_unpin(file);
 	return -EAGAIN;
 }
 
 int ustack_glue_lockless_area(struct mm_struct *mm, unsigned long address,
-			      struct ustack_area *area)
+			      struct vm_area_struct *copy)
 {
-	struct vm_area_struct copy __uninitialized;
-	int err = copy_mapping(mm, address, VM_EXEC, &copy);
-
-	if (err)
-		return err;
-	ustack_glue_describe(&copy, area, true);
-	if (copy.vm_file)
-		unpin(copy.vm_file);
-	return 0;
+	return copy_mapping(mm, address, VM_EXEC, copy);
 }
 
-int ustack_glue_lockless_code_area(struct mm_struct *mm, unsigned long address,
-				   struct ustack_area *area)
+/* RCU keeps a freed mapping's memory a mapping, so the worst that a race gives is a wrong hint. */
+struct ustack_span ustack_glue_next_code(struct mm_struct *mm, unsigned long from)
 {
-	struct vm_area_struct copy __uninitialized;
-	int err = copy_mapping(mm, address, VM_EXEC, &copy);
+	VMA_ITERATOR(place, mm, from);
+	struct vm_area_struct *vma;
+	int left = 64;
 
-	if (err)
-		return err;
-	ustack_glue_describe(&copy, area, false);
-	if (area->code == USTACK_CODE_FILE)
-		area->file = get_file(copy.vm_file);
-	if (copy.vm_file)
-		unpin(copy.vm_file);
-	return 0;
+	guard(rcu)();
+	for_each_vma(place, vma)
+		if (!--left || data_race(vma->vm_flags & VM_EXEC && !vma_is_anonymous(vma)))
+			return (struct ustack_span) { place.mas.index, place.mas.last + 1 };
+	return (struct ustack_span) {};
 }
 
 struct ustack_span ustack_glue_lockless_span(struct mm_struct *mm, unsigned long address)

@@ -3,16 +3,14 @@
  * Address spaces: their mappings and their pages.
  */
 #include <linux/jiffies.h>
-#include <linux/magic.h>
+#include <linux/memcontrol.h>
 #include <linux/mm.h>
+#include <linux/sched/mm.h>
 #include <linux/shmem_fs.h>
 #include <linux/uaccess.h>
 #include <linux/userfaultfd_k.h>
 
 #include "glue.h"
-
-/* One fault starts a read and the next maps the page. Reclaim may undo a few. */
-#define MAX_FAULTS	8
 
 static u64 id_of(struct mm_struct *mm)
 {
@@ -43,10 +41,17 @@ void notrace ustack_glue_space(struct mm_struct *mm, struct ustack_space *space)
 	space->probed = is_probed(mm);
 }
 
-static bool lock_mappings(struct mm_struct *mm, enum ustack_effort effort)
+notrace struct vm_area_struct *ustack_glue_lock_area(struct mm_struct *mm, unsigned long address,
+						     bool may_wait)
 {
-	return mmap_read_trylock(mm) ||
-	       (effort == USTACK_EFFORT_LOCK && !mmap_read_lock_killable(mm));
+	struct vm_area_struct *vma;
+
+	if (!mmap_read_trylock(mm) && (!may_wait || mmap_read_lock_killable(mm)))
+		return ERR_PTR(-EAGAIN);
+	vma = vma_lookup(mm, address);
+	if (!vma)
+		mmap_read_unlock(mm);
+	return vma ?: ERR_PTR(-EFAULT);
 }
 
 enum ustack_hold ustack_glue_own_mmap_lock(void)
@@ -68,108 +73,6 @@ enum ustack_hold ustack_glue_own_mmap_lock(void)
 static bool is_readable(struct vm_area_struct *vma)
 {
 	return (vma->vm_flags & (VM_READ | VM_IO | VM_PFNMAP)) == VM_READ;
-}
-
-static bool has_page_cache(struct file *file)
-{
-	struct address_space *mapping = file->f_mapping;
-	struct inode *inode = file_inode(file);
-
-	return S_ISREG(inode->i_mode) && !IS_DAX(inode) && mapping->host == inode &&
-	       (mapping->a_ops->read_folio || shmem_mapping(mapping));
-}
-
-static enum ustack_code code_of(struct vm_area_struct *vma)
-{
-	const char *name = NULL;
-
-	if (vma->vm_file)
-		return has_page_cache(vma->vm_file) ? USTACK_CODE_FILE : USTACK_CODE_GENERATED;
-
-	/* The kernel's own mappings. A process cannot choose these names. */
-	if (vma->vm_ops && vma->vm_ops->name)
-		name = vma->vm_ops->name(vma);
-	if (!name)
-		return USTACK_CODE_GENERATED;
-	if (!strcmp(name, "[vdso]"))
-		return USTACK_CODE_VDSO;
-	if (!strcmp(name, "[uprobes]"))
-		return USTACK_CODE_UPROBE_SLOTS;
-	if (!strcmp(name, "[uprobes-trampoline]"))
-		return USTACK_CODE_UPROBE_TRAMPOLINE;
-	return USTACK_CODE_GENERATED;
-}
-
-/* Apart, so that the common case needs no stack protector. */
-static noinline void describe_fileless(struct vm_area_struct *vma, struct ustack_area *area)
-{
-	area->inode = NULL;
-	area->digest = 0;
-	area->identity = (struct ustack_identity) {};
-	if (area->code == USTACK_CODE_VDSO) {
-		size_t size;
-
-		area->image = ustack_glue_vdso(vma, &size);
-		/* It never changes, and no file's stamp is even. */
-		area->identity.stamp = 2;
-		area->identity.size = size;
-		area->identity.ino = (unsigned long)area->image;
-	}
-}
-
-bool ustack_glue_describe(struct vm_area_struct *vma, struct ustack_area *area, bool for_lookup)
-{
-	if (!(vma->vm_flags & VM_EXEC))
-		return false;
-
-	area->start = vma->vm_start;
-	area->end = vma->vm_end;
-	area->offset = (u64)vma->vm_pgoff << PAGE_SHIFT;
-	area->code = code_of(vma);
-	area->file = NULL;
-	area->image = NULL;
-
-	if (area->code == USTACK_CODE_FILE) {
-		area->inode = file_inode(vma->vm_file);
-		area->digest = ustack_glue_identity(vma->vm_file, &area->identity, for_lookup);
-		return true;
-	}
-	describe_fileless(vma, area);
-	return true;
-}
-
-bool ustack_glue_peek_area(struct mm_struct *mm, unsigned long address, struct ustack_area *area)
-{
-	struct vm_area_struct *vma;
-	bool found;
-
-	if (!mmap_read_trylock(mm))
-		return false;
-	vma = vma_lookup(mm, address);
-	found = vma && ustack_glue_describe(vma, area, true);
-	mmap_read_unlock(mm);
-
-	return found;
-}
-
-int ustack_glue_code_area(struct mm_struct *mm, unsigned long address,
-			  enum ustack_effort effort, struct ustack_area *area)
-{
-	struct vm_area_struct *vma;
-	int err = -EFAULT;
-
-	if (!lock_mappings(mm, effort))
-		return -EAGAIN;
-
-	vma = vma_lookup(mm, address);
-	if (vma && ustack_glue_describe(vma, area, false)) {
-		if (area->code == USTACK_CODE_FILE)
-			area->file = get_file(vma->vm_file);
-		err = 0;
-	}
-
-	mmap_read_unlock(mm);
-	return err;
 }
 
 struct ustack_span ustack_glue_span_of(struct vm_area_struct *vma, unsigned long address)
@@ -236,7 +139,7 @@ size_t notrace ustack_glue_copy(void *to, const void *from, size_t len)
  * Whether a read fault in @vma may go to a userfaultfd server, which can be the very
  * thread that is walked. Write protection is the one mode known to let reads pass.
  */
-static bool has_fault_server(struct vm_area_struct *vma)
+bool ustack_glue_has_fault_server(struct vm_area_struct *vma)
 {
 #ifdef CONFIG_USERFAULTFD
 	return vma->vm_userfaultfd_ctx.ctx && (vma->vm_flags & __VM_UFFD_FLAGS) != VM_UFFD_WP;
@@ -245,25 +148,9 @@ static bool has_fault_server(struct vm_area_struct *vma)
 #endif
 }
 
-static bool is_swap_backed(struct vm_area_struct *vma)
+bool ustack_glue_is_swap_backed(struct vm_area_struct *vma)
 {
 	return vma_is_anonymous(vma) || (vma->vm_file && shmem_mapping(vma->vm_file->f_mapping));
-}
-
-/* The effort that a fault in @vma takes, or -EFAULT if there must be none. */
-static int fault_effort(struct vm_area_struct *vma)
-{
-	struct super_block *sb = vma->vm_file ? file_inode(vma->vm_file)->i_sb : NULL;
-
-	if (has_fault_server(vma))
-		return -EFAULT;
-	/* A fault may read its page alone, and FUSE waits unkillably for that. */
-	if (sb && ustack_glue_has_daemon(sb))
-		return -EFAULT;
-	/* The kernel cannot read secret memory, so a fault would allocate it for nothing. */
-	if (sb && sb->s_magic == SECRETMEM_MAGIC)
-		return -EFAULT;
-	return is_swap_backed(vma) ? USTACK_EFFORT_SWAP : USTACK_EFFORT_WAIT;
 }
 
 /* The page that NUMA balancing has made inaccessible at @address. Interrupts are off. */
@@ -303,7 +190,8 @@ static struct page *get_hinted_page(struct vm_area_struct *vma, unsigned long ad
 	struct page *page;
 
 	/* A userfaultfd server marks the pages that it guards in the same way. */
-	if (vma->vm_mm != current->mm || !is_swap_backed(vma) || has_fault_server(vma))
+	if (vma->vm_mm != current->mm || !ustack_glue_is_swap_backed(vma) ||
+	    ustack_glue_has_fault_server(vma))
 		return NULL;
 
 	scoped_guard(irqsave) {
@@ -320,72 +208,45 @@ static struct page *get_hinted_page(struct vm_area_struct *vma, unsigned long ad
 	return NULL;
 }
 
-/* The page at @address if it is mapped in, or NULL. */
-static struct page *get_present_page(struct vm_area_struct *vma, unsigned long address,
-				     enum ustack_effort effort)
+const void *ustack_glue_present_page(struct vm_area_struct *vma, unsigned long address,
+				     bool may_sleep)
 {
 	struct page *page;
 
-	if (effort == USTACK_EFFORT_RESIDENT)
-		return get_hinted_page(vma, address);
-	if (get_user_pages_remote(vma->vm_mm, address, 1, FOLL_NOFAULT, &page, NULL) != 1)
-		return NULL;
-	return page;
+	if (!is_readable(vma))
+		return ERR_PTR(-EFAULT);
+	if (!may_sleep)
+		page = get_hinted_page(vma, address);
+	else if (get_user_pages_remote(vma->vm_mm, address, 1, FOLL_NOFAULT, &page, NULL) != 1)
+		page = NULL;
+	return page ? page_address(page) : ERR_PTR(-ENOENT);
 }
 
-/*
- * Gives the page, an error, or NULL after a fault. The fault is not left to GUP,
- * which would repeat it after dropping the lock, whatever the mapping had become.
- */
-static struct page *try_user_page(struct mm_struct *mm, unsigned long address,
-				  enum ustack_effort effort, unsigned int fault_flags)
-{
-	struct page *page = ERR_PTR(-EFAULT);
-	struct vm_area_struct *vma;
-	vm_fault_t fault;
-	int needed;
-
-	if (!lock_mappings(mm, effort))
-		return ERR_PTR(-EAGAIN);
-
-	vma = vma_lookup(mm, address);
-	if (!vma || !is_readable(vma))
-		goto unlock;
-	page = get_present_page(vma, address, effort);
-	if (page)
-		goto unlock;
-
-	needed = fault_effort(vma);
-	if (effort == USTACK_EFFORT_RESIDENT || (int)effort < needed ||
-	    fatal_signal_pending(current)) {
-		page = ERR_PTR(-EAGAIN);
-	} else if (needed < 0 || !fault_flags) {
-		page = ERR_PTR(-EFAULT);
-	} else {
-		fault = handle_mm_fault(vma, address, fault_flags, NULL);
-		if (fault & VM_FAULT_ERROR)
-			page = ERR_PTR(fault & VM_FAULT_OOM ? -ENOMEM : -EFAULT);
-		if (fault & (VM_FAULT_RETRY | VM_FAULT_COMPLETED))
-			return page;
-	}
-unlock:
-	mmap_read_unlock(mm);
-	return page;
-}
-
-/* Unlike a plain access, this grows no stack and touches no device. */
-const void *ustack_glue_user_page(struct mm_struct *mm, unsigned long address,
-				  enum ustack_effort effort)
+int ustack_glue_fault(struct vm_area_struct *vma, unsigned long address, bool is_retry)
 {
 	unsigned int flags = FAULT_FLAG_REMOTE | FAULT_FLAG_ALLOW_RETRY | FAULT_FLAG_KILLABLE;
-	struct page *page = NULL;
+	struct mm_struct *mm = vma->vm_mm;
+	vm_fault_t fault;
 
-	for (int faults = 0; !page && faults < MAX_FAULTS; faults++) {
-		page = try_user_page(mm, address, effort, flags);
-		flags |= FAULT_FLAG_TRIED;
-	}
-	/* A page that no fault makes available is one that GUP withholds. */
-	if (!page)
-		page = try_user_page(mm, address, effort, 0);
-	return IS_ERR(page) ? ERR_CAST(page) : page_address(page);
+	fault = handle_mm_fault(vma, address, flags | (is_retry ? FAULT_FLAG_TRIED : 0), NULL);
+	if (!(fault & (VM_FAULT_RETRY | VM_FAULT_COMPLETED)))
+		mmap_read_unlock(mm);
+	if (fault & VM_FAULT_OOM)
+		return -ENOMEM;
+	return fault & VM_FAULT_ERROR ? -EFAULT : 0;
+}
+
+struct mem_cgroup *ustack_glue_get_cgroup(struct mm_struct *mm)
+{
+	return get_mem_cgroup_from_mm(mm ?: current->mm);
+}
+
+void ustack_glue_put_cgroup(struct mem_cgroup *cgroup)
+{
+	mem_cgroup_put(cgroup);
+}
+
+struct mem_cgroup *ustack_glue_charge_to(struct mem_cgroup *cgroup)
+{
+	return set_active_memcg(cgroup);
 }

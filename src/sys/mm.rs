@@ -4,19 +4,25 @@
 
 use core::mem::MaybeUninit;
 use core::ops::Range;
-use core::ptr::NonNull;
-use core::slice;
+use core::{ptr, slice};
 
-use kernel::error::to_result;
-use kernel::mm::{virt::VmaRef, Mm, MmWithUser, MmWithUserAsync};
+use kernel::mm::virt::{flags, VmaRef};
+use kernel::mm::{Mm, MmWithUser, MmWithUserAsync};
+use kernel::page::PAGE_SHIFT;
 use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 
 use crate::sys::c;
-use crate::sys::cpu::ThisCpu;
-use crate::sys::file::{InodeAddress, MappedFile};
+use crate::sys::file::{has_page_cache, InodeAddress, MappedFile};
+use crate::sys::identity::{self, Words};
 use crate::sys::page::{Effort, Page};
 use crate::sys::sync::RcuGuard;
+use crate::sys::vma::{self, Locked};
+
+pub(crate) use crate::sys::vma::user_page;
+
+/// The size of a file's identity.
+pub(crate) const IDENTITY_WORDS: usize = size_of::<Words>() / size_of::<u64>();
 
 /// An address space at one moment. See `struct ustack_space`.
 pub(crate) type MmState = c::ustack_space;
@@ -61,24 +67,29 @@ pub(crate) struct Placement {
     pub(crate) kind: Kind,
 }
 
-impl Placement {
-    #[inline(always)]
-    fn new(area: &c::ustack_area) -> Self {
-        Self {
-            start: area.start as u64,
-            len: area.end.wrapping_sub(area.start) as u64,
-            offset: area.offset,
-            inode: InodeAddress(area.inode),
-            digest: area.digest,
-            kind: match area.code {
-                c::USTACK_CODE_FILE | c::USTACK_CODE_VDSO => Kind::File,
-                c::USTACK_CODE_UPROBE_SLOTS => Kind::UprobeSlots,
-                c::USTACK_CODE_UPROBE_TRAMPOLINE => Kind::UprobeTrampoline,
-                _ => Kind::Generated,
-            },
-        }
-    }
+/// The kind of a mapping that has no page cache, and if it is the vDSO, the kernel's own copy.
+fn classify(vma: &VmaRef) -> (Kind, Option<&'static [u8]>) {
+    let name = vma::file(vma).is_none().then(|| vma::name(vma)).flatten();
 
+    match name.map(|name| name.to_bytes()) {
+        Some(b"[vdso]") => {
+            let mut size = 0;
+            // SAFETY: The mapping is a vDSO. The glue returns null, or an image of `size` bytes that
+            // is read-only after boot.
+            let image = unsafe {
+                let start = c::ustack_glue_vdso(vma.as_ptr(), &mut size);
+
+                (!start.is_null()).then(|| slice::from_raw_parts(start, size))
+            };
+            (Kind::File, Some(image.unwrap_or_default()))
+        }
+        Some(b"[uprobes]") => (Kind::UprobeSlots, None),
+        Some(b"[uprobes-trampoline]") => (Kind::UprobeTrampoline, None),
+        _ => (Kind::Generated, None),
+    }
+}
+
+impl Placement {
     #[inline(always)]
     pub(crate) fn contains(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.len
@@ -98,83 +109,66 @@ impl Placement {
         self.offset.wrapping_add(address.wrapping_sub(self.start))
     }
 
-    /// Shows `look` the executable mapping that holds `address`, and its file's identity.
+    /// Shows `look` a locked mapping and its file's identity, if the mapping is executable.
     ///
-    /// It neither waits nor takes a reference, and fails if `mmap_lock` is busy. The identity is
-    /// good for finding a binary, but not for caching one.
+    /// `look` must not sleep. The identity is good for finding a binary, but not for caching one.
+    #[inline(always)]
+    pub(crate) fn of<T>(vma: &VmaRef, look: impl FnOnce(&Self, Words) -> T) -> Option<T> {
+        if vma.flags() & flags::EXEC == 0 {
+            return None;
+        }
+        let (kind, inode, words) = match vma::file(vma).filter(|file| has_page_cache(file)) {
+            // SAFETY: The file is alive.
+            Some(file) => (
+                Kind::File,
+                unsafe { (*file.as_ptr()).f_inode },
+                identity::of_file(file),
+            ),
+            None => {
+                let (kind, image) = classify(vma);
+
+                (
+                    kind,
+                    ptr::null_mut(),
+                    image.map_or([0; IDENTITY_WORDS], identity::of_image),
+                )
+            }
+        };
+        let placement = Self {
+            start: vma.start() as u64,
+            len: vma.end().wrapping_sub(vma.start()) as u64,
+            // SAFETY: The field stays while the mapping is borrowed.
+            offset: (unsafe { (*vma.as_ptr()).vm_pgoff } as u64) << PAGE_SHIFT,
+            inode: InodeAddress(inode),
+            digest: identity::digest(&words),
+            kind,
+        };
+
+        Some(look(&placement, words))
+    }
+
+    /// As [`Placement::of`], for the mapping that holds `address`. Fails if `mmap_lock` is busy.
     #[inline(always)]
     pub(crate) fn peek<T>(
         mm: &MmWithUser,
         address: u64,
-        look: impl FnOnce(&Self, [u64; IDENTITY_WORDS]) -> T,
+        look: impl FnOnce(&Self, Words) -> T,
     ) -> Option<T> {
-        let mut area = MaybeUninit::uninit();
-
-        // SAFETY: `mm` has a user. On success every field is set.
-        let area = unsafe {
-            c::ustack_glue_peek_area(mm.as_raw(), address as usize, area.as_mut_ptr())
-                .then(|| area.assume_init_ref())?
-        };
-        Some(look(&Self::new(area), identity_of(area)))
+        Self::of(&*Locked::at(mm, address, Effort::Resident).ok()?, look)
     }
 
-    /// As [`Placement::peek`], for any context. Gives none if there is no such mapping, and fails
+    /// As [`Placement::peek`], for any context. Returns none if there is no such mapping, and fails
     /// while it is being changed.
     #[inline(always)]
     pub(crate) fn peek_lockless<T>(
         mm: &MmWithUser,
         address: u64,
-        look: impl FnOnce(&Self, [u64; IDENTITY_WORDS]) -> T,
+        look: impl FnOnce(&Self, Words) -> T,
     ) -> Result<Option<T>> {
-        let mut area = MaybeUninit::uninit();
-        // SAFETY: `mm` has a user, and preemption is off.
-        let status = ThisCpu::with(|_| unsafe {
-            c::ustack_glue_lockless_area(mm.as_raw(), address as usize, area.as_mut_ptr())
-        });
-
-        found(status).map(|is_found| {
-            // SAFETY: On success every field is set.
-            let area = is_found.then(|| unsafe { area.assume_init_ref() })?;
-
-            Some(look(&Self::new(area), identity_of(area)))
-        })
-    }
-
-    /// As [`Placement::peek`], for a mapping that is locked.
-    #[inline(always)]
-    pub(crate) fn of<T>(
-        vma: &VmaRef,
-        look: impl FnOnce(&Self, [u64; IDENTITY_WORDS]) -> T,
-    ) -> Option<T> {
-        let mut area = MaybeUninit::uninit();
-
-        // SAFETY: The lock keeps the mapping. On success every field is set.
-        let area = unsafe {
-            c::ustack_glue_describe(vma.as_ptr(), area.as_mut_ptr(), true)
-                .then(|| area.assume_init_ref())?
-        };
-        Some(look(&Self::new(area), identity_of(area)))
-    }
-}
-
-/// Whether a search has found anything, which it says by not failing with `EFAULT`.
-#[inline(always)]
-fn found(status: c_int) -> Result<bool> {
-    match status == EFAULT.to_errno() {
-        true => Ok(false),
-        false => to_result(status).map(|()| true),
-    }
-}
-
-/// Runs `job`, and charges the pages that it reads in to the cgroup of `mm`.
-pub(crate) fn charging<T>(mm: &Mm, job: impl FnOnce() -> T) -> T {
-    // SAFETY: `mm` is alive, and the two calls pair up.
-    unsafe {
-        let before = c::ustack_glue_charge_to(mm.as_raw());
-        let result = job();
-
-        c::ustack_glue_stop_charging(before);
-        result
+        match vma::with_copy(mm, address, |vma| Self::of(vma, look)) {
+            Err(error) if error == EFAULT => Ok(None),
+            result => result,
+        }
     }
 }
 
@@ -222,21 +216,8 @@ pub(crate) enum Contents {
 pub(crate) struct CodeArea {
     pub(crate) placement: Placement,
     pub(crate) contents: Contents,
-    /// The file's identity, as the words of a `struct ustack_identity`: first its stamp and size.
-    pub(crate) identity: [u64; IDENTITY_WORDS],
-}
-
-/// The size of a file's identity.
-pub(crate) const IDENTITY_WORDS: usize = size_of::<c::ustack_identity>() / size_of::<u64>();
-
-#[inline(always)]
-fn identity_of(area: &c::ustack_area) -> [u64; IDENTITY_WORDS] {
-    // SAFETY: The structure is integers with no padding.
-    unsafe {
-        core::ptr::from_ref(&area.identity)
-            .cast::<[u64; IDENTITY_WORDS]>()
-            .read()
-    }
+    /// The file's identity. Rules may be cached under it, unless its stamp is zero.
+    pub(crate) identity: Words,
 }
 
 impl CodeArea {
@@ -251,49 +232,37 @@ impl CodeArea {
         effort: Effort,
         may_hold_lock: bool,
     ) -> Result<Self> {
-        let mut area = MaybeUninit::<c::ustack_area>::uninit();
-        let (mm, address, to) = (mm.as_raw(), address as usize, area.as_mut_ptr());
-
-        // SAFETY: `mm` has a user.
-        let mut status = unsafe { c::ustack_glue_code_area(mm, address, effort as u32, to) };
-        if status == EAGAIN.to_errno() && may_hold_lock {
-            status = ThisCpu::with(|_| {
-                // SAFETY: `mm` has a user, and preemption is off.
-                unsafe { c::ustack_glue_lockless_code_area(mm, address, to) }
-            });
+        match Locked::at(mm, address, effort) {
+            Err(error) if error == EAGAIN && may_hold_lock => Self::at_lockless(mm, address),
+            vma => Self::of(&*vma?),
         }
-        to_result(status)?;
-        // SAFETY: On success every field is set.
-        let area = unsafe { area.assume_init_ref() };
-        let contents = match NonNull::new(area.file) {
-            // SAFETY: The glue gave a new reference to the file. Its position is never used.
-            Some(file) => Contents::File(MappedFile(unsafe { ARef::from_raw(file.cast()) })),
-            None if area.image.is_null() => Contents::None,
-            // SAFETY: The glue gave the kernel's vDSO and its size. It is read-only after boot.
-            None => Contents::Image(unsafe {
-                slice::from_raw_parts(area.image, area.identity.size as usize)
-            }),
+    }
+
+    #[inline(never)]
+    fn at_lockless(mm: &MmWithUser, address: u64) -> Result<Self> {
+        vma::with_copy(mm, address, Self::of)?
+    }
+
+    fn of(vma: &VmaRef) -> Result<Self> {
+        let (placement, mut identity) =
+            Placement::of(vma, |&it, words| (it, words)).ok_or(EFAULT)?;
+        let contents = match vma::file(vma).filter(|_| placement.kind == Kind::File) {
+            Some(file) => {
+                let [stamp, ..] = &mut identity;
+
+                if identity::is_too_recent(file, *stamp) {
+                    *stamp = 0;
+                }
+                Contents::File(MappedFile(file.into()))
+            }
+            None => classify(vma).1.map_or(Contents::None, Contents::Image),
         };
 
         Ok(Self {
-            placement: Placement::new(area),
+            placement,
             contents,
-            identity: identity_of(area),
+            identity,
         })
-    }
-}
-
-/// The page of `mm` at `address`. This grows no stack, and touches no device.
-///
-/// Fails with `EAGAIN` where more effort or time could help.
-pub(crate) fn user_page(mm: &MmWithUser, address: u64, effort: Effort) -> Result<Page> {
-    // SAFETY: `mm` has a user, and the glue gives a page with a reference.
-    unsafe {
-        Page::from_glue(c::ustack_glue_user_page(
-            mm.as_raw(),
-            address as usize,
-            effort as u32,
-        ))
     }
 }
 

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe wrappers over the kernel, and the C that they need. Nearly all unsafe code is here, and no
-//! policy is.
+//! Safe wrappers over the kernel, and the C that they need. Nearly all unsafe code is here.
+//!
+//! The C has only what needs the kernel's macros and inline functions. Rust decides what to call.
 
 pub(crate) mod alloc;
 pub(crate) mod arch;
@@ -10,6 +11,8 @@ pub(crate) mod c;
 pub(crate) mod compat;
 pub(crate) mod cpu;
 pub(crate) mod file;
+mod filesystem;
+mod identity;
 pub(crate) mod interrupt;
 pub(crate) mod mailbox;
 pub(crate) mod marks;
@@ -17,8 +20,10 @@ pub(crate) mod mm;
 pub(crate) mod module;
 pub(crate) mod page;
 pub(crate) mod percpu;
+pub(crate) mod reads;
 pub(crate) mod sync;
 pub(crate) mod task;
 pub(crate) mod task_work;
 pub(crate) mod time;
 pub(crate) mod user;
+mod vma;

@@ -32,10 +32,14 @@ pub(crate) fn wake_background() {
     unsafe { c::ustack_glue_wake_background() }
 }
 
-/// Whether the machine has so little memory to spare that a cache should not ask for more.
+/// Whether less memory is available than the cache takes by default, which is 1/64 of all.
 pub(crate) fn is_memory_low() -> bool {
-    // SAFETY: The function has no requirements.
-    unsafe { c::ustack_glue_is_memory_low() }
+    // SAFETY: The function has no requirements, and the total is only ever written whole.
+    unsafe {
+        let total = (&raw const kernel::bindings::_totalram_pages.counter).read_volatile();
+
+        (kernel::bindings::si_mem_available() as i64) < total / 64
+    }
 }
 
 /// Has the reserve of slots and the cache seen to soon. For any context.
@@ -52,8 +56,8 @@ pub(crate) fn random() -> u64 {
 
 /// Keeps the module loaded.
 ///
-/// Unloading waits for every task to sleep or reach user space once. So task work, which nothing
-/// else holds the module for, needs one of these only to sleep, and may run on after dropping it.
+/// Unloading waits for every task to sleep or reach user space once. So work that nothing else
+/// holds the module for needs one of these only to sleep, and may run on after dropping it.
 pub(crate) struct ModuleRef(());
 
 impl ModuleRef {

@@ -4,9 +4,11 @@
 //!
 //! That takes no page fault, and is the same for any task. The memory itself can still fail.
 
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
+use kernel::bindings;
 use kernel::error::from_err_ptr;
+use kernel::mm::Mm;
 use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 
@@ -16,19 +18,18 @@ use crate::walk::nospec;
 /// How long a page or a lock is worth waiting for. Each allows what those before it do.
 ///
 /// All but the first may sleep.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u32)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
 pub(crate) enum Effort {
     /// Take only what is there.
-    Resident = c::USTACK_EFFORT_RESIDENT,
+    Resident,
     /// Start reads, if that cannot take long.
-    Start = c::USTACK_EFFORT_START,
+    Start,
     /// Wait for swap.
-    Swap = c::USTACK_EFFORT_SWAP,
+    Swap,
     /// Wait, killably, for any page but userfaultfd's.
-    Wait = c::USTACK_EFFORT_WAIT,
+    Wait,
     /// Wait for `mmap_lock` too, which the caller does not hold.
-    Lock = c::USTACK_EFFORT_LOCK,
+    Lock,
 }
 
 /// A reference to a page. Others may be writing to it.
@@ -80,5 +81,41 @@ impl Drop for Page {
     fn drop(&mut self) {
         // SAFETY: By the invariant.
         unsafe { c::ustack_glue_put_page(self.as_ptr().cast()) };
+    }
+}
+
+/// A memory cgroup.
+///
+/// # Invariants
+///
+/// The pointer is from `ustack_glue_get_cgroup()`, and this owns its reference.
+pub(crate) struct Cgroup(*mut bindings::mem_cgroup);
+
+// SAFETY: Any thread can charge the cgroup and drop the reference.
+unsafe impl Send for Cgroup {}
+
+impl Cgroup {
+    /// The cgroup of `mm`, or else the one that the current task is charging.
+    pub(crate) fn of(mm: Option<&Mm>) -> Self {
+        // SAFETY: The address space is alive, if there is one.
+        Self(unsafe { c::ustack_glue_get_cgroup(mm.map_or(ptr::null_mut(), Mm::as_raw)) })
+    }
+
+    /// Runs `job`, and charges the pages that it reads in to this cgroup.
+    pub(crate) fn charging<T>(&self, job: impl FnOnce() -> T) -> T {
+        // SAFETY: By the invariant. The second call undoes the first.
+        unsafe {
+            let (before, result) = (c::ustack_glue_charge_to(self.0), job());
+
+            c::ustack_glue_charge_to(before);
+            result
+        }
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { c::ustack_glue_put_cgroup(self.0) }
     }
 }

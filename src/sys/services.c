@@ -248,7 +248,29 @@ void notrace ustack_glue_schedule_upkeep(void)
 	irq_work_queue(&upkeep_irq_work);
 }
 
-void ustack_glue_stop_upkeep(void)
+static void background(struct work_struct *work)
+{
+	int usecs = ustack_rust_background();
+
+	if (usecs >= 0)
+		queue_delayed_work(system_dfl_wq, to_delayed_work(work), usecs_to_jiffies(usecs));
+}
+
+static DECLARE_DELAYED_WORK(background_work, background);
+
+static void queue_background(struct irq_work *work)
+{
+	mod_delayed_work(system_dfl_wq, &background_work, 0);
+}
+
+static DEFINE_IRQ_WORK(background_irq_work, queue_background);
+
+void ustack_glue_wake_background(void)
+{
+	irq_work_queue(&background_irq_work);
+}
+
+void ustack_glue_stop_work(void)
 {
 	int cpu;
 
@@ -260,7 +282,6 @@ void ustack_glue_stop_upkeep(void)
 		irq_work_sync(per_cpu_ptr(&self_interrupt, cpu));
 	irq_work_sync(&upkeep_irq_work);
 	disable_work_sync(&upkeep_work);
-	ustack_glue_stop_background();
-	ustack_glue_finish_reads();
-	ustack_glue_finish_pins();
+	irq_work_sync(&background_irq_work);
+	disable_delayed_work_sync(&background_work);
 }

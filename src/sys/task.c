@@ -2,9 +2,7 @@
 /*
  * Tasks: their context, their sleep, their work list and their uprobe state.
  */
-#include <linux/completion.h>
 #include <linux/mm.h>
-#include <linux/pid.h>
 #include <linux/sched/signal.h>
 #include <linux/sched/task_stack.h>
 #include <linux/uprobes.h>
@@ -39,23 +37,6 @@ void ustack_glue_preempt_enable(void)
 bool ustack_glue_killed(void)
 {
 	return fatal_signal_pending(current);
-}
-
-bool ustack_glue_nap(void)
-{
-	schedule_timeout_killable(1);
-	return !fatal_signal_pending(current);
-}
-
-bool ustack_glue_wait_a_tick(struct completion *done)
-{
-	return wait_for_completion_killable_timeout(done, 1) > 0;
-}
-
-struct task_struct *ustack_glue_find_task(pid_t tid)
-{
-	guard(rcu)();
-	return get_pid_task(find_vpid(tid), PIDTYPE_PID);
 }
 
 /* A task that has left its CPU and its run queue needs pi_lock to come back. */

@@ -5,14 +5,15 @@
 use core::ops::Deref;
 use core::ptr::NonNull;
 
-use kernel::bindings::{self, task_struct};
-use kernel::mm::{Mm, MmWithUser};
-use kernel::sync::aref::ARef;
+use kernel::bindings::{self, pid_type_PIDTYPE_PID as PIDTYPE_PID, task_struct};
+use kernel::mm::MmWithUser;
+use kernel::sync::{aref::ARef, Completion};
 use kernel::task::{Kuid, Task};
 use kernel::types::NotThreadSafe;
 
 use crate::sys::arch::UserRegisters;
 use crate::sys::c;
+use crate::sys::sync::rcu_read_lock;
 use crate::walk::machine::Address;
 
 /// Whether the current task has been killed.
@@ -24,7 +25,16 @@ pub(crate) fn killed() -> bool {
 /// Sleeps for a tick or so. False if the task was killed.
 pub(crate) fn nap() -> bool {
     // SAFETY: The function has no requirements.
-    unsafe { c::ustack_glue_nap() }
+    unsafe { bindings::schedule_timeout_killable(1) };
+    !killed()
+}
+
+/// Sleeps until `done` is complete, the task is killed or `ticks` have passed, if not `isize::MAX`.
+pub(super) fn wait_killably(done: &Completion, ticks: isize) {
+    let done = core::ptr::from_ref(done).cast_mut();
+
+    // SAFETY: A `Completion` is nothing but the kernel's.
+    unsafe { bindings::wait_for_completion_killable_timeout(done.cast(), ticks as usize) };
 }
 
 /// The current task's effective user ID.
@@ -32,29 +42,56 @@ pub(crate) fn current_user() -> u32 {
     Kuid::current_euid().into_raw().val
 }
 
-/// The user who pays for the work that the current task causes in the background.
-pub(crate) fn current_payer() -> u32 {
-    // SAFETY: The function has no requirements.
-    unsafe { c::ustack_glue_current_payer() }
+/// The user who pays for the work that `task` causes in the background. For any context.
+///
+/// Whoever has made a user namespace pays for all the IDs in it, unless that is root.
+pub(crate) fn payer_of(task: &Task) -> u32 {
+    let _rcu = rcu_read_lock();
+
+    // SAFETY: RCU keeps the credentials, which never change. They keep their namespace, and each
+    // namespace keeps its parent.
+    unsafe {
+        let cred = (&raw const (*task.as_ptr()).real_cred).read_volatile();
+        let (mut payer, mut namespace) = ((*cred).euid.val, (*cred).user_ns);
+
+        while !(*namespace).parent.is_null() {
+            if (*namespace).owner.val != 0 {
+                payer = (*namespace).owner.val;
+            }
+            namespace = (*namespace).parent;
+        }
+        payer
+    }
 }
 
 /// The thread with this ID in the current task's PID namespace.
 pub(crate) fn find(tid: i32) -> Option<ARef<Task>> {
-    // SAFETY: The function takes any number, and gives a reference.
-    unsafe { NonNull::new(c::ustack_glue_find_task(tid)).map(|task| ARef::from_raw(task.cast())) }
+    let _rcu = rcu_read_lock();
+    // SAFETY: Both functions take null, and RCU keeps what they find.
+    let task = unsafe { bindings::pid_task(bindings::find_vpid(tid), PIDTYPE_PID) };
+
+    // SAFETY: A task that RCU keeps still has a reference. `Task` is transparent.
+    unsafe { task.cast::<Task>().as_ref() }.map(ARef::from)
 }
 
-/// Looks at the first task whose ID is at least `from`. Gives the ID to go on from, if there was one,
-/// and its process's address space and user, if it speaks for a process.
-pub(crate) fn next_process(mut from: i32) -> (Option<i32>, Option<(ARef<Mm>, u32)>) {
-    let mut user = 0;
-    // SAFETY: The function takes any number, and gives a reference.
-    let mm = unsafe {
-        NonNull::new(c::ustack_glue_next_process(&mut from, &mut user))
-            .map(|mm| ARef::from_raw(mm.cast()))
-    };
+/// The first task whose ID is at least `from`. Returns the ID, and the task if it stands for a
+/// process: a thread does only once its leader has exited.
+pub(crate) fn next_process(from: i32) -> Option<(i32, Option<ARef<Task>>)> {
+    let _rcu = rcu_read_lock();
 
-    ((from != 0).then_some(from), mm.map(|mm| (mm, user)))
+    // SAFETY: RCU keeps the ID, its task and that task's leader, each with a reference. The first of
+    // an ID's numbers is that of the initial namespace. `Task` is transparent.
+    unsafe {
+        let pid = bindings::find_ge_pid(from, &raw mut bindings::init_pid_ns);
+        let id = (*(&raw const (*NonNull::new(pid)?.as_ptr()).numbers).cast::<bindings::upid>()).nr;
+        let task = (bindings::pid_task(pid, PIDTYPE_PID).cast::<Task>().as_ref()).filter(|task| {
+            let leader = (&raw const (*task.as_ptr()).group_leader).read_volatile();
+
+            leader == task.as_ptr() || Thread::other(&*leader.cast()).raw_mm().is_null()
+        });
+
+        Some((id, task.map(ARef::from)))
+    }
 }
 
 /// A thread as it was while it slept.

@@ -12,7 +12,7 @@ use kernel::types::Opaque;
 
 use crate::sys::c;
 use crate::sys::module::ModuleRef;
-use crate::sys::task::Current;
+use crate::sys::task::{self, Current};
 
 /// Whether the kernel lets modules queue task work. kernel.org's does not.
 pub(crate) const IS_EXPORTED: bool = cfg!(ustack_task_work);
@@ -112,10 +112,7 @@ impl<'a, J: Job> Queued<'a, J> {
 
     /// Sleeps, killably, until the job is done or a tick has passed.
     pub(crate) fn wait_a_tick(&self) -> Option<J::Output> {
-        let done = ptr::from_ref(&self.work.done).cast_mut();
-
-        // SAFETY: A `Completion` is nothing but the kernel's.
-        unsafe { c::ustack_glue_wait_a_tick(done.cast()) };
+        task::wait_killably(&self.work.done, 1);
         self.work.result.lock().take()
     }
 

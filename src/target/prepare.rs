@@ -15,6 +15,7 @@ use crate::binary::object::Binary;
 use crate::stats::Counter;
 use crate::sys::alloc::{LargeBox, Template};
 use crate::sys::mm::{self, Kind};
+use crate::sys::page::Cgroup;
 use crate::sys::task;
 use crate::sys::time::Deadline;
 use crate::target::budget::{Budget, WaitPolicy};
@@ -73,7 +74,7 @@ impl Preparer {
         budget: &mut Budget<'_>,
         job: impl FnOnce(Compilation<'_, FileReader<'_, '_>>, &mut LongRule) -> Result<T, End>,
     ) -> Result<T, End> {
-        let result = mm::charging(mm, || {
+        let result = Cgroup::of(Some(mm)).charging(|| {
             let binary = load(cache, &mut open.reader(&mut self.pages, budget))?;
 
             open.binary = Some(binary.clone());
