@@ -25,6 +25,7 @@ pub mod walk;
 
 use kernel::error::to_result;
 use kernel::prelude::*;
+use kernel::types::ScopeGuard;
 
 use crate::background::worker::{Worker, WORKER};
 use crate::binary::cache::Cache;
@@ -44,9 +45,9 @@ module! {
 
 /// The parts, each before those that it uses, which is the order in which they are dropped.
 struct Ustack {
-    _hooks: Hooks,
+    _hooks: OnUnload,
     _slots: Slots,
-    _upkeep: Upkeep,
+    _work: OnUnload,
     _registry: Registry,
     _worker: Owner<Worker>,
     _workspaces: Owner<Workspaces>,
@@ -55,28 +56,8 @@ struct Ustack {
     _cache: Owner<Cache>,
 }
 
-/// The kernel's calls into this module.
-struct Hooks;
-
-impl Drop for Hooks {
-    fn drop(&mut self) {
-        // SAFETY: They were registered, and the context can sleep.
-        unsafe { c::ustack_glue_hooks_unregister() }
-    }
-}
-
-/// The background work.
-struct Upkeep;
-
-impl Drop for Upkeep {
-    fn drop(&mut self) {
-        // SAFETY: The context can sleep.
-        unsafe {
-            c::ustack_glue_stop_work();
-            c::ustack_glue_finish_pins();
-        }
-    }
-}
+/// Calls a function when it is dropped, in a context that can sleep.
+type OnUnload = ScopeGuard<(), fn(())>;
 
 impl kernel::Module for Ustack {
     fn init(_module: &'static ThisModule) -> Result<Self> {
@@ -90,16 +71,19 @@ impl kernel::Module for Ustack {
             let pool = Pool::new()?;
             let workspaces = WORKSPACES.set(Workspaces::new()?)?;
             let worker = WORKER.set(Worker::new()?)?;
-            let upkeep = Upkeep;
+            let work = OnUnload::new_with_data((), |()| {
+                c::ustack_glue_stop_work();
+                c::ustack_glue_finish_pins();
+            });
             let slots = Slots::new();
             c::ustack_glue_find_user_regs();
             c::ustack_glue_arch_init();
             to_result(c::ustack_glue_hooks_register())?;
 
             Ok(Self {
-                _hooks: Hooks,
+                _hooks: OnUnload::new_with_data((), |()| c::ustack_glue_hooks_unregister()),
                 _slots: slots,
-                _upkeep: upkeep,
+                _work: work,
                 _registry: Registry,
                 _worker: worker,
                 _workspaces: workspaces,

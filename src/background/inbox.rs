@@ -11,7 +11,7 @@ use crate::background::credit::{place_of, Credit};
 use crate::background::scan::{MappedCode, Process};
 use crate::binary::identity::Identity;
 use crate::stats::Counter;
-use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
+use crate::sys::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::sys::mailbox::Mailbox;
 use crate::sys::mm::{Placement, IDENTITY_WORDS};
 use crate::sys::sync::rcu_read_lock;
@@ -32,8 +32,8 @@ pub(super) static MISSES: Inbox<Miss, 64> = Inbox::new();
 /// New mappings.
 pub(super) static MAPPINGS: Inbox<MappedCode, 512> = Inbox::new();
 
-/// Whether a tracer wants tables before any walk has lacked them.
-pub(super) static IS_EARLY_WANTED: AtomicBool = AtomicBool::new(false);
+/// How many tracers want tables before any walk has missed. The worker's lock covers changes.
+pub(super) static EARLY_TRACERS: AtomicUsize = AtomicUsize::new(0);
 
 impl<T: Copy, const N: usize> Inbox<T, N> {
     const fn new() -> Self {
@@ -72,7 +72,7 @@ pub(crate) fn mapped(mm: &Mm, placement: &Placement, words: [u64; IDENTITY_WORDS
     let (digest, rcu) = (placement.digest, rcu_read_lock());
     let identity = Identity { words, digest };
 
-    if IS_EARLY_WANTED.load(Relaxed)
+    if EARLY_TRACERS.load(Relaxed) != 0
         && identity.is_settled()
         && !(CACHE.get().peek(&identity, &rcu)).is_some_and(|binary| binary.is_kept_ready())
     {

@@ -5,7 +5,7 @@
 use kernel::prelude::*;
 use kernel::sync::{new_mutex, Mutex};
 
-use crate::background::inbox::{IS_EARLY_WANTED, MAPPINGS, MISSES};
+use crate::background::inbox::{EARLY_TRACERS, MAPPINGS, MISSES};
 use crate::background::scan::{MappedCode, Process, Scan};
 use crate::background::watch::Watches;
 use crate::binary::object::Priority;
@@ -13,7 +13,7 @@ use crate::stats::Counter;
 use crate::sys::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::sys::cpu::NmiWatch;
 use crate::sys::sync::{rcu_read_lock, Global};
-use crate::sys::time::{self, Deadline};
+use crate::sys::time::Deadline;
 use crate::sys::{mm, module};
 use crate::target::budget::WaitPolicy;
 use crate::target::meter::Miss;
@@ -21,30 +21,23 @@ use crate::target::prepare::{Preparer, SLICE_MILLIS};
 use crate::unwind::atomic::WORKSPACES;
 use crate::unwind::walk::CACHE;
 
-const TICK_NANOS: u64 = 1_000_000_000;
+const TICK_MILLIS: u32 = 1000;
 const SCANNED: usize = 16;
 
 /// What exists while any tracer makes atomic walks.
 struct Active {
+    tracers: usize,
     preparer: Preparer,
     watches: Watches,
     /// The IDs of address spaces that a miss has had scanned since the last tick, as a hash table.
     scanned: [u64; SCANNED],
-    next_tick: u64,
+    next_tick: Deadline,
     _nmi_watch: NmiWatch,
-}
-
-#[derive(Default)]
-struct State {
-    tracers: usize,
-    /// How many of them want tables early.
-    early_tracers: usize,
-    active: Option<Active>,
 }
 
 /// The worker holds the lock for one turn at a time.
 pub(crate) struct Worker {
-    state: Pin<KBox<Mutex<State>>>,
+    active: Pin<KBox<Mutex<Option<Active>>>>,
     /// How many jobs there are. It is not zero during a turn.
     jobs: AtomicUsize,
 }
@@ -54,58 +47,59 @@ pub(crate) static WORKER: Global<Worker> = Global::new();
 impl Worker {
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
-            state: KBox::pin_init(new_mutex!(State::default()), GFP_KERNEL)?,
+            active: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             jobs: AtomicUsize::new(0),
         })
     }
 
     /// `ustack_atomic_get()`.
     pub(crate) fn get(&self) -> Result {
-        let mut state = self.state.lock();
+        let mut active = self.active.lock();
 
-        if state.active.is_none() {
-            let active = Active {
-                preparer: Preparer::new()?,
-                watches: Watches::default(),
-                scanned: [0; SCANNED],
-                next_tick: 0,
-                _nmi_watch: NmiWatch::new()?,
-            };
-
-            (WORKSPACES.get().stock()).inspect_err(|_| WORKSPACES.get().clear())?;
-            state.active = Some(active);
+        if let Some(active) = &mut *active {
+            active.tracers = active.tracers.saturating_add(1);
+            return Ok(());
         }
-        state.tracers = state.tracers.saturating_add(1);
+        let new = Active {
+            tracers: 1,
+            preparer: Preparer::new()?,
+            watches: Watches::default(),
+            scanned: [0; SCANNED],
+            next_tick: Deadline::default(),
+            _nmi_watch: NmiWatch::new()?,
+        };
+
+        (WORKSPACES.get().stock()).inspect_err(|_| WORKSPACES.get().clear())?;
+        *active = Some(new);
         Ok(())
     }
 
     /// `ustack_atomic_put()`.
     pub(crate) fn put(&self) {
-        let mut state = self.state.lock();
-
-        state.tracers = state.tracers.saturating_sub(1);
-        if state.tracers == 0 {
-            WORKSPACES.get().clear();
-            state.active = None;
-            drop_requests();
-            self.jobs.store(0, Relaxed);
+        match &mut *self.active.lock() {
+            Some(active) if active.tracers > 1 => active.tracers = active.tracers.saturating_sub(1),
+            last => {
+                WORKSPACES.get().clear();
+                *last = None;
+                drop_requests();
+                self.jobs.store(0, Relaxed);
+            }
         }
     }
 
     /// `ustack_prepare_start()` or `ustack_prepare_stop()`.
     pub(crate) fn want_early(&self, is_start: bool) {
-        let state = &mut *self.state.lock();
+        let mut active = self.active.lock();
+        let tracers = (EARLY_TRACERS.load(Relaxed)).saturating_add_signed(if is_start { 1 } else { -1 });
 
-        state.early_tracers =
-            (state.early_tracers).saturating_add_signed(if is_start { 1 } else { -1 });
-        IS_EARLY_WANTED.store(state.early_tracers != 0, Relaxed);
-        match &mut state.active {
+        EARLY_TRACERS.store(tracers, Relaxed);
+        match &mut *active {
             Some(active) if is_start => {
                 active.watches.start_scan(Priority::MAPPED);
                 self.jobs.store(active.watches.pending(), Relaxed);
                 module::wake_background();
             }
-            Some(active) if state.early_tracers == 0 => active.watches.drop_early(),
+            Some(active) if tracers == 0 => active.watches.drop_early(),
             _ => {}
         }
     }
@@ -118,8 +112,7 @@ impl Worker {
 
     /// Takes one turn. Returns the nanoseconds until the next is needed, if one is. Sleeps.
     pub(crate) fn turn(&self) -> Option<u64> {
-        let mut state = self.state.lock();
-        let Some(active) = &mut state.active else {
+        let Some(active) = &mut *self.active.lock() else {
             drop_requests();
             return None;
         };
@@ -128,9 +121,8 @@ impl Worker {
         // A CPU may have come online. Without memory, its next walk asks again.
         let _ = WORKSPACES.get().stock();
         active.serve_requests();
-        if time::now() >= active.next_tick {
-            (active.next_tick, active.scanned) =
-                (time::now().saturating_add(TICK_NANOS), [0; SCANNED]);
+        if active.next_tick.has_passed() {
+            (active.next_tick, active.scanned) = (Deadline::after_millis(TICK_MILLIS), [0; SCANNED]);
             CACHE.get().tick();
             active.watches.tick();
         }
@@ -140,7 +132,7 @@ impl Worker {
         self.jobs.store(jobs, Relaxed);
         match jobs {
             0 if active.watches.is_empty() => None,
-            0 => Some(active.next_tick.saturating_sub(time::now())),
+            0 => Some(active.next_tick.remaining()),
             _ => Some(0),
         }
     }
@@ -166,7 +158,7 @@ impl Active {
         for (process, code) in MAPPINGS.requests.drain() {
             let add = || self.watches.add(&process, code, Priority::MAPPED);
 
-            if IS_EARLY_WANTED.load(Relaxed) {
+            if EARLY_TRACERS.load(Relaxed) != 0 {
                 MAPPINGS.credit.spend(process.user, add);
             }
         }

@@ -241,22 +241,16 @@ impl Cache {
             self.mark_used(&binary);
         }
         binary.slot.store(slot, Relaxed);
-        self.set(state, slot, Some(new));
+        self.flip(state, slot, Some(new));
         state.files = state.files.saturating_add(1);
         state.bytes = state.bytes.saturating_add(binary.own_bytes());
         binary
     }
 
-    fn set(&self, state: &mut State, slot: usize, new: Option<RcuBox<Arc<Binary>>>) {
-        if let (Some(cell), Some(bits)) = (self.slots.get(slot), state.occupied.get_mut(slot / 64))
-        {
-            let bit = 1 << (slot % 64);
-
-            *bits = if new.is_some() {
-                *bits | bit
-            } else {
-                *bits & !bit
-            };
+    /// Fills a slot that is empty, or empties one that is not.
+    fn flip(&self, state: &mut State, slot: usize, new: Option<RcuBox<Arc<Binary>>>) {
+        if let Some((cell, bits)) = self.slots.get(slot).zip(state.occupied.get_mut(slot / 64)) {
+            *bits ^= 1 << (slot % 64);
             cell.replace(new);
         }
     }
@@ -351,20 +345,26 @@ impl Cache {
         binary.slot.store(Binary::NOT_CACHED, Relaxed);
         // A walk that sleeps may hold the binary for any time.
         binary.table.replace(None);
-        self.set(state, slot, None);
+        self.flip(state, slot, None);
         self.clock.fetch_add(1, Relaxed);
         state.files = state.files.saturating_sub(1);
         state.bytes = state.bytes.saturating_sub(bytes);
         bytes
     }
 
-    /// Evicts one binary, if the cache holds more than `bytes`, and tells how many that frees.
-    fn evict_above(&self, bytes: usize) -> Option<usize> {
-        let state = &mut *self.state.lock();
-        let victim = (state.bytes > bytes)
-            .then(|| self.victim(state, Binary::NOT_CACHED, by_last_use))??;
+    /// Evicts binaries until `is_enough` holds for the bytes freed and those left. Returns the former.
+    fn shrink(&self, is_enough: impl Fn(usize, usize) -> bool) -> usize {
+        let mut freed = 0usize;
 
-        Some(self.evict(state, victim))
+        loop {
+            let state = &mut *self.state.lock();
+            let victim = (!is_enough(freed, state.bytes))
+                .then(|| self.victim(state, Binary::NOT_CACHED, by_last_use));
+            let Some(victim) = victim.flatten() else {
+                return freed;
+            };
+            freed = freed.saturating_add(self.evict(state, victim));
+        }
     }
 
     /// How many files the cache knows, and its size in bytes.
@@ -402,19 +402,11 @@ impl Cache {
 
     /// Frees about so many pages, and tells how many.
     pub fn reclaim(&self, pages: usize) -> usize {
-        let mut freed = 0usize;
-
-        while let Some(bytes) = (freed / PAGE_SIZE < pages)
-            .then(|| self.evict_above(0))
-            .flatten()
-        {
-            freed = freed.saturating_add(bytes);
-        }
-        freed.div_ceil(PAGE_SIZE)
+        (self.shrink(|freed, _| freed / PAGE_SIZE >= pages)).div_ceil(PAGE_SIZE)
     }
 
     /// Brings the cache down to a limit that has been lowered.
     pub fn trim(&self) {
-        while self.evict_above(module::cache_limit()).is_some() {}
+        self.shrink(|_, left| left <= module::cache_limit());
     }
 }

@@ -48,7 +48,7 @@ static void notrace on_callchain(unsigned long ip, unsigned long parent_ip,
 
 	nr = ustack_callchain_walk(&entry->ip[entry->nr], chain->max_stack - chain->nr, !may_guess,
 				   &is_cut);
-	/* 32-bit frames are dear to ustack, so the kernel may get further. */
+	/* Unwinding 32-bit frames is expensive, so the kernel's walk may get further. */
 	if (is_cut && may_guess && is_32_bit((void *)ftrace_regs_get_argument(regs, 1)))
 		return;
 	entry->nr += nr;
@@ -80,35 +80,31 @@ static struct ftrace_ops mmap_ops = {
 /* The module's lock for parameters covers these. */
 static bool early = true, is_attached;
 
-static int start_early(void)
+/* Sets both, and starts or stops early work, which runs while both are true. */
+static int set_state(bool new_early, bool new_attached)
 {
-	int error = replace_function(&mmap_ops, "perf_event_mmap");
+	bool was_on = early && is_attached, is_on = new_early && new_attached;
 
-	if (!error)
+	if (is_on && !was_on) {
+		int error = replace_function(&mmap_ops, "perf_event_mmap");
+
+		if (error)
+			return error;
 		ustack_prepare_start();
-	return error;
-}
-
-static void stop_early(void)
-{
-	restore_function(&mmap_ops);
-	ustack_prepare_stop();
+	} else if (was_on && !is_on) {
+		restore_function(&mmap_ops);
+		ustack_prepare_stop();
+	}
+	early = new_early;
+	is_attached = new_attached;
+	return 0;
 }
 
 static int set_early(const char *text, const struct kernel_param *param)
 {
 	bool wanted;
-	int error = kstrtobool(text ?: "1", &wanted);
 
-	if (!error && is_attached && wanted != early) {
-		if (wanted)
-			error = start_early();
-		else
-			stop_early();
-	}
-	if (!error)
-		early = wanted;
-	return error;
+	return kstrtobool(text ?: "1", &wanted) ?: set_state(wanted, is_attached);
 }
 
 static const struct kernel_param_ops early_ops = {
@@ -128,8 +124,7 @@ int ustack_callchain_attach(void)
 		return error;
 
 	kernel_param_lock(THIS_MODULE);
-	error = early ? start_early() : 0;
-	is_attached = !error;
+	error = set_state(early, true);
 	kernel_param_unlock(THIS_MODULE);
 
 	if (error)
@@ -140,9 +135,7 @@ int ustack_callchain_attach(void)
 void ustack_callchain_detach(void)
 {
 	kernel_param_lock(THIS_MODULE);
-	if (early)
-		stop_early();
-	is_attached = false;
+	set_state(early, false);
 	kernel_param_unlock(THIS_MODULE);
 
 	restore_function(&callchain_ops);

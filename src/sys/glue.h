@@ -85,10 +85,9 @@ bool ustack_glue_killed(void);
 bool ustack_glue_hold_asleep(struct task_struct *task);
 void ustack_glue_release_asleep(struct task_struct *task);
 bool ustack_glue_task_work_cancel(struct task_struct *task, struct callback_head *work);
-/* The next two need a task that is current or held asleep, and give 0 for none. */
+/* The rest need CONFIG_UPROBES. Two need a task that is current or held asleep, and may return 0. */
 unsigned long ustack_glue_hijacked_return(struct task_struct *task, unsigned long slot);
 unsigned long ustack_glue_stepped_address(struct task_struct *task, unsigned long ip);
-bool ustack_glue_has_hit_uprobes(struct task_struct *task);
 /* Whether the kernel may be moving the current task's registers for a uprobe. */
 bool ustack_glue_may_be_in_uprobe(void);
 
@@ -117,15 +116,6 @@ struct ustack_space {
 	unsigned long	jiffies;
 	unsigned long	start_stack;
 };
-
-/* How the current task holds its own mmap_lock. A lock does not record its readers. */
-enum ustack_hold {
-	USTACK_HOLD_NONE,
-	USTACK_HOLD_MAYBE_READ,
-	USTACK_HOLD_WRITE,
-};
-
-enum ustack_hold ustack_glue_own_mmap_lock(void);
 
 void ustack_glue_space(struct mm_struct *mm, struct ustack_space *space);
 
@@ -275,10 +265,10 @@ int ustack_rust_walk_atomic(const struct ustack_start *from, const struct ustack
 int ustack_rust_refuse_for_stack(void);
 /* Returns the microseconds until the next call, or -1. */
 int ustack_rust_background(void);
-void ustack_rust_upkeep(void);
-unsigned long ustack_rust_cache_count(void);
-unsigned long ustack_rust_cache_shrink(unsigned long count);
-void ustack_rust_show_stats(struct seq_file *file);
-long ustack_rust_ioctl(unsigned int cmd, unsigned long arg);
+void ustack_rust_upkeep(struct work_struct *work);
+unsigned long ustack_rust_cache_count(struct shrinker *shrinker, struct shrink_control *control);
+unsigned long ustack_rust_cache_scan(struct shrinker *shrinker, struct shrink_control *control);
+int ustack_rust_stats_show(struct seq_file *file, void *data);
+long ustack_rust_ioctl(struct file *file, unsigned int cmd, unsigned long arg);
 
 #endif /* _USTACK_GLUE_H */

@@ -93,32 +93,12 @@ static void detach_probes(void)
 	tracepoint_synchronize_unregister();
 }
 
-static unsigned long cache_count(struct shrinker *shrinker, struct shrink_control *sc)
-{
-	return ustack_rust_cache_count() ?: SHRINK_EMPTY;
-}
-
-static unsigned long cache_scan(struct shrinker *shrinker, struct shrink_control *sc)
-{
-	return ustack_rust_cache_shrink(sc->nr_to_scan) ?: SHRINK_STOP;
-}
-
 /* Rust's debugfs files have no owner, and its misc devices no mode. */
-static int stats_show(struct seq_file *file, void *data)
-{
-	ustack_rust_show_stats(file);
-	return 0;
-}
-DEFINE_SHOW_ATTRIBUTE(stats);
-
-static long device_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
-{
-	return ustack_rust_ioctl(cmd, arg);
-}
+DEFINE_SHOW_ATTRIBUTE(ustack_rust_stats);
 
 static const struct file_operations device_fops = {
 	.owner		= THIS_MODULE,
-	.unlocked_ioctl	= device_ioctl,
+	.unlocked_ioctl	= ustack_rust_ioctl,
 	.compat_ioctl	= compat_ptr_ioctl,
 };
 
@@ -139,8 +119,8 @@ int ustack_glue_hooks_register(void)
 	shrinker = shrinker_alloc(0, "ustack");
 	if (!shrinker)
 		return -ENOMEM;
-	shrinker->count_objects = cache_count;
-	shrinker->scan_objects = cache_scan;
+	shrinker->count_objects = ustack_rust_cache_count;
+	shrinker->scan_objects = ustack_rust_cache_scan;
 	shrinker_register(shrinker);
 
 	err = attach_probes() ?: misc_register(&device);
@@ -152,7 +132,7 @@ int ustack_glue_hooks_register(void)
 
 	/* Nothing can fail now, so these may take references to the module. */
 	folder = debugfs_create_dir("ustack", NULL);
-	debugfs_create_file("stats", 0444, folder, NULL, &stats_fops);
+	debugfs_create_file("stats", 0444, folder, NULL, &ustack_rust_stats_fops);
 	insert_binfmt(&exec_watcher);
 	return 0;
 }

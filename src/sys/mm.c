@@ -54,22 +54,6 @@ notrace struct vm_area_struct *ustack_glue_lock_area(struct mm_struct *mm, unsig
 	return vma ?: ERR_PTR(-EFAULT);
 }
 
-enum ustack_hold ustack_glue_own_mmap_lock(void)
-{
-	struct rw_semaphore *lock;
-	long count;
-
-	if (!current->mm)
-		return USTACK_HOLD_NONE;
-	lock = &current->mm->mmap_lock;
-	count = atomic_long_read(&lock->count);
-	if (!(count & RWSEM_WRITER_LOCKED))
-		return count == RWSEM_UNLOCKED_VALUE ? USTACK_HOLD_NONE : USTACK_HOLD_MAYBE_READ;
-	/* The low bits of the owner are flags. */
-	return ALIGN_DOWN(atomic_long_read(&lock->owner), sizeof(long)) == (long)current ?
-	       USTACK_HOLD_WRITE : USTACK_HOLD_NONE;
-}
-
 static bool is_readable(struct vm_area_struct *vma)
 {
 	return (vma->vm_flags & (VM_READ | VM_IO | VM_PFNMAP)) == VM_READ;

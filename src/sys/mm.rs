@@ -6,6 +6,7 @@ use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::{ptr, slice};
 
+use kernel::bindings;
 use kernel::mm::virt::{flags, VmaRef};
 use kernel::mm::{Mm, MmWithUser, MmWithUserAsync};
 use kernel::page::PAGE_SHIFT;
@@ -196,11 +197,23 @@ pub(crate) enum Hold {
 
 /// How the current task holds its own `mmap_lock`.
 pub(crate) fn own_lock() -> Hold {
-    // SAFETY: The function has no requirements.
-    match unsafe { c::ustack_glue_own_mmap_lock() } {
-        c::USTACK_HOLD_NONE => Hold::None,
-        c::USTACK_HOLD_WRITE => Hold::Write,
-        _ => Hold::MaybeRead,
+    let task = current!();
+    let Some(mm) = task.mm() else {
+        return Hold::None;
+    };
+    // SAFETY: The address space is alive, and both words are written whole.
+    let (count, owner) = unsafe {
+        let lock = &raw const (*mm.as_raw()).__bindgen_anon_1.mmap_lock;
+        let (count, owner) = (&raw const (*lock).count, &raw const (*lock).owner);
+
+        (count.read_volatile().counter, owner.read_volatile().counter)
+    };
+
+    match count & i64::from(bindings::RWSEM_WRITER_LOCKED) {
+        0 if count != 0 => Hold::MaybeRead,
+        // The low bits of the owner are flags.
+        1.. if owner as usize & !7 == task.as_ptr() as usize => Hold::Write,
+        _ => Hold::None,
     }
 }
 

@@ -229,12 +229,7 @@ void notrace ustack_glue_interrupt_self(void)
 	irq_work_queue(this_cpu_ptr(&self_interrupt));
 }
 
-static void upkeep(struct work_struct *work)
-{
-	ustack_rust_upkeep();
-}
-
-static DECLARE_WORK(upkeep_work, upkeep);
+static DECLARE_WORK(upkeep_work, ustack_rust_upkeep);
 
 static void queue_upkeep(struct irq_work *work)
 {

@@ -90,24 +90,10 @@ bool ustack_glue_task_work_cancel(struct task_struct *task, struct callback_head
 	return false;
 }
 
-static struct uprobe_task *uprobe_state(struct task_struct *task)
-{
-#ifdef CONFIG_UPROBES
-	return task->utask;
-#else
-	return NULL;
-#endif
-}
-
-bool notrace ustack_glue_has_hit_uprobes(struct task_struct *task)
-{
-	return uprobe_state(task);
-}
-
 #ifdef CONFIG_UPROBES
 bool notrace ustack_glue_may_be_in_uprobe(void)
 {
-	struct uprobe_task *state = uprobe_state(current);
+	struct uprobe_task *state = current->utask;
 
 	/* A task gets its state in the middle of its first probe. */
 	if (!state)
@@ -124,7 +110,7 @@ bool notrace ustack_glue_may_be_in_uprobe(void)
 /* The return address that a uretprobe took from a function entered with @slot as its sp. */
 unsigned long ustack_glue_hijacked_return(struct task_struct *task, unsigned long slot)
 {
-	struct uprobe_task *state = uprobe_state(task);
+	struct uprobe_task *state = task->utask;
 	struct return_instance *call, *nearest = NULL;
 
 	for (call = state ? state->return_instances : NULL; call; call = call->next) {
@@ -140,25 +126,10 @@ unsigned long ustack_glue_hijacked_return(struct task_struct *task, unsigned lon
 /* Where @ip, in or just past the slot where a probed instruction is run, really belongs. */
 unsigned long ustack_glue_stepped_address(struct task_struct *task, unsigned long ip)
 {
-	struct uprobe_task *state = uprobe_state(task);
+	struct uprobe_task *state = task->utask;
 
 	if (!state || !state->active_uprobe || ip - state->xol_vaddr > UPROBE_XOL_SLOT_BYTES)
 		return 0;
 	return state->vaddr + (ip - state->xol_vaddr);
-}
-#else
-bool notrace ustack_glue_may_be_in_uprobe(void)
-{
-	return false;
-}
-
-unsigned long ustack_glue_hijacked_return(struct task_struct *task, unsigned long slot)
-{
-	return 0;
-}
-
-unsigned long ustack_glue_stepped_address(struct task_struct *task, unsigned long ip)
-{
-	return 0;
 }
 #endif

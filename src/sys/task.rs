@@ -216,12 +216,12 @@ impl<'a> Thread<'a> {
     /// The return address that a uretprobe took from a function that was entered with `slot` as its
     /// stack pointer.
     pub(crate) fn hijacked_return(&self, slot: Address) -> Option<Address> {
-        self.ask_uprobes(c::ustack_glue_hijacked_return, slot)
+        cfg!(CONFIG_UPROBES).then(|| self.ask_uprobes(c::ustack_glue_hijacked_return, slot))?
     }
 
     /// Where `ip`, in the slot where a probed instruction is run, really belongs.
     pub(crate) fn stepped_address(&self, ip: Address) -> Option<Address> {
-        self.ask_uprobes(c::ustack_glue_stepped_address, ip)
+        cfg!(CONFIG_UPROBES).then(|| self.ask_uprobes(c::ustack_glue_stepped_address, ip))?
     }
 }
 
@@ -275,14 +275,17 @@ impl Current {
     }
 
     pub(crate) fn has_hit_uprobes(&self) -> bool {
-        // SAFETY: The task is the current one.
-        unsafe { c::ustack_glue_has_hit_uprobes(self.as_ptr()) }
+        #[cfg(CONFIG_UPROBES)]
+        // SAFETY: The task is alive, and the pointer is written whole.
+        return !unsafe { (&raw const (*self.as_ptr()).utask).read_volatile() }.is_null();
+        #[cfg(not(CONFIG_UPROBES))]
+        false
     }
 
     /// Whether the kernel may be moving the task's registers for a uprobe.
     #[inline(always)]
     pub(crate) fn may_be_in_uprobe(&self) -> bool {
-        self.registers().may_be_in_uprobe()
+        cfg!(CONFIG_UPROBES) && self.registers().may_be_in_uprobe()
             && self.mm().is_some()
             // SAFETY: The current task has an address space.
             && unsafe { c::ustack_glue_may_be_in_uprobe() }

@@ -2,30 +2,27 @@
 
 //! The time, and deadlines.
 
-use kernel::time::{Delta, Instant, Monotonic};
-
 /// The monotonic clock, in nanoseconds. For any context.
 pub(crate) fn now() -> u64 {
     // SAFETY: The function has no requirements.
     unsafe { kernel::bindings::ktime_get_mono_fast_ns() }
 }
 
-/// A moment by which a walk must be over.
-#[derive(Clone, Copy)]
-pub(crate) struct Deadline {
-    start: Instant<Monotonic>,
-    allowed: Delta,
-}
+/// A moment by which some work must be over. The default has passed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Deadline(u64);
 
 impl Deadline {
     pub(crate) fn after_millis(millis: u32) -> Self {
-        Self {
-            start: Instant::now(),
-            allowed: Delta::from_millis(millis.into()),
-        }
+        Self(now().wrapping_add(u64::from(millis).wrapping_mul(1_000_000)))
+    }
+
+    /// The nanoseconds until it has passed.
+    pub(crate) fn remaining(&self) -> u64 {
+        self.0.saturating_sub(now())
     }
 
     pub(crate) fn has_passed(&self) -> bool {
-        self.start.elapsed() >= self.allowed
+        self.remaining() == 0
     }
 }
