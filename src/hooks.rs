@@ -2,7 +2,9 @@
 
 //! What the glue's hooks call. Each is for the context that its hook has.
 
-use kernel::bindings;
+use core::num::NonZero;
+
+use kernel::bindings::{self, shrink_control, SHRINK_EMPTY, SHRINK_STOP};
 use kernel::prelude::*;
 use kernel::seq_file::SeqFile;
 use kernel::uaccess::UserPtr;
@@ -35,7 +37,7 @@ task_hook!(ustack_rust_exit, lifetime::exit);
 task_hook!(ustack_rust_signal, lifetime::signal);
 
 #[no_mangle]
-extern "C" fn ustack_rust_upkeep() {
+extern "C" fn ustack_rust_upkeep(_work: *mut c_void) {
     // Without memory the reserve stays low, and the next request that needs it calls again.
     let _ = reserve::upkeep();
     CACHE.get().trim();
@@ -47,22 +49,22 @@ extern "C" fn ustack_rust_background() -> c_int {
 }
 
 #[no_mangle]
-extern "C" fn ustack_rust_cache_count() -> usize {
+extern "C" fn ustack_rust_cache_count(_shrinker: *mut c_void, _: &shrink_control) -> usize {
     // Reclaim asks this even while the cache is empty.
     HAS_RECLAIMED.store(true, Relaxed);
-    CACHE.get().reclaimable()
+    NonZero::new(CACHE.get().reclaimable()).map_or(SHRINK_EMPTY as usize, usize::from)
 }
 
 #[no_mangle]
-extern "C" fn ustack_rust_cache_shrink(count: usize) -> usize {
-    CACHE.get().reclaim(count)
+extern "C" fn ustack_rust_cache_scan(_shrinker: *mut c_void, control: &shrink_control) -> usize {
+    NonZero::new(CACHE.get().reclaim(control.nr_to_scan)).map_or(SHRINK_STOP as usize, usize::from)
 }
 
 /// # Safety
 ///
 /// `file` is being shown.
 #[no_mangle]
-unsafe extern "C" fn ustack_rust_show_stats(file: *mut bindings::seq_file) {
+unsafe extern "C" fn ustack_rust_stats_show(file: *mut bindings::seq_file, _: *mut c_void) -> c_int {
     let (cache_files, cache_bytes) = CACHE.get().size();
     let (slots, slot_bytes) = slots::size();
     let gauges = [
@@ -75,10 +77,11 @@ unsafe extern "C" fn ustack_rust_show_stats(file: *mut bindings::seq_file) {
 
     // SAFETY: By the caller's guarantee.
     stats::show(unsafe { SeqFile::from_raw(file) }, &gauges);
+    0
 }
 
 #[no_mangle]
-extern "C" fn ustack_rust_ioctl(command: c_uint, argument: usize) -> c_long {
+extern "C" fn ustack_rust_ioctl(_file: *mut c_void, command: c_uint, argument: usize) -> c_long {
     match device::ioctl(command, UserPtr::from_addr(argument)) {
         Ok(()) => 0,
         Err(error) => error.to_errno() as c_long,
