@@ -64,7 +64,10 @@ extern "C" fn ustack_rust_cache_scan(_shrinker: *mut c_void, control: &shrink_co
 ///
 /// `file` is being shown.
 #[no_mangle]
-unsafe extern "C" fn ustack_rust_stats_show(file: *mut bindings::seq_file, _: *mut c_void) -> c_int {
+unsafe extern "C" fn ustack_rust_stats_show(
+    file: *mut bindings::seq_file,
+    _: *mut c_void,
+) -> c_int {
     let (cache_files, cache_bytes) = CACHE.get().size();
     let (slots, slot_bytes) = slots::size();
     let gauges = [

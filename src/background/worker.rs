@@ -90,7 +90,8 @@ impl Worker {
     /// `ustack_prepare_start()` or `ustack_prepare_stop()`.
     pub(crate) fn want_early(&self, is_start: bool) {
         let mut active = self.active.lock();
-        let tracers = (EARLY_TRACERS.load(Relaxed)).saturating_add_signed(if is_start { 1 } else { -1 });
+        let tracers =
+            (EARLY_TRACERS.load(Relaxed)).saturating_add_signed(if is_start { 1 } else { -1 });
 
         EARLY_TRACERS.store(tracers, Relaxed);
         match &mut *active {
@@ -122,7 +123,8 @@ impl Worker {
         let _ = WORKSPACES.get().stock();
         active.serve_requests();
         if active.next_tick.has_passed() {
-            (active.next_tick, active.scanned) = (Deadline::after_millis(TICK_MILLIS), [0; SCANNED]);
+            (active.next_tick, active.scanned) =
+                (Deadline::after_millis(TICK_MILLIS), [0; SCANNED]);
             CACHE.get().tick();
             active.watches.tick();
         }

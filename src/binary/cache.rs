@@ -55,7 +55,6 @@ impl Handle {
     }
 
     /// The binary's serial number.
-    #[inline(always)]
     pub fn serial(self) -> NonZeroU64 {
         self.serial
     }
@@ -115,13 +114,11 @@ impl Cache {
         })
     }
 
-    #[inline(always)]
     fn at<'a>(&'a self, slot: usize, rcu: &'a RcuGuard) -> Option<&'a Arc<Binary>> {
         self.slots.get(slot)?.get(rcu)
     }
 
     /// The binary of `handle`, unless it has been evicted.
-    #[inline(always)]
     pub fn get<'a>(&'a self, handle: Handle, rcu: &'a RcuGuard) -> Option<&'a Arc<Binary>> {
         (self.at(handle.slot as usize, rcu)).filter(|binary| binary.serial == handle.serial)
     }
@@ -150,7 +147,6 @@ impl Cache {
     }
 
     /// The slots that a binary with this identity can be in.
-    #[inline(always)]
     fn ways(&self, identity: &Identity) -> impl Iterator<Item = usize> + Clone {
         let hash = (identity.digest ^ identity.stamp()).wrapping_mul(self.multiplier);
         let first = (hash >> const { u64::BITS - SLOTS.ilog2() }) as usize;
@@ -159,7 +155,6 @@ impl Cache {
     }
 
     /// The binary with this identity.
-    #[inline]
     pub fn peek<'a>(&'a self, identity: &Identity, rcu: &'a RcuGuard) -> Option<&'a Arc<Binary>> {
         let mut binaries = self.ways(identity).filter_map(|slot| self.at(slot, rcu));
 
@@ -167,19 +162,16 @@ impl Cache {
     }
 
     /// As [`Cache::peek`], but the binary counts as being in use.
-    #[inline]
     pub fn find<'a>(&'a self, identity: &Identity, rcu: &'a RcuGuard) -> Option<&'a Arc<Binary>> {
         (self.peek(identity, rcu)).inspect(|binary| self.mark_used(binary))
     }
 
     /// Moves with each eviction and each [`Cache::tick`].
-    #[inline(always)]
     pub fn clock(&self) -> u64 {
         self.clock.load(Relaxed)
     }
 
     /// Says that `binary` is in use. It writes only if the clock has moved since the last time.
-    #[inline]
     pub fn mark_used(&self, binary: &Binary) {
         if binary.last_used.load(Relaxed) != self.clock() {
             binary.last_used.store(self.clock(), Relaxed);

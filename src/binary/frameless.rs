@@ -64,7 +64,6 @@ pub static FRAMELESS: FramelessFiles =
 
 impl FramelessFiles {
     /// The entries that `file` can be in, and its tag, which is not zero.
-    #[inline(always)]
     fn place(&self, file: u64) -> (&[AtomicU32], u32) {
         let hash = file.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let set = self
@@ -75,7 +74,6 @@ impl FramelessFiles {
     }
 
     /// Whether `file` is in the set.
-    #[inline]
     pub fn contains(&self, file: u64) -> bool {
         let (set, tag) = self.place(file);
 

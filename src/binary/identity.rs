@@ -15,27 +15,23 @@ pub struct Identity {
 
 impl Identity {
     /// The time of the last change. Zero if the next might not move it, or the name is not certain.
-    #[inline(always)]
     pub fn stamp(&self) -> u64 {
         let [stamp, ..] = self.words;
         stamp
     }
 
     /// The file's length.
-    #[inline(always)]
     pub fn size(&self) -> u64 {
         let [_, size, ..] = self.words;
         size
     }
 
     /// Whether no other file, and no later state of this one, can have the same.
-    #[inline(always)]
     pub fn is_settled(&self) -> bool {
         self.stamp() != 0
     }
 
     /// Whether both are the same. Unlike `==` on arrays, this makes no call.
-    #[inline(always)]
     pub fn is(&self, other: &Self) -> bool {
         let pairs = self.words.iter().zip(&other.words);
 

@@ -69,7 +69,6 @@ impl ThisCpu {
     /// # Safety
     ///
     /// Preemption is off until the result is dropped.
-    #[inline(always)]
     pub(crate) unsafe fn new() -> Self {
         Self(NotThreadSafe)
     }
@@ -85,13 +84,11 @@ impl ThisCpu {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn number(&self) -> u32 {
         // SAFETY: By the invariant.
         unsafe { c::ustack_glue_cpu() }
     }
 
-    #[inline(always)]
     pub(crate) fn context(&self) -> Context {
         // SAFETY: The function has no requirements.
         match unsafe { c::ustack_glue_context() } {
@@ -101,7 +98,6 @@ impl ThisCpu {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn interrupted(&self) -> Interrupted {
         // SAFETY: By the invariant.
         match unsafe { c::ustack_glue_interrupted() } {
@@ -112,14 +108,12 @@ impl ThisCpu {
     }
 
     /// Advances this CPU's count of cookies. It is even, and wraps.
-    #[inline(always)]
     pub(crate) fn next_cookie_count(&self) -> u32 {
         // SAFETY: By the invariant.
         unsafe { c::ustack_glue_next_cookie_count() }
     }
 
     /// Raises an interrupt on this CPU, which makes the current task run its task work.
-    #[inline(always)]
     pub(crate) fn interrupt(&self) {
         // SAFETY: By the invariant.
         unsafe { c::ustack_glue_interrupt_self() }

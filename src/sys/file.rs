@@ -123,13 +123,11 @@ pub(crate) struct InodeAddress(pub(super) *mut bindings::inode);
 unsafe impl Send for InodeAddress {}
 
 impl InodeAddress {
-    #[inline(always)]
     pub(crate) fn is_none(self) -> bool {
         self.0.is_null()
     }
 
     /// The address as a number, to compare and to hash.
-    #[inline(always)]
     pub(crate) fn number(self) -> u64 {
         self.0 as u64
     }
@@ -139,7 +137,6 @@ impl InodeAddress {
     /// # Safety
     ///
     /// The inode has not been freed.
-    #[inline(always)]
     pub(crate) unsafe fn has_stamp(self, stamp: u64) -> bool {
         // SAFETY: By the caller's guarantee.
         self.0.is_null() || unsafe { c::ustack_glue_stamp(self.0) } == stamp

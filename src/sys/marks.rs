@@ -32,13 +32,11 @@ impl Mark {
 
 #[cfg(CONFIG_UNWIND_USER)]
 impl Thread<'_> {
-    #[inline(always)]
     pub(crate) fn unwind_mask(&self) -> &AtomicU64 {
         // SAFETY: The task is alive, and the kernel too treats the word as an atomic.
         unsafe { AtomicU64::from_ptr((&raw mut (*self.as_ptr()).unwind_info.unwind_mask).cast()) }
     }
 
-    #[inline(always)]
     pub(crate) fn is_marked(&self, mark: Mark) -> bool {
         self.unwind_mask().load(Relaxed) & mark.0 != 0
     }
@@ -51,13 +49,11 @@ impl Thread<'_> {
 
 #[cfg(CONFIG_UNWIND_USER)]
 impl Current {
-    #[inline]
     pub(crate) fn mark(&self, mark: Mark) {
         self.unwind_mask().fetch_or(mark.0, Relaxed);
     }
 
     /// `union unwind_task_id`, where the kernel keeps the cookie of this entry.
-    #[inline(always)]
     pub(crate) fn unwind_id(&self) -> &AtomicU64 {
         // SAFETY: The task is alive, the field is aligned, and only this task's CPU touches it.
         unsafe { AtomicU64::from_ptr(&raw mut (*self.as_ptr()).unwind_info.id.id) }
@@ -67,7 +63,6 @@ impl Current {
 #[cfg(not(CONFIG_UNWIND_USER))]
 impl Thread<'_> {
     /// Whether `execve` has replaced the program of a thread with these registers and mappings.
-    #[inline(always)]
     pub(crate) fn has_new_program(&self, registers: &UserRegisters, mm: &MmWithUser) -> bool {
         // SAFETY: `mm` is alive. The word is written whole, when the program has been loaded.
         let start_code =
@@ -80,27 +75,23 @@ impl Thread<'_> {
 #[cfg(not(CONFIG_UNWIND_USER))]
 impl Current {
     /// A signal is never marked. It shows in the stack pointer, and in `ThisCpu::interrupted`.
-    #[inline(always)]
     pub(crate) fn is_marked(&self, mark: Mark) -> bool {
         mark.0 & Mark::EXEC.0 != 0
             && (self.mm()).is_some_and(|mm| self.has_new_program(self.registers(), mm))
     }
 
     /// The task's state, for [`Current::has_run_since`].
-    #[inline(always)]
     pub(crate) fn snapshot(&self) -> u64 {
         // SAFETY: The function has no requirements.
         unsafe { c::ustack_glue_snapshot() }
     }
 
     /// Whether there is a sign that the task has been to user space.
-    #[inline(always)]
     pub(crate) fn has_run_since(&self, snapshot: u64) -> bool {
         // SAFETY: The function has no requirements.
         unsafe { c::ustack_glue_has_run_since(snapshot) }
     }
 
-    #[inline]
     pub(crate) fn mark(&self, mark: Mark) {
         if mark.0 & Mark::SIGNAL.0 != 0 {
             // SAFETY: The function has no requirements.

@@ -29,7 +29,6 @@ pub(crate) const IDENTITY_WORDS: usize = size_of::<Words>() / size_of::<u64>();
 pub(crate) type MmState = c::ustack_space;
 
 /// Describes `mm`. The guard keeps the inodes that it maps at this moment.
-#[inline(always)]
 pub(crate) fn observe(mm: &MmWithUser, _rcu: &RcuGuard) -> MmState {
     let mut now = MaybeUninit::uninit();
 
@@ -91,7 +90,6 @@ fn classify(vma: &VmaRef) -> (Kind, Option<&'static [u8]>) {
 }
 
 impl Placement {
-    #[inline(always)]
     pub(crate) fn contains(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.len
     }
@@ -99,13 +97,11 @@ impl Placement {
     /// A number for the file that `chmod`, `rename` and `unlink` do not change.
     ///
     /// The inode's address is part of it, so that no process can give a file another's number.
-    #[inline(always)]
     pub(crate) fn file_number(&self) -> u64 {
         self.digest ^ self.inode.number()
     }
 
     /// Where `address` lies in the file.
-    #[inline(always)]
     pub(crate) fn offset_of(&self, address: u64) -> u64 {
         self.offset.wrapping_add(address.wrapping_sub(self.start))
     }
@@ -238,7 +234,6 @@ impl CodeArea {
     ///
     /// Fails with `EAGAIN` where more effort or time could help. If `mmap_lock` is busy and the
     /// caller `may_hold_lock` itself, the mapping is looked up without the lock.
-    #[inline(always)]
     pub(crate) fn at(
         mm: &MmWithUser,
         address: u64,
@@ -280,7 +275,6 @@ impl CodeArea {
 }
 
 /// The current task's page at `address`, if it is mapped in. Takes no lock.
-#[inline]
 pub(crate) fn mapped_page(address: u64) -> Option<Page> {
     // SAFETY: The function takes any address, and gives a page with a reference.
     unsafe { Page::from_glue(c::ustack_glue_mapped_page(address as usize)) }.ok()

@@ -7,7 +7,6 @@ use core::ptr;
 use crate::sys::c;
 
 /// The module parameter `max_depth`.
-#[inline]
 pub(crate) fn max_depth() -> usize {
     // SAFETY: The variable is static, and is only ever written whole.
     unsafe { ptr::read_volatile(&raw const c::ustack_max_depth) as usize }

@@ -46,7 +46,6 @@ impl Page {
     /// # Safety
     ///
     /// `page` is null, an error, or a page's kernel address with a reference to give up.
-    #[inline(always)]
     pub(super) unsafe fn from_glue(page: *const c_void) -> Result<Self> {
         let page = NonNull::new(from_err_ptr(page.cast_mut())?).ok_or(EFAULT)?;
 
@@ -54,7 +53,6 @@ impl Page {
         Ok(Self(page.cast()))
     }
 
-    #[inline(always)]
     pub(super) fn as_ptr(&self) -> *const u8 {
         self.0.as_ptr()
     }
@@ -62,7 +60,6 @@ impl Page {
     /// Fills `buffer` from `offset`, which is in the page.
     ///
     /// False if that goes past the page, or the memory has failed.
-    #[inline(always)]
     pub(crate) fn copy(&self, offset: usize, buffer: &mut [u8]) -> bool {
         let offset = offset % PAGE_SIZE;
         let room = PAGE_SIZE.wrapping_sub(offset);
@@ -77,7 +74,6 @@ impl Page {
 }
 
 impl Drop for Page {
-    #[inline]
     fn drop(&mut self) {
         // SAFETY: By the invariant.
         unsafe { c::ustack_glue_put_page(self.as_ptr().cast()) };

@@ -10,14 +10,12 @@ use kernel::prelude::*;
 use crate::sys::c;
 
 /// Adds to a counter of this CPU. For any context.
-#[inline(always)]
 pub(crate) fn count(counter: u32, amount: usize) {
     // SAFETY: The function takes any number.
     unsafe { c::ustack_glue_count(counter, amount as u64) }
 }
 
 /// Counts a walk, its first frame and its `hits`, and adds `frames` to one counter and 1 to another.
-#[inline(always)]
 pub(crate) fn count_walk(hits: usize, (method, frames): (u32, usize), end: u32) {
     // SAFETY: The function takes any numbers.
     unsafe { c::ustack_glue_count_walk(hits as u64, method, frames as u64, end) }
@@ -47,14 +45,12 @@ impl<T: Send> PerCpuBox<T> {
     /// # Safety
     ///
     /// `pointer` has just been taken out of a place.
-    #[inline(always)]
     unsafe fn own(pointer: *mut c_void) -> Option<KBox<T>> {
         // SAFETY: By the invariant.
         (!pointer.is_null()).then(|| unsafe { KBox::from_raw(pointer.cast()) })
     }
 
     /// Puts `new` into this CPU's place, and gives what was there.
-    #[inline(always)]
     pub(crate) fn swap(&self, new: Option<KBox<T>>) -> Option<KBox<T>> {
         let new = new.map_or(ptr::null_mut(), KBox::into_raw);
 

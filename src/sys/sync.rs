@@ -60,7 +60,6 @@ impl<T: Send + Sync + 'static> RcuCell<T> {
         Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
     }
 
-    #[inline(always)]
     pub(crate) fn get<'a>(&'a self, _rcu: &'a RcuGuard) -> Option<&'a T> {
         let node = self.0.load(Acquire);
 
@@ -117,7 +116,6 @@ impl<T> BoxCell<T> {
     }
 
     /// Puts `new` in, and gives what was there.
-    #[inline(always)]
     pub(crate) fn swap(&self, new: Option<KBox<T>>) -> Option<KBox<T>> {
         // INVARIANT: The cell takes the box over.
         let old = self
@@ -175,7 +173,6 @@ impl<T: Sync> Global<T> {
         Ok(Owner(self))
     }
 
-    #[inline(always)]
     pub(crate) fn get(&self) -> &T {
         // SAFETY: By the invariant.
         unsafe { &*self.0.load(Relaxed) }

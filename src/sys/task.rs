@@ -117,42 +117,35 @@ impl<'a> Thread<'a> {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn as_ptr(&self) -> *mut task_struct {
         self.task.as_ptr()
     }
 
-    #[inline(always)]
     pub(crate) fn is_current(&self) -> bool {
         self.is_current
     }
 
-    #[inline(always)]
     fn flags(&self) -> u32 {
         // SAFETY: The task is alive. The word is written whole.
         unsafe { (&raw const (*self.as_ptr()).flags).read_volatile() }
     }
 
-    #[inline(always)]
     pub(crate) fn is_exiting(&self) -> bool {
         self.flags() & bindings::PF_EXITING != 0
     }
 
     /// Whether it is a kernel thread, or a worker that the kernel runs for a process.
-    #[inline(always)]
     pub(crate) fn stays_in_kernel(&self) -> bool {
         self.flags() & (bindings::PF_KTHREAD | bindings::PF_USER_WORKER) != 0
     }
 
     /// Its address space at this moment, to compare.
-    #[inline(always)]
     pub(crate) fn raw_mm(&self) -> *mut bindings::mm_struct {
         // SAFETY: The task is alive. The pointer is written whole.
         unsafe { (&raw const (*self.as_ptr()).mm).read_volatile() }
     }
 
     /// Where its user registers are, for as long as it has a kernel stack.
-    #[inline(always)]
     fn raw_registers(&self) -> *const UserRegisters {
         // SAFETY: The task is alive, and the offset is written only as the module is loaded.
         unsafe {
@@ -231,7 +224,6 @@ pub(crate) struct Current(Thread<'static>, NotThreadSafe);
 impl Deref for Current {
     type Target = Thread<'static>;
 
-    #[inline(always)]
     fn deref(&self) -> &Self::Target {
         &self.0
     }
@@ -242,7 +234,6 @@ impl Current {
     ///
     /// `task` is the current task, and the result is dropped before the caller returns to the
     /// kernel's code, which may change the task's address space and registers.
-    #[inline(always)]
     pub(crate) unsafe fn from_raw(task: *mut task_struct) -> Self {
         let thread = Thread {
             // SAFETY: By the caller's guarantee. `Task` is transparent.
@@ -256,20 +247,17 @@ impl Current {
     /// # Safety
     ///
     /// As for [`Current::from_raw`].
-    #[inline(always)]
     pub(crate) unsafe fn get() -> Self {
         // SAFETY: By the caller's guarantee.
         unsafe { Self::from_raw(Task::current_raw()) }
     }
 
-    #[inline(always)]
     pub(crate) fn registers(&self) -> &UserRegisters {
         // SAFETY: They lie at the top of the task's stack. Only the task itself changes them while
         // it is not stopped, in code that is not running, or that this has interrupted.
         unsafe { &*self.raw_registers() }
     }
 
-    #[inline(always)]
     pub(crate) fn has_user_stack(&self) -> bool {
         !self.stays_in_kernel() && !self.raw_mm().is_null() && self.registers().are_user()
     }
@@ -283,7 +271,6 @@ impl Current {
     }
 
     /// Whether the kernel may be moving the task's registers for a uprobe.
-    #[inline(always)]
     pub(crate) fn may_be_in_uprobe(&self) -> bool {
         cfg!(CONFIG_UPROBES) && self.registers().may_be_in_uprobe()
             && self.mm().is_some()
@@ -297,7 +284,6 @@ impl Current {
         unsafe { c::ustack_glue_entered_by_syscall() }
     }
 
-    #[inline(always)]
     pub(crate) fn mm(&self) -> Option<&MmWithUser> {
         let mm = self.raw_mm();
 

@@ -22,7 +22,6 @@ pub(crate) const IS_EXPORTED: bool = cfg!(ustack_task_work);
 /// # Safety
 ///
 /// The task is alive. The work is on no list, and lasts until it has run.
-#[inline(always)]
 pub(crate) unsafe fn add(
     task: *mut bindings::task_struct,
     work: *mut callback_head,

@@ -39,7 +39,6 @@ impl Srcu {
     }
 
     /// Begins a read, which lasts until the result is dropped.
-    #[inline]
     pub(crate) fn read_lock(&self) -> impl Drop + '_ {
         let domain = self.domain.get();
         // SAFETY: By the invariant.
