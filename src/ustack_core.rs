@@ -65,7 +65,7 @@ impl kernel::Module for Ustack {
         // there, and tracers hold the module until they have cancelled.
         unsafe {
             c::ustack_glue_default_parameters();
-            reads::init();
+            reads::READS.init();
             let cache = CACHE.set(Cache::new()?)?;
             let reserve = Reserve::new()?;
             let pool = Pool::new()?;

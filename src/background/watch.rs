@@ -88,35 +88,27 @@ impl Watch {
         }
     }
 
-    /// Returns the file's identity and [`Placement::file_number`], or none if no witness maps it.
-    /// Fails while the mapping is being changed.
-    fn identify(&self) -> Result<Option<(Identity, u64)>> {
-        let Some((mm, address)) = &self.witness else {
-            return Ok(None);
-        };
-        let Some(mm) = mm::hold(mm) else {
-            return Ok(None);
-        };
-        let found = Placement::peek_lockless(&mm, *address, |placement, words| {
+    /// Looks at the file and its table. It drops a witness that is gone, and makes a file pending
+    /// that is new or has changed.
+    fn refresh(&mut self) {
+        let identify = |placement: &Placement, words| {
             let digest = placement.digest;
 
             MappedCode::new(placement).filter(|code| code.file == self.file)?;
             Some((Identity { words, digest }, placement.file_number()))
-        });
-
-        found.map(Option::flatten)
-    }
-
-    /// Looks at the file and its table. It drops a witness that is gone, and makes a file pending
-    /// that is new or has changed.
-    fn refresh(&mut self) {
-        let Ok(found) = self.identify() else {
-            return;
         };
+        let found = (self.witness.as_ref()).and_then(|(mm, address)| {
+            Placement::peek_lockless(&*mm::hold(mm)?, *address, identify).transpose()
+        });
         let (cache, rcu) = (CACHE.get(), rcu_read_lock());
-        let Some((identity, number)) = found else {
-            (self.witness, self.is_pending) = (None, false);
-            return self.set_binary(self.binary.and_then(|it| Some(&**cache.get(it, &rcu)?)));
+        let (identity, number) = match found {
+            Some(Ok(Some(file))) => file,
+            // The mapping is being changed.
+            Some(Err(_)) => return,
+            Some(Ok(None)) | None => {
+                (self.witness, self.is_pending) = (None, false);
+                return self.set_binary(self.binary.and_then(|it| Some(&**cache.get(it, &rcu)?)));
+            }
         };
         let binary = cache.peek(&identity, &rcu).map(|it| &**it);
         let compiled_to = binary.map_or(0, |it| it.uncompiled().unwrap_or(WHOLE));
@@ -167,20 +159,15 @@ impl Watch {
         is_raised || (self.is_pending && !was_pending)
     }
 
-    /// Compiles for one slice of time. Returns whether the file needs no more. Sleeps.
-    fn compile(&mut self, preparer: &mut Preparer) -> Result<bool, End> {
-        let (cache, user) = (CACHE.get(), self.user);
-        let (mm, address) = self.witness.clone().ok_or(End::StackGone)?;
-
-        if !cache.has_free_room(user, self.priority) {
-            return Err(End::NoMemory);
-        }
-        preparer.file(cache, (&mm, user), address, |it| self.set_binary(Some(it)))
-    }
-
-    /// Takes one turn at a pending file. If its table cannot be finished, a later tick retries.
+    /// Compiles a pending file for one slice of time. If that fails, a later tick retries. Sleeps.
     fn work(&mut self, preparer: &mut Preparer) {
-        let result = MAPPINGS.credit.spend(self.user, || self.compile(preparer));
+        let (cache, user) = (CACHE.get(), self.user);
+        let result = MAPPINGS.credit.spend(user, || match self.witness.clone() {
+            Some((mm, address)) if cache.has_free_room(user, self.priority) => {
+                preparer.file(cache, (&mm, user), address, |it| self.set_binary(Some(it)))
+            }
+            _ => Err(End::NoMemory),
+        });
 
         self.refresh();
         self.stalls = self.stalls.saturating_add(match result {

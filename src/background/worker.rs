@@ -38,7 +38,7 @@ struct Active {
 /// The worker holds the lock for one turn at a time.
 pub(crate) struct Worker {
     active: Pin<KBox<Mutex<Option<Active>>>>,
-    /// How many jobs there are. It is not zero during a turn.
+    /// How many jobs there are. It is not zero while requests are being served.
     jobs: AtomicUsize,
 }
 
@@ -118,16 +118,16 @@ impl Worker {
             return None;
         };
 
-        self.jobs.fetch_max(1, Relaxed);
-        // A CPU may have come online. Without memory, its next walk asks again.
-        let _ = WORKSPACES.get().stock();
-        active.serve_requests();
         if active.next_tick.has_passed() {
             (active.next_tick, active.scanned) =
                 (Deadline::after_millis(TICK_MILLIS), [0; SCANNED]);
             CACHE.get().tick();
             active.watches.tick();
         }
+        self.jobs.fetch_max(1, Relaxed);
+        // A CPU may have come online. Without memory, its next walk asks again.
+        let _ = WORKSPACES.get().stock();
+        active.serve_requests();
         active.watches.work(&mut active.preparer);
 
         let jobs = active.watches.pending();

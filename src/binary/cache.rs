@@ -30,7 +30,7 @@ use crate::walk::source::FileOffset;
 const SLOTS: usize = 1 << 14;
 /// How many slots one binary can be in.
 const WAYS: usize = 8;
-/// Eviction takes the one that was used longest ago of so many.
+/// Eviction takes the binary with the lowest rank among at least so many.
 const CANDIDATES: usize = 16;
 /// What a second adds to the clock. An eviction adds one.
 const SECOND: u64 = 1 << 32;
@@ -73,7 +73,7 @@ struct State {
     occupied: Array<u64>,
     files: usize,
     bytes: usize,
-    /// The slot that eviction goes on from.
+    /// The word of `occupied` that eviction has looked at last.
     hand: usize,
 }
 
@@ -301,27 +301,27 @@ impl Cache {
         spared: usize,
         rank: impl Fn(&Binary) -> Rank,
     ) -> Option<usize> {
-        let rcu = rcu_read_lock();
-        let words = (0..SLOTS / 64).map(|word| word.wrapping_add(state.hand / 64) % (SLOTS / 64));
-        let slots = words.flat_map(|word| {
-            let mut bits = state.occupied.get(word).copied().unwrap_or(0);
+        let (rcu, mut best, mut left) = (rcu_read_lock(), None, CANDIDATES);
 
-            core::iter::from_fn(move || {
-                let lowest = (bits != 0).then(|| (word << 6) | bits.trailing_zeros() as usize);
+        for _ in 0..SLOTS / 64 {
+            state.hand = state.hand.wrapping_add(1) % (SLOTS / 64);
+            let mut bits = *state.occupied.get(state.hand)?;
+
+            while bits != 0 {
+                let slot = (state.hand << 6) | bits.trailing_zeros() as usize;
+                let binary = self.at(slot, &rcu).filter(|_| slot != spared);
+
+                if let Some(rank) = binary.and_then(|it| rank(it)) {
+                    best = best.filter(|&(old, _)| old <= rank).or(Some((rank, slot)));
+                    left = left.saturating_sub(1);
+                }
                 bits &= bits.wrapping_sub(1);
-                lowest
-            })
-        });
-        let mut last = state.hand;
-        let ranked = (slots.filter(|&slot| slot != spared))
-            .filter_map(|slot| Some((rank(self.at(slot, &rcu)?)?, slot)));
-        let candidates = ranked.take(CANDIDATES).inspect(|&(_, slot)| last = slot);
-        let victim = candidates
-            .min_by_key(|&(rank, _)| rank)
-            .map(|(_, slot)| slot);
-
-        state.hand = last.wrapping_add(64) % SLOTS;
-        victim
+            }
+            if left == 0 {
+                break;
+            }
+        }
+        best.map(|(_, slot)| slot)
     }
 
     /// Empties a slot, and tells how many bytes that frees.

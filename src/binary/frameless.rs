@@ -66,9 +66,7 @@ impl FramelessFiles {
     /// The entries that `file` can be in, and its tag, which is not zero.
     fn place(&self, file: u64) -> (&[AtomicU32], u32) {
         let hash = file.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let set = self
-            .0
-            .get((hash >> const { u64::BITS - SETS.ilog2() }) as usize);
+        let set = self.0.get((hash >> 52) as usize % SETS);
 
         (set.map_or(&[], |set| set), (hash >> 20) as u32 | 1)
     }

@@ -45,7 +45,7 @@ fn take(used: &AtomicUsize, bytes: usize, cache_limits: usize) -> Result<usize, 
     (used.fetch_update(Relaxed, Relaxed, add)).or(Err(End::Budget))
 }
 
-/// Leave to hold some memory, until it is dropped.
+/// Counts some memory against a user, until it is dropped.
 pub(super) struct Charge {
     quota: Arc<Quota>,
     user: usize,

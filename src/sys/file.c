@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Files: their change times, their handles and their pages.
+ * Files: their handles and their pages.
  *
  * Pages come straight from the page cache. read() would change the access time
  * and raise inotify events, and read_cache_folio() waits unkillably.
@@ -11,17 +11,6 @@
 #include <linux/shmem_fs.h>
 
 #include "glue.h"
-
-/* Each walk calls it for each file, so it has no room for ftrace. */
-u64 notrace ustack_glue_stamp(struct inode *inode)
-{
-	struct timespec64 ctime = inode_get_ctime(inode);
-
-	if (inode_is_open_for_write(inode) || mapping_writably_mapped(inode->i_mapping))
-		return 0;
-	/* Odd, so that 1970 is not taken for "no stamp". */
-	return ((u64)ctime.tv_sec * NSEC_PER_SEC + ctime.tv_nsec) * 2 + 1;
-}
 
 int notrace ustack_glue_file_handle(struct file *file, u64 *words)
 {

@@ -9,25 +9,31 @@ use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 
-use crate::sys::filesystem::Filesystem;
+use crate::sys::filesystem::{inode_of, Filesystem};
 use crate::sys::page::{Effort, Page};
-use crate::sys::{c, reads};
+use crate::sys::{c, identity, reads};
 
 /// In pages, and powers of two. A walk that cannot wait reads far, so that few walks are cut short.
 const SHORT_READ: usize = 16;
 const LONG_READ: usize = (1 << 20) / PAGE_SIZE;
+
+/// Whether `file` is on tmpfs, or is other memory that can be swapped out.
+pub(super) fn is_shmem(file: &File) -> bool {
+    // SAFETY: The file is alive.
+    unsafe { c::ustack_glue_is_shmem(file.as_ptr()) }
+}
 
 /// Whether `file` is a regular file whose pages can be found in the page cache.
 #[inline(always)]
 pub(super) fn has_page_cache(file: &File) -> bool {
     // SAFETY: The file keeps its inode and its page cache, and that keeps its operations.
     unsafe {
-        let (inode, pages) = ((*file.as_ptr()).f_inode, (*file.as_ptr()).f_mapping);
+        let (inode, pages) = (inode_of(file), (*file.as_ptr()).f_mapping);
 
         u32::from((*inode).i_mode) & bindings::S_IFMT == bindings::S_IFREG
             && (*inode).i_flags & bindings::S_DAX == 0
             && (*pages).host == inode
-            && ((*(*pages).a_ops).read_folio.is_some() || c::ustack_glue_is_shmem(file.as_ptr()))
+            && ((*(*pages).a_ops).read_folio.is_some() || is_shmem(file))
     }
 }
 
@@ -65,15 +71,12 @@ impl MappedFile {
         let may_wait = effort >= Effort::Wait;
         let len = if may_wait { SHORT_READ } else { LONG_READ };
 
-        // SAFETY: The file is alive.
-        match unsafe { c::ustack_glue_is_shmem(file) } {
-            true if effort < Effort::Swap => return Err(EAGAIN),
+        if is_shmem(&self.0) && effort >= Effort::Swap {
             // SAFETY: The file is shmem's, and the glue returns a page with a reference.
-            true => return unsafe { Page::from_glue(c::ustack_glue_shmem_page(file, index)) },
-            _ if effort == Effort::Resident || (!may_wait && self.has_daemon()) => {
-                return Err(EAGAIN)
-            }
-            _ => {}
+            return unsafe { Page::from_glue(c::ustack_glue_shmem_page(file, index)) };
+        }
+        if is_shmem(&self.0) || effort == Effort::Resident || (!may_wait && self.has_daemon()) {
+            return Err(EAGAIN);
         }
         // What a storage manager has not filled in would be cached as zeros.
         // SAFETY: The file is alive.
@@ -91,7 +94,7 @@ impl MappedFile {
             }
         }
         // SAFETY: The file keeps its inode, whose size is written whole.
-        let size = unsafe { (&raw const (*(*file).f_inode).i_size).read_volatile() };
+        let size = unsafe { (&raw const (*inode_of(&self.0)).i_size).read_volatile() };
         if index >= (size as usize).div_ceil(PAGE_SIZE) {
             return Err(EFAULT);
         }
@@ -111,7 +114,7 @@ impl MappedFile {
     /// The time of the last change, or zero while someone can write to the file.
     pub(crate) fn stamp(&self) -> u64 {
         // SAFETY: The file keeps its inode.
-        unsafe { c::ustack_glue_stamp((*self.0.as_ptr()).f_inode) }
+        unsafe { identity::stamp(inode_of(&self.0)) }
     }
 }
 
@@ -139,7 +142,7 @@ impl InodeAddress {
     /// The inode has not been freed.
     pub(crate) unsafe fn has_stamp(self, stamp: u64) -> bool {
         // SAFETY: By the caller's guarantee.
-        self.0.is_null() || unsafe { c::ustack_glue_stamp(self.0) } == stamp
+        self.0.is_null() || unsafe { identity::stamp(self.0) } == stamp
     }
 }
 

@@ -8,6 +8,12 @@ use core::marker::PhantomData;
 use kernel::bindings;
 use kernel::fs::File;
 
+/// The inode of `file`, which the file keeps.
+pub(super) fn inode_of(file: &File) -> *mut bindings::inode {
+    // SAFETY: The file is alive, and the field never changes.
+    unsafe { (*file.as_ptr()).f_inode }
+}
+
 /// What tells a file from all others that its filesystem has, or ever had.
 pub(super) enum Naming {
     /// The inode's number. One that is used again comes with a new generation or change time.
@@ -31,7 +37,7 @@ pub(super) struct Filesystem<'a>(*mut bindings::super_block, PhantomData<&'a Fil
 impl<'a> Filesystem<'a> {
     pub(super) fn of(file: &'a File) -> Self {
         // SAFETY: The file keeps its inode.
-        Self(unsafe { (*(*file.as_ptr()).f_inode).i_sb }, PhantomData)
+        Self(unsafe { (*inode_of(file)).i_sb }, PhantomData)
     }
 
     /// Its address, to compare.

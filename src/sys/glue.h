@@ -132,15 +132,11 @@ struct ustack_span ustack_glue_span_of(struct vm_area_struct *vma, unsigned long
 struct vm_area_struct *ustack_glue_lock_area(struct mm_struct *mm, unsigned long address,
 					     bool may_wait);
 bool ustack_glue_has_fault_server(struct vm_area_struct *vma);
-bool ustack_glue_is_swap_backed(struct vm_area_struct *vma);
 /* Takes a read fault, and drops mmap_lock. Fails with -ENOMEM or -EFAULT. */
 int ustack_glue_fault(struct vm_area_struct *vma, unsigned long address, bool is_retry);
 void ustack_glue_faults_off(void);
 void ustack_glue_faults_on(void);
-/*
- * Here and in file.c, a page comes as its kernel address, with a reference. This
- * fails with -ENOENT if it is not mapped in, and -EFAULT if it must not be read.
- */
+/* A page that is mapped in, or NULL. Each page comes as its kernel address, with a reference. */
 const void *ustack_glue_present_page(struct vm_area_struct *vma, unsigned long address,
 				     bool may_sleep);
 /* A page of the current task that is mapped in, or NULL. Takes no lock. */
@@ -173,8 +169,6 @@ void ustack_glue_finish_pins(void);
 
 #define USTACK_HANDLE_WORDS	17
 
-/* Twice the change time in nanoseconds, plus one; or 0 while someone can write to the file. */
-u64 ustack_glue_stamp(struct inode *inode);
 /* Puts the file's handle in at most %USTACK_HANDLE_WORDS. Returns their number, or an error. */
 int ustack_glue_file_handle(struct file *file, u64 *words);
 /* The inode that names the contents of a file on erofs, or NULL. */

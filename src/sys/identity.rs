@@ -12,15 +12,36 @@ use kernel::bindings;
 use kernel::fs::File;
 
 use crate::sys::c;
-use crate::sys::filesystem::{Filesystem, Naming};
+use crate::sys::filesystem::{inode_of, Filesystem, Naming};
 
 /// A file's identity.
 ///
-/// The first word is its *stamp*, as `ustack_glue_stamp()` returns it. That is zero too if another
-/// file might have the same identity. The second is its size, and the rest are only compared.
+/// The first word is its [`stamp`], or zero if another file might have the same identity. The second
+/// is its size, and the rest are only compared.
 pub(super) type Words = [u64; 10];
 
 const NANOS: u64 = bindings::NSEC_PER_SEC as u64;
+
+/// The file's change time, as an odd number, or zero while someone can write to the file.
+///
+/// # Safety
+///
+/// The inode has not been freed.
+pub(super) unsafe fn stamp(inode: *mut bindings::inode) -> u64 {
+    // SAFETY: By the caller's guarantee. An inode keeps its page cache. Each field is written whole.
+    unsafe {
+        let seconds = (&raw const (*inode).i_ctime_sec).read_volatile() as u64;
+        // The top bit is `I_CTIME_QUERIED`.
+        let nanos = (&raw const (*inode).i_ctime_nsec).read_volatile() & (u32::MAX >> 1);
+        let is_writable = (&raw const (*inode).i_writecount.counter).read_volatile() > 0
+            || (&raw const (*(*inode).i_mapping).i_mmap_writable.counter).read_volatile() > 0;
+
+        match is_writable {
+            true => 0,
+            false => (seconds.wrapping_mul(NANOS).wrapping_add(nanos.into()) << 1) | 1,
+        }
+    }
+}
 
 /// One step of a hash. Two inputs that differ in one word never give the same result.
 fn mix(hash: u64, word: u64) -> u64 {
@@ -49,8 +70,7 @@ fn hash_handle(file: &File) -> Option<u64> {
 /// The identity of `file`, in any context. To cache anything under it, check [`is_too_recent`].
 #[inline(always)]
 pub(super) fn of_file(file: &File) -> Words {
-    // SAFETY: The file is alive.
-    let own = unsafe { (*file.as_ptr()).f_inode };
+    let own = inode_of(file);
     let (inode, handle) = match Filesystem::of(file).naming() {
         Naming::Inode => (own, Some(0)),
         Naming::Handle => (own, hash_handle(file)),
@@ -65,7 +85,7 @@ pub(super) fn of_file(file: &File) -> Words {
     // SAFETY: The file keeps both inodes, and they keep their superblocks with all that those point
     // to. The fields that change are written whole.
     unsafe {
-        let stamp = handle.map_or(0, |_| c::ustack_glue_stamp(own));
+        let stamp = handle.map_or(0, |_| stamp(own));
         let sb = (*inode).i_sb;
         let seconds = (&raw const (*inode).i_mtime_sec).read_volatile() as u64;
         let nanos = (&raw const (*inode).i_mtime_nsec).read_volatile();
@@ -102,7 +122,7 @@ pub(super) fn is_too_recent(file: &File, stamp: u64) -> bool {
     // SAFETY: `now` is writable. The file keeps its inode, and that its superblock.
     let granularity = unsafe {
         bindings::ktime_get_coarse_real_ts64(&mut now);
-        (*(*(*file.as_ptr()).f_inode).i_sb).s_time_gran
+        (*(*inode_of(file)).i_sb).s_time_gran
     };
     let now = ((now.tv_sec as u64).wrapping_mul(NANOS)).wrapping_add(now.tv_nsec as u64);
     let age = (now << 1).wrapping_sub(stamp & !1) as i64 / 2;

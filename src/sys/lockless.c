@@ -138,7 +138,6 @@ int ustack_glue_lockless_area(struct mm_struct *mm, unsigned long address,
 	return copy_mapping(mm, address, VM_EXEC, copy);
 }
 
-/* RCU keeps a freed mapping's memory a mapping, so the worst that a race gives is a wrong hint. */
 struct ustack_span ustack_glue_next_code(struct mm_struct *mm, unsigned long from)
 {
 	VMA_ITERATOR(place, mm, from);
@@ -146,9 +145,11 @@ struct ustack_span ustack_glue_next_code(struct mm_struct *mm, unsigned long fro
 	int left = 64;
 
 	guard(rcu)();
-	for_each_vma(place, vma)
+	for_each_vma(place, vma) {
+		/* Under RCU a freed mapping is still some mapping, so a race only spoils a hint. */
 		if (!--left || data_race(vma->vm_flags & VM_EXEC && !vma_is_anonymous(vma)))
 			return (struct ustack_span) { place.mas.index, place.mas.last + 1 };
+	}
 	return (struct ustack_span) {};
 }
 

@@ -75,10 +75,8 @@ impl<T, const N: usize> Mailbox<T, N> {
 
     /// How many values are there, or on their way in or out.
     pub(crate) fn len(&self) -> usize {
-        (self
-            .0
-            .iter()
-            .filter(|slot| slot.state.load(Relaxed) != EMPTY))
-        .count()
+        let states = self.0.iter().map(|slot| slot.state.load(Relaxed));
+
+        states.filter(|&state| state != EMPTY).count()
     }
 }

@@ -6,7 +6,6 @@
 #include <linux/memcontrol.h>
 #include <linux/mm.h>
 #include <linux/sched/mm.h>
-#include <linux/shmem_fs.h>
 #include <linux/uaccess.h>
 #include <linux/userfaultfd_k.h>
 
@@ -54,11 +53,6 @@ notrace struct vm_area_struct *ustack_glue_lock_area(struct mm_struct *mm, unsig
 	return vma ?: ERR_PTR(-EFAULT);
 }
 
-static bool is_readable(struct vm_area_struct *vma)
-{
-	return (vma->vm_flags & (VM_READ | VM_IO | VM_PFNMAP)) == VM_READ;
-}
-
 struct ustack_span ustack_glue_span_of(struct vm_area_struct *vma, unsigned long address)
 {
 	unsigned long top = vma->vm_mm->start_stack;
@@ -83,7 +77,8 @@ struct ustack_span ustack_glue_plain_span(struct mm_struct *mm, unsigned long ad
 		return span;
 
 	vma = vma_lookup(mm, address);
-	if (vma && is_readable(vma) && vma_is_anonymous(vma))
+	if (vma && vma_is_anonymous(vma) &&
+	    (vma->vm_flags & (VM_READ | VM_IO | VM_PFNMAP)) == VM_READ)
 		span = ustack_glue_span_of(vma, address);
 
 	mmap_read_unlock(mm);
@@ -132,11 +127,6 @@ bool ustack_glue_has_fault_server(struct vm_area_struct *vma)
 #endif
 }
 
-bool ustack_glue_is_swap_backed(struct vm_area_struct *vma)
-{
-	return vma_is_anonymous(vma) || (vma->vm_file && shmem_mapping(vma->vm_file->f_mapping));
-}
-
 /* The page that NUMA balancing has made inaccessible at @address. Interrupts are off. */
 static struct page *find_hinted_page(struct mm_struct *mm, unsigned long address)
 {
@@ -173,11 +163,6 @@ static struct page *get_hinted_page(struct vm_area_struct *vma, unsigned long ad
 	struct folio *folio;
 	struct page *page;
 
-	/* A userfaultfd server marks the pages that it guards in the same way. */
-	if (vma->vm_mm != current->mm || !ustack_glue_is_swap_backed(vma) ||
-	    ustack_glue_has_fault_server(vma))
-		return NULL;
-
 	scoped_guard(irqsave) {
 		page = find_hinted_page(vma->vm_mm, address);
 		if (!page)
@@ -197,13 +182,11 @@ const void *ustack_glue_present_page(struct vm_area_struct *vma, unsigned long a
 {
 	struct page *page;
 
-	if (!is_readable(vma))
-		return ERR_PTR(-EFAULT);
 	if (!may_sleep)
-		page = get_hinted_page(vma, address);
+		page = vma->vm_mm == current->mm ? get_hinted_page(vma, address) : NULL;
 	else if (get_user_pages_remote(vma->vm_mm, address, 1, FOLL_NOFAULT, &page, NULL) != 1)
 		page = NULL;
-	return page ? page_address(page) : ERR_PTR(-ENOENT);
+	return page ? page_address(page) : NULL;
 }
 
 int ustack_glue_fault(struct vm_area_struct *vma, unsigned long address, bool is_retry)

@@ -15,6 +15,7 @@ use kernel::sync::aref::ARef;
 
 use crate::sys::c;
 use crate::sys::file::{has_page_cache, InodeAddress, MappedFile};
+use crate::sys::filesystem::inode_of;
 use crate::sys::identity::{self, Words};
 use crate::sys::page::{Effort, Page};
 use crate::sys::sync::RcuGuard;
@@ -29,6 +30,7 @@ pub(crate) const IDENTITY_WORDS: usize = size_of::<Words>() / size_of::<u64>();
 pub(crate) type MmState = c::ustack_space;
 
 /// Describes `mm`. The guard keeps the inodes that it maps at this moment.
+#[inline(always)]
 pub(crate) fn observe(mm: &MmWithUser, _rcu: &RcuGuard) -> MmState {
     let mut now = MaybeUninit::uninit();
 
@@ -114,21 +116,13 @@ impl Placement {
         if vma.flags() & flags::EXEC == 0 {
             return None;
         }
-        let (kind, inode, words) = match vma::file(vma).filter(|file| has_page_cache(file)) {
-            // SAFETY: The file is alive.
-            Some(file) => (
-                Kind::File,
-                unsafe { (*file.as_ptr()).f_inode },
-                identity::of_file(file),
-            ),
+        let file = vma::file(vma).filter(|file| has_page_cache(file));
+        let (kind, words) = match file {
+            Some(file) => (Kind::File, identity::of_file(file)),
             None => {
                 let (kind, image) = classify(vma);
 
-                (
-                    kind,
-                    ptr::null_mut(),
-                    image.map_or([0; IDENTITY_WORDS], identity::of_image),
-                )
+                (kind, image.map_or([0; IDENTITY_WORDS], identity::of_image))
             }
         };
         let placement = Self {
@@ -136,7 +130,7 @@ impl Placement {
             len: vma.end().wrapping_sub(vma.start()) as u64,
             // SAFETY: The field stays while the mapping is borrowed.
             offset: (unsafe { (*vma.as_ptr()).vm_pgoff } as u64) << PAGE_SHIFT,
-            inode: InodeAddress(inode),
+            inode: InodeAddress(file.map_or(ptr::null_mut(), inode_of)),
             digest: identity::digest(&words),
             kind,
         };

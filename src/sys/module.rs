@@ -41,7 +41,7 @@ pub(crate) fn is_memory_low() -> bool {
     }
 }
 
-/// Has the reserve of slots and the cache seen to soon. For any context.
+/// Has the reserve of slots refilled and the cache trimmed soon. For any context.
 pub(crate) fn schedule_upkeep() {
     // SAFETY: The function has no requirements.
     unsafe { c::ustack_glue_schedule_upkeep() }

@@ -24,7 +24,7 @@ const READS_PER_FILESYSTEM: usize = 4;
 const ERROR_MILLIS: u32 = 1000;
 
 /// A read that is under way, or has failed. The addresses are only compared.
-struct Read {
+pub(crate) struct Read {
     page_cache: usize,
     filesystem: usize,
     /// The page that is wanted, and the length of the aligned run that is read with it.
@@ -35,16 +35,9 @@ struct Read {
 }
 
 kernel::sync::global_lock! {
-    // SAFETY: `init` is called before any walk.
-    unsafe(uninit) static READS: SpinLock<[Option<Read>; SLOTS]> = [const { None }; SLOTS];
-}
-
-/// # Safety
-///
-/// Is called once, before any walk.
-pub(crate) unsafe fn init() {
-    // SAFETY: By the caller's guarantee.
-    unsafe { READS.init() }
+    // SAFETY: The module initialises it before any walk.
+    pub(crate) unsafe(uninit) static READS: SpinLock<[Option<Read>; SLOTS]> =
+        [const { None }; SLOTS];
 }
 
 /// Starts to read the aligned run of `len` pages around `index`, and counts those that were missing.

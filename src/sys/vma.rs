@@ -10,10 +10,12 @@ use core::ptr::NonNull;
 use kernel::bindings;
 use kernel::error::{from_err_ptr, to_result};
 use kernel::fs::File;
-use kernel::mm::{virt::VmaRef, MmWithUser};
+use kernel::mm::virt::{flags, VmaRef};
+use kernel::mm::MmWithUser;
 use kernel::prelude::*;
 
 use crate::sys::cpu::ThisCpu;
+use crate::sys::file::is_shmem;
 use crate::sys::filesystem::Filesystem;
 use crate::sys::page::{Effort, Page};
 use crate::sys::{c, task};
@@ -87,18 +89,16 @@ impl<'a> Locked<'a> {
     /// The effort that a fault in this mapping takes, or none if there must be no fault.
     fn fault_effort(&self) -> Option<Effort> {
         // SAFETY: The mapping is locked.
-        let (has_server, is_swap_backed) = unsafe {
-            (
-                c::ustack_glue_has_fault_server(self.as_ptr()),
-                c::ustack_glue_is_swap_backed(self.as_ptr()),
-            )
-        };
-        let is_allowed = file(self).is_none_or(|file| Filesystem::of(file).allows_faults());
-
-        (is_allowed && !has_server).then_some(match is_swap_backed {
-            true => Effort::Swap,
-            false => Effort::Wait,
-        })
+        if unsafe { c::ustack_glue_has_fault_server(self.as_ptr()) } {
+            return None;
+        }
+        match file(self) {
+            Some(file) if is_shmem(file) => Some(Effort::Swap),
+            Some(file) if !Filesystem::of(file).allows_faults() => None,
+            // SAFETY: The mapping is locked. Only anonymous ones have no operations.
+            _ if unsafe { (*self.as_ptr()).vm_ops }.is_null() => Some(Effort::Swap),
+            _ => Some(Effort::Wait),
+        }
     }
 }
 
@@ -126,17 +126,25 @@ pub(crate) fn user_page(mm: &MmWithUser, address: u64, effort: Effort) -> Result
     // GUP could fault by itself, but would retry after dropping the lock, in whatever mapping.
     for faults in 0..=MAX_FAULTS {
         let vma = Locked::at(mm, address, effort)?;
-        let (raw, address) = (vma.as_ptr(), address as usize);
+        let (raw, address, needed) = (vma.as_ptr(), address as usize, vma.fault_effort());
 
-        // SAFETY: The mapping is locked, and the glue returns a page with a reference.
-        match unsafe { Page::from_glue(c::ustack_glue_present_page(raw, address, may_sleep)) } {
-            Err(error) if error == ENOENT => {}
-            result => return result,
+        if vma.flags() & (flags::READ | flags::IO | flags::PFNMAP) != flags::READ {
+            break;
         }
-        let needed = vma.fault_effort();
+        // Without sleeping, this takes only a page that NUMA balancing has made inaccessible. A
+        // userfaultfd server marks the pages that it guards in the same way.
+        if may_sleep || needed == Some(Effort::Swap) {
+            // SAFETY: The mapping is locked, and the glue returns null or a page with a reference.
+            let page =
+                unsafe { Page::from_glue(c::ustack_glue_present_page(raw, address, may_sleep)) };
+            if page.is_ok() {
+                return page;
+            }
+        }
         if !may_sleep || Some(effort) < needed || task::killed() {
             return Err(EAGAIN);
         }
+        // A page that no fault makes available is one that GUP withholds.
         if needed.is_none() || faults == MAX_FAULTS {
             break;
         }
@@ -144,6 +152,5 @@ pub(crate) fn user_page(mm: &MmWithUser, address: u64, effort: Effort) -> Result
         // SAFETY: The glue takes over the lock, and drops it.
         to_result(unsafe { c::ustack_glue_fault(raw, address, faults != 0) })?;
     }
-    // A page that no fault makes available is one that GUP withholds.
     Err(EFAULT)
 }
