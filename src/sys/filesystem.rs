@@ -2,11 +2,11 @@
 
 //! What ustack knows about each kind of filesystem.
 
-use core::ffi::CStr;
 use core::marker::PhantomData;
 
 use kernel::bindings;
 use kernel::fs::File;
+use kernel::prelude::*;
 
 /// The inode of `file`, which the file keeps.
 pub(super) fn inode_of(file: &File) -> *mut bindings::inode {
@@ -58,7 +58,7 @@ impl<'a> Filesystem<'a> {
     /// Whether a process serves its files, and so can make even the start of a read last for ever.
     pub(super) fn has_daemon(self) -> bool {
         // SAFETY: By the invariant. The superblock keeps its type, whose name is a string.
-        self.is_fuse() && unsafe { CStr::from_ptr((*(*self.0).s_type).name.cast()) } != c"virtiofs"
+        self.is_fuse() && unsafe { CStr::from_char_ptr((*(*self.0).s_type).name) } != c"virtiofs"
     }
 
     /// Whether a walk may fault in a page of one of its files.

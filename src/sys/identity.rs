@@ -94,7 +94,8 @@ pub(super) fn of_file(file: &File) -> Words {
         [
             stamp,
             (&raw const (*inode).i_size).read_volatile() as u64,
-            (*inode).i_ino as _,
+            #[allow(clippy::unnecessary_cast)] // Older kernels have an `unsigned long`.
+            ((*inode).i_ino as u64),
             seconds.wrapping_mul(NANOS).wrapping_add(nanos.into()),
             (u64::from((*sb).s_dev) << 32) | u64::from((*inode).i_generation),
             // These tell apart the mounts, and the disks and images, that have had one `s_dev`.

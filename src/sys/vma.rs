@@ -2,7 +2,6 @@
 
 //! One mapping of a process: finds it with or without `mmap_lock`, and gets its pages.
 
-use core::ffi::CStr;
 use core::mem::MaybeUninit;
 use core::ops::Deref;
 use core::ptr::NonNull;
@@ -36,7 +35,7 @@ pub(super) fn name(vma: &VmaRef) -> Option<&CStr> {
     unsafe {
         let name = (*vma.as_ptr()).vm_ops.as_ref()?.name?(vma.as_ptr());
 
-        (!name.is_null()).then(|| CStr::from_ptr(name.cast()))
+        (!name.is_null()).then(|| CStr::from_char_ptr(name))
     }
 }
 

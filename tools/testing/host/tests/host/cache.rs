@@ -13,7 +13,7 @@ use ustack_host::binary::load::load;
 use ustack_host::binary::object::Priority;
 use ustack_host::sys::alloc::FAIL_AT;
 use ustack_host::sys::module::CACHE_LIMIT;
-use ustack_host::sys::sync::{rcu_read_lock, then_grace_period};
+use ustack_host::sys::sync::then_grace_period;
 use ustack_host::walk::long::LongRule;
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::packed::PackedRule;
