@@ -8,14 +8,14 @@
 //! It is an array of slots, which lookups read under RCU. A binary lies in one of a few slots that
 //! its identity hashes to. One lock covers all changes of the slots, and the count of bytes.
 //!
-//! Nothing tells the cache that a file is gone. A *census* of the processes marks the binaries that
-//! are still mapped, and the others may then be evicted even by work that no walk needs yet.
+//! A walk may evict any binary, and takes the least recently used. *Speculative* work compiles whole
+//! files in the background. It may evict only unused binaries of a lower [`Priority`] than its own.
 
 use core::num::NonZeroU64;
 
 use crate::binary::failures::Failures;
 use crate::binary::identity::Identity;
-use crate::binary::object::Binary;
+use crate::binary::object::{Binary, Priority};
 use crate::binary::quota::Quota;
 use crate::binary::table::Table;
 use crate::sys::alloc::{self, AllocError, Arc, Array, PAGE_SIZE};
@@ -30,8 +30,13 @@ use crate::walk::source::FileOffset;
 const SLOTS: usize = 1 << 14;
 /// How many slots one binary can be in.
 const WAYS: usize = 8;
-/// Eviction takes the one that was used longest ago of so many.
+/// Eviction takes the binary with the lowest rank among at least so many.
 const CANDIDATES: usize = 16;
+/// What a second adds to the clock. An eviction adds one.
+const SECOND: u64 = 1 << 32;
+/// A binary is unused after so long without a walk: one whose file is watched, and any other.
+const UNUSED_WATCHED: u64 = 30 * SECOND;
+const UNUSED: u64 = 2 * SECOND;
 
 /// Names a binary in the cache, and keeps nothing alive. After eviction it finds nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,20 +55,17 @@ impl Handle {
     }
 
     /// The binary's serial number.
-    #[inline(always)]
     pub fn serial(self) -> NonZeroU64 {
         self.serial
     }
 }
 
-/// How full work that no walk needs yet may make the cache. The rest stays free for walks.
-fn speculative_limit() -> usize {
-    (module::cache_limit() / 4).wrapping_mul(3)
-}
+/// Ranks a binary for eviction. The lowest goes first, and one with no rank stays.
+type Rank = Option<(Priority, u64)>;
 
-/// Ranks binaries for eviction, so that the least recently used goes first.
-fn by_last_use(binary: &Binary) -> Option<u64> {
-    Some(binary.last_used.load(Relaxed))
+/// The rank for a walk, and for reclaim.
+fn by_last_use(binary: &Binary) -> Rank {
+    Some((Priority::UNWATCHED, binary.last_used.load(Relaxed)))
 }
 
 struct State {
@@ -71,7 +73,7 @@ struct State {
     occupied: Array<u64>,
     files: usize,
     bytes: usize,
-    /// The slot that eviction goes on from.
+    /// The word of `occupied` that eviction has looked at last.
     hand: usize,
 }
 
@@ -80,12 +82,9 @@ pub struct Cache {
     slots: Array<RcuCell<Arc<Binary>>>,
     /// Odd and random. It spreads files over the slots.
     multiplier: u64,
-    /// Counts evictions. Lookups write nothing, so whoever keeps handles says when it moves that
-    /// they are still in use.
+    /// Counts evictions and seconds. Lookups write nothing, so each time that it moves, those who
+    /// keep handles call [`Cache::mark_used`].
     clock: AtomicU64,
-    /// The number of the latest census to have begun, and of the latest to have ended.
-    census_begun: AtomicU64,
-    census_ended: AtomicU64,
     state: Lock<State>,
     pub(super) failures: Failures,
     pub(super) quota: Arc<Quota>,
@@ -102,9 +101,8 @@ impl Cache {
         Ok(Self {
             slots,
             multiplier: module::random() | 1,
-            clock: AtomicU64::new(1),
-            census_begun: AtomicU64::new(0),
-            census_ended: AtomicU64::new(0),
+            // A binary that no walk has marked is unused from the start.
+            clock: AtomicU64::new(UNUSED_WATCHED),
             state: Lock::new(State {
                 occupied: Array::from_elem(0, SLOTS / 64, alloc::gfp(true))?,
                 files: 0,
@@ -116,13 +114,11 @@ impl Cache {
         })
     }
 
-    #[inline(always)]
     fn at<'a>(&'a self, slot: usize, rcu: &'a RcuGuard) -> Option<&'a Arc<Binary>> {
         self.slots.get(slot)?.get(rcu)
     }
 
     /// The binary of `handle`, unless it has been evicted.
-    #[inline(always)]
     pub fn get<'a>(&'a self, handle: Handle, rcu: &'a RcuGuard) -> Option<&'a Arc<Binary>> {
         (self.at(handle.slot as usize, rcu)).filter(|binary| binary.serial == handle.serial)
     }
@@ -151,7 +147,6 @@ impl Cache {
     }
 
     /// The slots that a binary with this identity can be in.
-    #[inline(always)]
     fn ways(&self, identity: &Identity) -> impl Iterator<Item = usize> + Clone {
         let hash = (identity.digest ^ identity.stamp()).wrapping_mul(self.multiplier);
         let first = (hash >> const { u64::BITS - SLOTS.ilog2() }) as usize;
@@ -160,7 +155,6 @@ impl Cache {
     }
 
     /// The binary with this identity.
-    #[inline]
     pub fn peek<'a>(&'a self, identity: &Identity, rcu: &'a RcuGuard) -> Option<&'a Arc<Binary>> {
         let mut binaries = self.ways(identity).filter_map(|slot| self.at(slot, rcu));
 
@@ -168,54 +162,45 @@ impl Cache {
     }
 
     /// As [`Cache::peek`], but the binary counts as being in use.
-    #[inline]
     pub fn find<'a>(&'a self, identity: &Identity, rcu: &'a RcuGuard) -> Option<&'a Arc<Binary>> {
         (self.peek(identity, rcu)).inspect(|binary| self.mark_used(binary))
     }
 
-    /// Moves with each eviction.
-    #[inline(always)]
+    /// Moves with each eviction and each [`Cache::tick`].
     pub fn clock(&self) -> u64 {
         self.clock.load(Relaxed)
     }
 
     /// Says that `binary` is in use. It writes only if the clock has moved since the last time.
-    #[inline]
     pub fn mark_used(&self, binary: &Binary) {
         if binary.last_used.load(Relaxed) != self.clock() {
             binary.last_used.store(self.clock(), Relaxed);
-            self.mark_mapped(binary);
         }
     }
 
-    /// Starts a census. Until [`Cache::end_census`], the caller marks each binary that is mapped.
-    pub fn begin_census(&self) {
-        self.census_begun.fetch_add(1, Relaxed);
+    /// Lets a second pass. The worker calls it, so binaries age only while atomic walks are made.
+    pub fn tick(&self) {
+        self.clock.fetch_add(SECOND, Relaxed);
     }
 
-    /// Says that a process maps the file of `binary`. It writes at most once for each census.
-    pub fn mark_mapped(&self, binary: &Binary) {
-        let census = self.census_begun.load(Relaxed);
+    /// The rank of `binary` for speculative work of this `priority`, or else for a walk.
+    fn rank(&self, binary: &Binary, priority: Option<Priority>) -> Rank {
+        let Some(priority) = priority else {
+            return by_last_use(binary);
+        };
+        let (own, last_used) = (binary.priority(), binary.last_used.load(Relaxed));
+        let unused_after = match own {
+            Priority::UNWATCHED => UNUSED,
+            _ => UNUSED_WATCHED,
+        };
 
-        if binary.last_mapped.load(Relaxed) != census {
-            binary.last_mapped.store(census, Relaxed);
-        }
-    }
-
-    /// From now on, the binaries that were not marked since the census began count as unmapped.
-    pub fn end_census(&self) {
-        (self.census_ended).store(self.census_begun.load(Relaxed), Relaxed);
-    }
-
-    /// If no process maps `binary`, returns the last census in which one did.
-    fn unmapped_since(&self, binary: &Binary) -> Option<u64> {
-        Some(binary.last_mapped.load(Relaxed)).filter(|&it| it < self.census_ended.load(Relaxed))
+        (own < priority && self.clock().saturating_sub(last_used) >= unused_after)
+            .then_some((own, last_used))
     }
 
     /// Adds `binary` if there is room, and returns the one to use: another walk may have been first.
     ///
-    /// One that `is_speculative` evicts only unmapped binaries, and is the first to go until a walk
-    /// has used it.
+    /// One that `is_speculative` is the first to go until a walk has used it.
     pub(super) fn add(
         &self,
         binary: Arc<Binary>,
@@ -230,44 +215,34 @@ impl Cache {
         if let Some(first) = self.peek(&binary.identity, &rcu) {
             return first.clone();
         }
-        if !self.make_room(
-            state,
-            binary.own_bytes(),
-            Binary::NOT_CACHED,
-            is_speculative,
-        ) {
+        let priority = is_speculative.then_some(Priority::MAPPED);
+        if !self.make_room(state, binary.own_bytes(), Binary::NOT_CACHED, priority) {
             return binary;
         }
-        let is_kept = |it: &Binary| is_speculative && self.unmapped_since(it).is_none();
-        let last_used = |&slot: &usize| self.at(slot, &rcu).map(|it| it.last_used.load(Relaxed));
-        let ways = (self.ways(&binary.identity))
-            .filter(|&slot| !self.at(slot, &rcu).is_some_and(|it| is_kept(it)));
-        let Some(slot) = ways.min_by_key(last_used) else {
+        // A free slot comes before any that has a rank.
+        let ways = (self.ways(&binary.identity)).filter_map(|slot| match self.at(slot, &rcu) {
+            Some(old) => Some((Some(self.rank(old, priority)?), slot)),
+            None => Some((None, slot)),
+        });
+        let Some((_, slot)) = ways.min_by_key(|&(rank, _)| rank) else {
             return binary;
         };
 
-        self.mark_mapped(&binary);
         self.evict(state, slot);
         if !is_speculative {
             self.mark_used(&binary);
         }
         binary.slot.store(slot, Relaxed);
-        self.set(state, slot, Some(new));
+        self.flip(state, slot, Some(new));
         state.files = state.files.saturating_add(1);
         state.bytes = state.bytes.saturating_add(binary.own_bytes());
         binary
     }
 
-    fn set(&self, state: &mut State, slot: usize, new: Option<RcuBox<Arc<Binary>>>) {
-        if let (Some(cell), Some(bits)) = (self.slots.get(slot), state.occupied.get_mut(slot / 64))
-        {
-            let bit = 1 << (slot % 64);
-
-            *bits = if new.is_some() {
-                *bits | bit
-            } else {
-                *bits & !bit
-            };
+    /// Fills a slot that is empty, or empties one that is not.
+    fn flip(&self, state: &mut State, slot: usize, new: Option<RcuBox<Arc<Binary>>>) {
+        if let Some((cell, bits)) = self.slots.get(slot).zip(state.occupied.get_mut(slot / 64)) {
+            *bits ^= 1 << (slot % 64);
             cell.replace(new);
         }
     }
@@ -283,9 +258,9 @@ impl Cache {
     ) -> bool {
         let state = &mut *self.state.lock();
         let (slot, old) = (binary.slot.load(Relaxed), binary.table_bytes.load(Relaxed));
+        let priority = is_speculative.then(|| binary.priority());
         let fits = slot != Binary::NOT_CACHED
-            && (bytes <= old
-                || self.make_room(state, bytes.wrapping_sub(old), slot, is_speculative));
+            && (bytes <= old || self.make_room(state, bytes.wrapping_sub(old), slot, priority));
 
         if fits {
             state.bytes = state.bytes.saturating_sub(old).saturating_add(bytes);
@@ -296,24 +271,22 @@ impl Cache {
     }
 
     /// Evicts any but the binary in `spared`, until `bytes` more are within the limit.
+    ///
+    /// Speculative work has a `priority`, and leaves a quarter of the cache to walks.
     fn make_room(
         &self,
         state: &mut State,
         bytes: usize,
         spared: usize,
-        is_speculative: bool,
+        priority: Option<Priority>,
     ) -> bool {
-        let limit = match is_speculative {
-            true => speculative_limit(),
-            false => module::cache_limit(),
-        };
-        let rank = |binary: &Binary| match is_speculative {
-            true => self.unmapped_since(binary),
-            false => by_last_use(binary),
+        let limit = match priority {
+            Some(_) => (module::cache_limit() / 4).wrapping_mul(3),
+            None => module::cache_limit(),
         };
 
         while state.bytes.saturating_add(bytes) > limit {
-            let Some(victim) = self.victim(state, spared, rank) else {
+            let Some(victim) = self.victim(state, spared, |it| self.rank(it, priority)) else {
                 return false;
             };
             self.evict(state, victim);
@@ -326,29 +299,29 @@ impl Cache {
         &self,
         state: &mut State,
         spared: usize,
-        rank: impl Fn(&Binary) -> Option<u64>,
+        rank: impl Fn(&Binary) -> Rank,
     ) -> Option<usize> {
-        let rcu = rcu_read_lock();
-        let words = (0..SLOTS / 64).map(|word| word.wrapping_add(state.hand / 64) % (SLOTS / 64));
-        let slots = words.flat_map(|word| {
-            let mut bits = state.occupied.get(word).copied().unwrap_or(0);
+        let (rcu, mut best, mut left) = (rcu_read_lock(), None, CANDIDATES);
 
-            core::iter::from_fn(move || {
-                let lowest = (bits != 0).then(|| (word << 6) | bits.trailing_zeros() as usize);
+        for _ in 0..SLOTS / 64 {
+            state.hand = state.hand.wrapping_add(1) % (SLOTS / 64);
+            let mut bits = *state.occupied.get(state.hand)?;
+
+            while bits != 0 {
+                let slot = (state.hand << 6) | bits.trailing_zeros() as usize;
+                let binary = self.at(slot, &rcu).filter(|_| slot != spared);
+
+                if let Some(rank) = binary.and_then(|it| rank(it)) {
+                    best = best.filter(|&(old, _)| old <= rank).or(Some((rank, slot)));
+                    left = left.saturating_sub(1);
+                }
                 bits &= bits.wrapping_sub(1);
-                lowest
-            })
-        });
-        let mut last = state.hand;
-        let ranked = (slots.filter(|&slot| slot != spared))
-            .filter_map(|slot| Some((rank(self.at(slot, &rcu)?)?, slot)));
-        let candidates = ranked.take(CANDIDATES).inspect(|&(_, slot)| last = slot);
-        let victim = candidates
-            .min_by_key(|&(rank, _)| rank)
-            .map(|(_, slot)| slot);
-
-        state.hand = last.wrapping_add(64) % SLOTS;
-        victim
+            }
+            if left == 0 {
+                break;
+            }
+        }
+        best.map(|(_, slot)| slot)
     }
 
     /// Empties a slot, and tells how many bytes that frees.
@@ -364,20 +337,26 @@ impl Cache {
         binary.slot.store(Binary::NOT_CACHED, Relaxed);
         // A walk that sleeps may hold the binary for any time.
         binary.table.replace(None);
-        self.set(state, slot, None);
-        self.clock.store(self.clock().wrapping_add(1), Relaxed);
+        self.flip(state, slot, None);
+        self.clock.fetch_add(1, Relaxed);
         state.files = state.files.saturating_sub(1);
         state.bytes = state.bytes.saturating_sub(bytes);
         bytes
     }
 
-    /// Evicts one binary, if the cache holds more than `bytes`, and tells how many that frees.
-    fn evict_above(&self, bytes: usize) -> Option<usize> {
-        let state = &mut *self.state.lock();
-        let victim = (state.bytes > bytes)
-            .then(|| self.victim(state, Binary::NOT_CACHED, by_last_use))??;
+    /// Evicts binaries until `is_enough` holds for the bytes freed and those left. Returns the former.
+    fn shrink(&self, is_enough: impl Fn(usize, usize) -> bool) -> usize {
+        let mut freed = 0usize;
 
-        Some(self.evict(state, victim))
+        loop {
+            let state = &mut *self.state.lock();
+            let victim = (!is_enough(freed, state.bytes))
+                .then(|| self.victim(state, Binary::NOT_CACHED, by_last_use));
+            let Some(victim) = victim.flatten() else {
+                return freed;
+            };
+            freed = freed.saturating_add(self.evict(state, victim));
+        }
     }
 
     /// How many files the cache knows, and its size in bytes.
@@ -387,29 +366,25 @@ impl Cache {
         (state.files, state.bytes)
     }
 
-    /// Whether `user` may compile more that no walk needs yet. All but root get half of the cache.
+    /// Makes room for speculative work to add one more binary, and returns whether there is some.
     ///
-    /// Where there is no room for that, unmapped binaries are evicted to make some.
-    pub fn has_free_room(&self, user: u32) -> bool {
-        let state = &mut *self.state.lock();
-        let is_over_share = user != 0 && self.quota.used_by(user) >= module::cache_limit() / 2;
+    /// A `user` other than root gets half of the cache, and past that must give up a table.
+    pub fn has_free_room(&self, user: u32, priority: Priority) -> bool {
+        let (state, priority) = (&mut *self.state.lock(), Some(priority));
 
-        (!is_over_share || self.evict_unmapped_of(state, user))
-            && self.make_room(state, 1, Binary::NOT_CACHED, true)
-    }
+        if user != 0 && self.quota.used_by(user) >= module::cache_limit() / 2 {
+            let rank = |binary: &Binary| {
+                let rcu = rcu_read_lock();
+                let charge = binary.table.get(&rcu)?.charge.as_ref()?;
 
-    /// Evicts one unmapped binary whose table is charged to `user`. False if there is none.
-    fn evict_unmapped_of(&self, state: &mut State, user: u32) -> bool {
-        let rank = |binary: &Binary| {
-            let rcu = rcu_read_lock();
-            let charge = binary.table.get(&rcu)?.charge.as_ref()?;
-
-            self.unmapped_since(binary).filter(|_| charge.is_of(user))
-        };
-
-        (self.victim(state, Binary::NOT_CACHED, rank))
-            .map(|victim| self.evict(state, victim))
-            .is_some()
+                self.rank(binary, priority).filter(|_| charge.is_of(user))
+            };
+            let Some(victim) = self.victim(state, Binary::NOT_CACHED, rank) else {
+                return false;
+            };
+            self.evict(state, victim);
+        }
+        self.make_room(state, Binary::bytes_with(0), Binary::NOT_CACHED, priority)
     }
 
     /// How many pages reclaim could free.
@@ -419,19 +394,11 @@ impl Cache {
 
     /// Frees about so many pages, and tells how many.
     pub fn reclaim(&self, pages: usize) -> usize {
-        let mut freed = 0usize;
-
-        while let Some(bytes) = (freed / PAGE_SIZE < pages)
-            .then(|| self.evict_above(0))
-            .flatten()
-        {
-            freed = freed.saturating_add(bytes);
-        }
-        freed.div_ceil(PAGE_SIZE)
+        (self.shrink(|freed, _| freed / PAGE_SIZE >= pages)).div_ceil(PAGE_SIZE)
     }
 
     /// Brings the cache down to a limit that has been lowered.
     pub fn trim(&self) {
-        while self.evict_above(module::cache_limit()).is_some() {}
+        self.shrink(|_, left| left <= module::cache_limit());
     }
 }

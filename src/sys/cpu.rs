@@ -62,7 +62,6 @@ impl ThisCpu {
     /// # Safety
     ///
     /// Preemption is off until the result is dropped.
-    #[inline(always)]
     pub(crate) unsafe fn new() -> Self {
         Self(NotThreadSafe)
     }
@@ -78,13 +77,11 @@ impl ThisCpu {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn number(&self) -> u32 {
         // SAFETY: By the invariant.
         unsafe { c::ustack_glue_cpu() }
     }
 
-    #[inline(always)]
     pub(crate) fn context(&self) -> Context {
         // SAFETY: The function has no requirements.
         match unsafe { c::ustack_glue_context() } {
@@ -94,7 +91,6 @@ impl ThisCpu {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn interrupted(&self) -> Interrupted {
         // SAFETY: By the invariant.
         match unsafe { c::ustack_glue_interrupted() } {
@@ -105,14 +101,12 @@ impl ThisCpu {
     }
 
     /// Advances this CPU's count of cookies. It is even, and wraps.
-    #[inline(always)]
     pub(crate) fn next_cookie_count(&self) -> u32 {
         // SAFETY: By the invariant.
         unsafe { c::ustack_glue_next_cookie_count() }
     }
 
     /// Raises an interrupt on this CPU, which makes the current task run its task work.
-    #[inline(always)]
     pub(crate) fn interrupt(&self) {
         // SAFETY: By the invariant.
         unsafe { c::ustack_glue_interrupt_self() }

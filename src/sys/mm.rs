@@ -3,19 +3,28 @@
 //! Address spaces: their state, their executable mappings and their pages.
 
 use core::mem::MaybeUninit;
-use core::ptr::NonNull;
-use core::slice;
+use core::ops::Range;
+use core::{ptr, slice};
 
-use kernel::error::to_result;
-use kernel::mm::{virt::VmaRef, Mm, MmWithUser};
+use kernel::bindings;
+use kernel::mm::virt::{flags, VmaRef};
+use kernel::mm::{Mm, MmWithUser, MmWithUserAsync};
+use kernel::page::PAGE_SHIFT;
 use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 
 use crate::sys::c;
-use crate::sys::cpu::ThisCpu;
-use crate::sys::file::{InodeAddress, MappedFile};
+use crate::sys::file::{has_page_cache, InodeAddress, MappedFile};
+use crate::sys::filesystem::inode_of;
+use crate::sys::identity::{self, Words};
 use crate::sys::page::{Effort, Page};
 use crate::sys::sync::RcuGuard;
+use crate::sys::vma::{self, Locked};
+
+pub(crate) use crate::sys::vma::user_page;
+
+/// The size of a file's identity.
+pub(crate) const IDENTITY_WORDS: usize = size_of::<Words>() / size_of::<u64>();
 
 /// An address space at one moment. See `struct ustack_space`.
 pub(crate) type MmState = c::ustack_space;
@@ -60,25 +69,29 @@ pub(crate) struct Placement {
     pub(crate) kind: Kind,
 }
 
-impl Placement {
-    #[inline(always)]
-    fn new(area: &c::ustack_area) -> Self {
-        Self {
-            start: area.start as u64,
-            len: area.end.wrapping_sub(area.start) as u64,
-            offset: area.offset,
-            inode: InodeAddress(area.inode),
-            digest: area.digest,
-            kind: match area.code {
-                c::USTACK_CODE_FILE | c::USTACK_CODE_VDSO => Kind::File,
-                c::USTACK_CODE_UPROBE_SLOTS => Kind::UprobeSlots,
-                c::USTACK_CODE_UPROBE_TRAMPOLINE => Kind::UprobeTrampoline,
-                _ => Kind::Generated,
-            },
-        }
-    }
+/// The kind of a mapping that has no page cache, and if it is the vDSO, the kernel's own copy.
+fn classify(vma: &VmaRef) -> (Kind, Option<&'static [u8]>) {
+    let name = vma::file(vma).is_none().then(|| vma::name(vma)).flatten();
 
-    #[inline(always)]
+    match name.map(|name| name.to_bytes()) {
+        Some(b"[vdso]") => {
+            let mut size = 0;
+            // SAFETY: The mapping is a vDSO. The glue returns null, or an image of `size` bytes that
+            // is read-only after boot.
+            let image = unsafe {
+                let start = c::ustack_glue_vdso(vma.as_ptr(), &mut size);
+
+                (!start.is_null()).then(|| slice::from_raw_parts(start, size))
+            };
+            (Kind::File, Some(image.unwrap_or_default()))
+        }
+        Some(b"[uprobes]") => (Kind::UprobeSlots, None),
+        Some(b"[uprobes-trampoline]") => (Kind::UprobeTrampoline, None),
+        _ => (Kind::Generated, None),
+    }
+}
+
+impl Placement {
     pub(crate) fn contains(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.len
     }
@@ -86,106 +99,82 @@ impl Placement {
     /// A number for the file that `chmod`, `rename` and `unlink` do not change.
     ///
     /// The inode's address is part of it, so that no process can give a file another's number.
-    #[inline(always)]
     pub(crate) fn file_number(&self) -> u64 {
         self.digest ^ self.inode.number()
     }
 
     /// Where `address` lies in the file.
-    #[inline(always)]
     pub(crate) fn offset_of(&self, address: u64) -> u64 {
         self.offset.wrapping_add(address.wrapping_sub(self.start))
     }
 
-    /// Shows `look` the executable mapping that holds `address`, and its file's identity.
+    /// Shows `look` a locked mapping and its file's identity, if the mapping is executable.
     ///
-    /// It neither waits nor takes a reference, and fails if `mmap_lock` is busy. The identity is
-    /// good for finding a binary, but not for caching one.
+    /// `look` must not sleep. The identity is good for finding a binary, but not for caching one.
+    #[inline(always)]
+    pub(crate) fn of<T>(vma: &VmaRef, look: impl FnOnce(&Self, Words) -> T) -> Option<T> {
+        if vma.flags() & flags::EXEC == 0 {
+            return None;
+        }
+        let file = vma::file(vma).filter(|file| has_page_cache(file));
+        let (kind, words) = match file {
+            Some(file) => (Kind::File, identity::of_file(file)),
+            None => {
+                let (kind, image) = classify(vma);
+
+                (kind, image.map_or([0; IDENTITY_WORDS], identity::of_image))
+            }
+        };
+        let placement = Self {
+            start: vma.start() as u64,
+            len: vma.end().wrapping_sub(vma.start()) as u64,
+            // SAFETY: The field stays while the mapping is borrowed.
+            offset: (unsafe { (*vma.as_ptr()).vm_pgoff } as u64) << PAGE_SHIFT,
+            inode: InodeAddress(file.map_or(ptr::null_mut(), inode_of)),
+            digest: identity::digest(&words),
+            kind,
+        };
+
+        Some(look(&placement, words))
+    }
+
+    /// As [`Placement::of`], for the mapping that holds `address`. Fails if `mmap_lock` is busy.
     #[inline(always)]
     pub(crate) fn peek<T>(
         mm: &MmWithUser,
         address: u64,
-        look: impl FnOnce(&Self, [u64; IDENTITY_WORDS]) -> T,
+        look: impl FnOnce(&Self, Words) -> T,
     ) -> Option<T> {
-        let mut area = MaybeUninit::uninit();
-
-        // SAFETY: `mm` has a user. On success every field is set.
-        let area = unsafe {
-            c::ustack_glue_peek_area(mm.as_raw(), address as usize, area.as_mut_ptr())
-                .then(|| area.assume_init_ref())?
-        };
-        Some(look(&Self::new(area), identity_of(area)))
+        Self::of(&*Locked::at(mm, address, Effort::Resident).ok()?, look)
     }
 
-    /// As [`Placement::peek`], for any context. Gives none if there is no such mapping, and fails
+    /// As [`Placement::peek`], for any context. Returns none if there is no such mapping, and fails
     /// while it is being changed.
     #[inline(always)]
     pub(crate) fn peek_lockless<T>(
         mm: &MmWithUser,
         address: u64,
-        look: impl FnOnce(&Self, [u64; IDENTITY_WORDS]) -> T,
+        look: impl FnOnce(&Self, Words) -> T,
     ) -> Result<Option<T>> {
-        let mut area = MaybeUninit::uninit();
-        // SAFETY: `mm` has a user, and preemption is off.
-        let status = ThisCpu::with(|_| unsafe {
-            c::ustack_glue_lockless_area(mm.as_raw(), address as usize, area.as_mut_ptr())
-        });
-
-        found(status).map(|is_found| {
-            // SAFETY: On success every field is set.
-            let area = is_found.then(|| unsafe { area.assume_init_ref() })?;
-
-            Some(look(&Self::new(area), identity_of(area)))
-        })
-    }
-
-    /// As [`Placement::peek`], for a mapping that is locked.
-    #[inline(always)]
-    pub(crate) fn of<T>(
-        vma: &VmaRef,
-        look: impl FnOnce(&Self, [u64; IDENTITY_WORDS]) -> T,
-    ) -> Option<T> {
-        let mut area = MaybeUninit::uninit();
-
-        // SAFETY: The lock keeps the mapping. On success every field is set.
-        let area = unsafe {
-            c::ustack_glue_describe(vma.as_ptr(), area.as_mut_ptr(), true)
-                .then(|| area.assume_init_ref())?
-        };
-        Some(look(&Self::new(area), identity_of(area)))
+        match vma::with_copy(mm, address, |vma| Self::of(vma, look)) {
+            Err(error) if error == EFAULT => Ok(None),
+            result => result,
+        }
     }
 }
 
-/// Whether a search has found anything, which it says by not failing with `EFAULT`.
-#[inline(always)]
-fn found(status: c_int) -> Result<bool> {
-    match status == EFAULT.to_errno() {
-        true => Ok(false),
-        false => to_result(status).map(|()| true),
-    }
+/// Holds the mappings of `mm`, unless its process has exited. If it exits meanwhile, another task
+/// tears them down.
+pub(crate) fn hold(mm: &Mm) -> Option<ARef<MmWithUserAsync>> {
+    mm.mmget_not_zero().map(MmWithUser::into_mmput_async)
 }
 
-/// Runs `job`, and charges the pages that it reads in to the cgroup of `mm`.
-pub(crate) fn charging<T>(mm: &Mm, job: impl FnOnce() -> T) -> T {
-    // SAFETY: `mm` is alive, and the two calls pair up.
-    unsafe {
-        let before = c::ustack_glue_charge_to(mm.as_raw());
-        let result = job();
-
-        c::ustack_glue_stop_charging(before);
-        result
-    }
-}
-
-/// The first address in `from..end` that holds code which is not anonymous, if there is one.
-///
-/// Sleeps, and fails with `EAGAIN` if `mmap_lock` stays busy.
-pub(crate) fn next_code(mm: &MmWithUser, from: u64, end: u64) -> Result<Option<u64>> {
-    let mut address = from as usize;
+/// The next mapping above `from` that may hold a file's code. It is a hint, found without a lock.
+pub(crate) fn next_code(mm: &MmWithUser, from: u64) -> Option<Range<u64>> {
     // SAFETY: `mm` has a user.
-    let status = unsafe { c::ustack_glue_next_code(mm.as_raw(), &mut address, end as usize) };
+    let found = unsafe { c::ustack_glue_next_code(mm.as_raw(), from as usize) };
 
-    Ok(found(status)?.then_some(address as u64))
+    (found.end != 0).then_some(found.start as u64..found.end as u64)
 }
 
 /// How the current task holds its own `mmap_lock`.
@@ -198,11 +187,23 @@ pub(crate) enum Hold {
 
 /// How the current task holds its own `mmap_lock`.
 pub(crate) fn own_lock() -> Hold {
-    // SAFETY: The function has no requirements.
-    match unsafe { c::ustack_glue_own_mmap_lock() } {
-        c::USTACK_HOLD_NONE => Hold::None,
-        c::USTACK_HOLD_WRITE => Hold::Write,
-        _ => Hold::MaybeRead,
+    let task = current!();
+    let Some(mm) = task.mm() else {
+        return Hold::None;
+    };
+    // SAFETY: The address space is alive, and both words are written whole.
+    let (count, owner) = unsafe {
+        let lock = &raw const (*mm.as_raw()).__bindgen_anon_1.mmap_lock;
+        let (count, owner) = (&raw const (*lock).count, &raw const (*lock).owner);
+
+        (count.read_volatile().counter, owner.read_volatile().counter)
+    };
+
+    match count & i64::from(bindings::RWSEM_WRITER_LOCKED) {
+        0 if count != 0 => Hold::MaybeRead,
+        // The low bits of the owner are flags.
+        1.. if owner as usize & !7 == task.as_ptr() as usize => Hold::Write,
+        _ => Hold::None,
     }
 }
 
@@ -218,21 +219,8 @@ pub(crate) enum Contents {
 pub(crate) struct CodeArea {
     pub(crate) placement: Placement,
     pub(crate) contents: Contents,
-    /// The file's identity, as the words of a `struct ustack_identity`: first its stamp and size.
-    pub(crate) identity: [u64; IDENTITY_WORDS],
-}
-
-/// The size of a file's identity.
-pub(crate) const IDENTITY_WORDS: usize = size_of::<c::ustack_identity>() / size_of::<u64>();
-
-#[inline(always)]
-fn identity_of(area: &c::ustack_area) -> [u64; IDENTITY_WORDS] {
-    // SAFETY: The structure is integers with no padding.
-    unsafe {
-        core::ptr::from_ref(&area.identity)
-            .cast::<[u64; IDENTITY_WORDS]>()
-            .read()
-    }
+    /// The file's identity. Rules may be cached under it, unless its stamp is zero.
+    pub(crate) identity: Words,
 }
 
 impl CodeArea {
@@ -240,61 +228,47 @@ impl CodeArea {
     ///
     /// Fails with `EAGAIN` where more effort or time could help. If `mmap_lock` is busy and the
     /// caller `may_hold_lock` itself, the mapping is looked up without the lock.
-    #[inline(always)]
     pub(crate) fn at(
         mm: &MmWithUser,
         address: u64,
         effort: Effort,
         may_hold_lock: bool,
     ) -> Result<Self> {
-        let mut area = MaybeUninit::<c::ustack_area>::uninit();
-        let (mm, address, to) = (mm.as_raw(), address as usize, area.as_mut_ptr());
-
-        // SAFETY: `mm` has a user.
-        let mut status = unsafe { c::ustack_glue_code_area(mm, address, effort as u32, to) };
-        if status == EAGAIN.to_errno() && may_hold_lock {
-            status = ThisCpu::with(|_| {
-                // SAFETY: `mm` has a user, and preemption is off.
-                unsafe { c::ustack_glue_lockless_code_area(mm, address, to) }
-            });
+        match Locked::at(mm, address, effort) {
+            Err(error) if error == EAGAIN && may_hold_lock => Self::at_lockless(mm, address),
+            vma => Self::of(&*vma?),
         }
-        to_result(status)?;
-        // SAFETY: On success every field is set.
-        let area = unsafe { area.assume_init_ref() };
-        let contents = match NonNull::new(area.file) {
-            // SAFETY: The glue gave a new reference to the file. Its position is never used.
-            Some(file) => Contents::File(MappedFile(unsafe { ARef::from_raw(file.cast()) })),
-            None if area.image.is_null() => Contents::None,
-            // SAFETY: The glue gave the kernel's vDSO and its size. It is read-only after boot.
-            None => Contents::Image(unsafe {
-                slice::from_raw_parts(area.image, area.identity.size as usize)
-            }),
+    }
+
+    #[inline(never)]
+    fn at_lockless(mm: &MmWithUser, address: u64) -> Result<Self> {
+        vma::with_copy(mm, address, Self::of)?
+    }
+
+    fn of(vma: &VmaRef) -> Result<Self> {
+        let (placement, mut identity) =
+            Placement::of(vma, |&it, words| (it, words)).ok_or(EFAULT)?;
+        let contents = match vma::file(vma).filter(|_| placement.kind == Kind::File) {
+            Some(file) => {
+                let [stamp, ..] = &mut identity;
+
+                if identity::is_too_recent(file, *stamp) {
+                    *stamp = 0;
+                }
+                Contents::File(MappedFile(file.into()))
+            }
+            None => classify(vma).1.map_or(Contents::None, Contents::Image),
         };
 
         Ok(Self {
-            placement: Placement::new(area),
+            placement,
             contents,
-            identity: identity_of(area),
+            identity,
         })
     }
 }
 
-/// The page of `mm` at `address`. This grows no stack, and touches no device.
-///
-/// Fails with `EAGAIN` where more effort or time could help.
-pub(crate) fn user_page(mm: &MmWithUser, address: u64, effort: Effort) -> Result<Page> {
-    // SAFETY: `mm` has a user, and the glue gives a page with a reference.
-    unsafe {
-        Page::from_glue(c::ustack_glue_user_page(
-            mm.as_raw(),
-            address as usize,
-            effort as u32,
-        ))
-    }
-}
-
 /// The current task's page at `address`, if it is mapped in. Takes no lock.
-#[inline]
 pub(crate) fn mapped_page(address: u64) -> Option<Page> {
     // SAFETY: The function takes any address, and gives a page with a reference.
     unsafe { Page::from_glue(c::ustack_glue_mapped_page(address as usize)) }.ok()
