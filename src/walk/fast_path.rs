@@ -3,6 +3,8 @@
 //! The loop that nearly all frames go through: their rule is of a common kind, and their words lie
 //! close to those of the frame before. It follows few registers, and leaves all else to the walker.
 
+use core::slice::IterMut;
+
 use crate::walk::cursor::{Cursor, FastRule};
 use crate::walk::lookup::{self, NoRule, Site};
 use crate::walk::machine::{Address, Position, WordSize};
@@ -93,32 +95,20 @@ pub(super) fn recent_frames(
         if let Err(pause) = leave(cursor, rule, word_at, out) {
             return (pause, position);
         }
-        let done;
+        let (addresses, pointers) = out.room();
+        let (tag, room, left);
 
-        (done, next) = match out.room() {
-            (addresses, []) => one_method(
-                cursor,
-                rule.run_tag(),
-                recent,
-                word_at,
-                addresses,
-                |_, _| {},
-            ),
-            (addresses, pointers) => one_method(
-                cursor,
-                rule.run_tag(),
-                recent,
-                word_at,
-                addresses,
-                |index, sp| {
-                    if let Some(place) = pointers.get_mut(index) {
-                        *place = sp.0;
-                    }
-                },
-            ),
+        (tag, room) = (rule.run_tag(), addresses.len());
+        (left, next) = match pointers {
+            [] => one_method(cursor, tag, recent, word_at, addresses, |_, _| {}),
+            pointers => one_method(cursor, tag, recent, word_at, addresses, |left, sp| {
+                if let Some(place) = pointers.get_mut(room.wrapping_sub(left)) {
+                    *place = sp.0;
+                }
+            }),
         };
         position = Position::AfterCall;
-        out.advance(done);
+        out.advance(room.wrapping_sub(left));
     }
     (Pause::Miss, position)
 }
@@ -154,7 +144,8 @@ fn leave(
 
 /// Writes and leaves frames for as long as their rules are recent, and have the method of `sp_tag`.
 ///
-/// Returns how many it has left, and the rule of the next if that is recent and has been written.
+/// Returns how many of `addresses` are still free, and the rule of the next frame if that is recent
+/// and has been written. `keep_sp` is given the same count.
 #[inline(never)]
 fn one_method<'a>(
     cursor: &mut Cursor,
@@ -164,45 +155,58 @@ fn one_method<'a>(
     addresses: &mut [u64],
     mut keep_sp: impl FnMut(usize, Address),
 ) -> (usize, Option<&'a FastRule>) {
-    let mut index = 0;
+    const FRAME_POINTER: FastRule = FastRule::new(PackedRule::FRAME_POINTER);
 
-    loop {
-        match sp_frames(
-            cursor,
-            sp_tag,
+    let (mut own, mut slots) = (*cursor, addresses.iter_mut());
+
+    // Each loop is specialised for its rules, so that its values fit into registers.
+    let next = match sp_tag == FRAME_POINTER.run_tag() {
+        true => frames(
+            &mut own,
             recent,
-            word_at,
-            addresses,
+            &mut slots,
             &mut keep_sp,
-            &mut index,
-        ) {
-            Some(rule) if rule.sp_tag() == sp_tag && cursor.step(rule, true, word_at).is_some() => {
-                index = index.wrapping_add(1)
-            }
-            rule => return (index, rule),
-        }
-    }
+            |cursor, rule| {
+                rule.tag() == FRAME_POINTER.tag()
+                    && cursor.step(&FRAME_POINTER, true, word_at).is_some()
+            },
+        ),
+        false => frames(
+            &mut own,
+            recent,
+            &mut slots,
+            &mut keep_sp,
+            |cursor, rule| match rule.tag() == sp_tag {
+                true => cursor.step(rule, false, word_at).is_some(),
+                false => rule.sp_tag() == sp_tag && cursor.step(rule, true, word_at).is_some(),
+            },
+        ),
+    };
+
+    *cursor = own;
+    (
+        slots.len().wrapping_add(next.is_some().into()),
+        next.flatten(),
+    )
 }
 
-/// The innermost loop, for SP-based rules alone, so that all its values fit into registers.
+/// Writes frames for as long as their rules are recent and `step` leaves them.
+///
+/// Returns the rule of the last, if it is recent, or else nothing if the slots have run out.
 #[inline(always)]
-fn sp_frames<'a>(
+fn frames<'a>(
     cursor: &mut Cursor,
-    tag: u8,
     recent: &'a Recent<'_>,
-    word_at: &impl Fn(Address) -> Option<u64>,
-    addresses: &mut [u64],
+    slots: &mut IterMut<'_, u64>,
     keep_sp: &mut impl FnMut(usize, Address),
-    index: &mut usize,
-) -> Option<&'a FastRule> {
+    step: impl Fn(&mut Cursor, &FastRule) -> bool,
+) -> Option<Option<&'a FastRule>> {
     loop {
-        *addresses.get_mut(*index)? = cursor.ip.0;
-        keep_sp(*index, cursor.sp());
-        let rule = recent.get(cursor.ip, Position::AfterCall)?;
-
-        if rule.tag() != tag || cursor.step(rule, false, word_at).is_none() {
-            return Some(rule);
+        keep_sp(slots.len(), cursor.sp());
+        *slots.next()? = cursor.ip.0;
+        match recent.get(cursor.ip, Position::AfterCall) {
+            Some(rule) if step(cursor, rule) => {}
+            rule => return Some(rule),
         }
-        *index = index.wrapping_add(1);
     }
 }

@@ -67,13 +67,23 @@ fn remember(process: &mut impl Process, ip: Address, position: Position, rule: P
     (process.fast_path()).is_some_and(|(mut recent, _)| recent.insert(ip, position, rule))
 }
 
-/// Analyses a frame whose frame pointer was taken on trust, and has led nowhere.
+/// Reads the code of a frame whose frame pointer was taken on trust, and has led nowhere.
 ///
 /// Tells whether the frame has another rule now, so that the walk is worth repeating.
 #[inline(never)]
 pub(super) fn reconsider(process: &mut impl Process, ip: Address, position: Position) -> bool {
     let (rule, is_new) = match process.look_up(ip, position) {
-        Ok(Code::Compiled(PackedRule::FRAMED)) => (process.analyse(ip, position), true),
+        Ok(Code::Compiled(PackedRule::FRAMED)) => match process.glance(ip, position, Glance::PLAIN)
+        {
+            Some(rule)
+                if rule.is_kind(Kind::FromSp)
+                    && position == Position::AfterCall
+                    && process.fast_path().is_some() =>
+            {
+                (Ok(rule), false)
+            }
+            _ => (process.analyse(ip, position), true),
+        },
         Ok(Code::Compiled(rule)) if rule.is(PackedRule::IN_FRAMED) => (Ok(rule), false),
         _ => return false,
     };

@@ -110,12 +110,16 @@ fn follow(
                 }
                 Step::Next
             }
+            // The cases of a `switch` mostly follow its jump through a table.
+            Effect::JumpAnywhere
+                if glance.code_keeps_fp
+                    && !matches!(code.bytes(end.wrapping_sub(2))?, [0xff, 0xe0..=0xe7, ..]) =>
+            {
+                path.doubt = SWITCH_DOUBT;
+                Step::Next
+            }
             Effect::Jump(_) | Effect::JumpAnywhere => {
-                // In a file, a jump through a table is a `switch`.
-                let may_be_tail_call = !glance.code_keeps_fp
-                    || matches!(code.bytes(end.wrapping_sub(2))?, [0xff, 0xe0..=0xe7, ..]);
-
-                if is_untouched && may_be_tail_call && calls <= is_after_call.into() {
+                if is_untouched && calls <= is_after_call.into() {
                     jumped_away = jumped_away.or(Some(path.sp));
                 }
                 Step::Abandon
@@ -181,13 +185,12 @@ fn follow(
 /// If the frame pointer points to where its old value is saved, the function has set it up.
 #[inline(never)]
 fn returns(glance: &Glance, path: &Path, place: i32, word: WordSize) -> Option<PackedRule> {
-    let (rule, _) = (path.returns(place, word))
-        .filter(|(rule, is_sure)| *is_sure && rule.action == Action::FromSp)?;
+    let (rule, is_sure) = (path.returns(place, word)).filter(|it| it.0.action == Action::FromSp)?;
 
     match pops_fp_last(&rule, word)
         && glance.fp_distance == Some(place.wrapping_sub(word as i32) as u64)
     {
         true => Some(PackedRule::frame_pointer(word)),
-        false => PackedRule::new(&rule, word),
+        false => PackedRule::new(&rule, word).filter(|_| is_sure),
     }
 }

@@ -23,7 +23,7 @@ const FARTHEST: u64 = 1 << 14;
 
 /// What guessing needs that is too large for a kernel stack.
 pub struct Scratch {
-    ahead: Ahead,
+    pub(super) ahead: Ahead,
     behind: Behind,
     /// For [`super::sweep`]: the layouts at the targets of the jumps that it has passed.
     pub(super) targets: Visited<Layout>,
@@ -62,7 +62,10 @@ pub fn guess(
     if let Some(rule) = planted::rule(&code.around(origin)?, origin, position, word) {
         return Ok(rule);
     }
-    let found = match analyse(code, scratch, origin, position == Position::AfterCall)? {
+    let ahead = scratch
+        .ahead
+        .search(code, origin, position == Position::AfterCall)?;
+    let found = match settle(code, scratch, origin, &ahead)? {
         Some(found) if pops_fp_last(&found, word) => {
             frame_pointer(code, scratch, origin, &found)?.or(Some(found))
         }
@@ -72,22 +75,21 @@ pub fn guess(
     Ok(found.unwrap_or(Rule::frame_pointer(word)))
 }
 
-/// What the function that holds `origin` says of it.
-pub(super) fn analyse(
+/// The rule at `origin`. The code behind it is asked if the search ahead has not `found` a sure one.
+pub(super) fn settle(
     code: &mut CodeReader<'_>,
     Scratch { ahead, behind, .. }: &mut Scratch,
     origin: u64,
-    is_after_call: bool,
+    found: &Option<(Rule, bool)>,
 ) -> Result<Option<Rule>, End> {
-    let found = ahead.search(code, origin, is_after_call)?;
-    let doubtful = match &found {
+    let doubtful = match found {
         Some((rule, true)) => return Ok(Some(*rule)),
         found => found.as_ref().map(|(rule, _)| rule),
     };
 
     // The farthest search is too expensive for a rule in doubt, or after much other work.
     for reach in [FAR, FARTHEST] {
-        if reach == FARTHEST && (doubtful.is_some() || code.work() >= MAX_WORK) {
+        if reach == FARTHEST && (doubtful.is_some() || code.work() >= MAX_WORK / 2) {
             break;
         }
         if let Some(rule) = behind.search(code, ahead, origin, (reach, doubtful))? {
@@ -97,7 +99,7 @@ pub(super) fn analyse(
     Ok(doubtful.copied())
 }
 
-/// The frame pointer's rule, if the function that [`analyse`] has `found` a rule in has set one up.
+/// The frame pointer's rule, if the function that [`settle`] has `found` a rule in has set one up.
 ///
 /// Its epilogue may be the same either way. The frame pointer is then the better guide, since
 /// runtimes move the stack pointer between frames.

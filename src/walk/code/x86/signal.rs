@@ -27,16 +27,21 @@ fn sigreturn(bytes: &[u8], word: WordSize) -> Option<(usize, i32)> {
 #[inline(always)]
 pub(super) fn trampoline(code: &Around, position: Position, word: WordSize) -> Option<Rule> {
     // The long form ends like the short one but for its first byte.
-    let ending = |ahead: u64| {
+    let ending = |ahead: usize| {
+        matches!(
+            code.from(2usize.wrapping_sub(ahead)),
+            [0x0f, 0x05, ..] | [0xcd, 0x80, ..]
+        )
+        .then_some(())?;
         [9usize, 7].into_iter().find_map(|len| {
-            sigreturn(code.from(len.wrapping_sub(ahead as usize)), word).filter(|it| it.0 == len)
+            sigreturn(code.from(len.wrapping_sub(ahead)), word).filter(|it| it.0 == len)
         })
     };
     // 32-bit registers do not say whether the system call has been made.
     let ended = match (position, word) {
         (Position::AfterCall, _) => None,
-        (_, WordSize::Four) => ending(SYSCALL_LEN).or_else(|| ending(0)),
-        (Position::Exact, _) => ending(SYSCALL_LEN),
+        (_, WordSize::Four) => ending(SYSCALL_LEN as usize).or_else(|| ending(0)),
+        (Position::Exact, _) => ending(SYSCALL_LEN as usize),
         (Position::AfterSyscall, _) => ending(0),
     };
     let (_, distance) = ended.or_else(|| sigreturn(code.from(0), word))?;

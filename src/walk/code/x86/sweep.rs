@@ -9,7 +9,7 @@
 use core::ops::Range;
 
 use crate::walk::code::x86::effect::Effect;
-use crate::walk::code::x86::guess::{analyse, Scratch};
+use crate::walk::code::x86::guess::{settle, Scratch};
 use crate::walk::code::x86::layout::Layout;
 use crate::walk::code::x86::planted;
 use crate::walk::code::x86::reader::{CodeReader, Skip, MAX_WORK};
@@ -64,7 +64,7 @@ pub(in crate::walk) fn sweep(
 
     // Whether a call would be the first thing in its block, or has had arguments pushed.
     let mut may_not_return = false;
-    let mut starts_go = false;
+    let (mut starts_go, mut is_in_dead_ends) = (false, false);
 
     rows.append(wanted.start.min(at), PackedRule::NONE);
     while at <= wanted.end {
@@ -117,10 +117,10 @@ pub(in crate::walk) fn sweep(
                         || start % 16 == 0
                         || effect.grows_stack()) =>
             {
-                solve(code, scratch, start, last.0)?.or(carried)
+                solve(code, scratch, start, last.0, &mut is_in_dead_ends)?.or(carried)
             }
             Some(_) => carried,
-            None => solve(code, scratch, start, last.0)?,
+            None => solve(code, scratch, start, last.0, &mut is_in_dead_ends)?,
         };
         let state = state.unwrap_or_else(|| State::Rule(pack(&Rule::frame_pointer(word), word)));
         let rule = match state {
@@ -166,11 +166,18 @@ fn solve(
     scratch: &mut Scratch,
     at: u64,
     before: State,
+    is_in_dead_ends: &mut bool,
 ) -> Result<Option<State>, End> {
     if code.work() >= MAX_SWEEP_WORK {
         return Ok(Some(State::Rule(PackedRule::NONE)));
     }
-    let found = analyse(code, scratch, at, false)?;
+    let ahead = scratch.ahead.search(code, at, false)?;
+
+    // A function's calls that never return lie side by side, and one search behind serves them all.
+    if core::mem::replace(is_in_dead_ends, ahead.is_none()) && ahead.is_none() {
+        return Ok(Some(before));
+    }
+    let found = settle(code, scratch, at, &ahead)?;
 
     Ok(found.map(|rule| match (Layout::of(&rule), before) {
         // An epilogue need not show that a frame pointer is set up.
