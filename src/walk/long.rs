@@ -47,13 +47,20 @@ impl LongRule {
     }
 
     /// Appends four bytes. A rule that outgrows the room is [`End::BadTable`].
-    #[inline]
     pub fn push(&mut self, word: u32) -> Result<(), End> {
         let place = (self.bytes.get_mut(self.len..)).and_then(<[u8]>::first_chunk_mut);
 
         *place.ok_or(End::BadTable)? = word.to_le_bytes();
         self.len = self.len.wrapping_add(4);
         Ok(())
+    }
+
+    /// Overwrites the word with this `index`.
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    pub(super) fn replace(&mut self, index: usize, word: u32) {
+        if let Some(place) = self.bytes.chunks_exact_mut(4).nth(index) {
+            place.copy_from_slice(&word.to_le_bytes());
+        }
     }
 
     /// Makes this a copy of `other`.

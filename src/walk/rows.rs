@@ -27,6 +27,8 @@ pub struct Rows<T: ?Sized = [PackedRow]> {
     /// The code that the rows are good for. The first rows may start before it.
     code: Range<u64>,
     len: usize,
+    /// The rule of the wanted byte, once the rows are finished.
+    rule: PackedRule,
     /// Added to an address of the code, it gives the offset in the file.
     pub to_offset: u64,
     /// What the wanted row's rule stands for, if that is [`PackedRule::LONG`].
@@ -45,6 +47,7 @@ impl<const N: usize> Rows<[PackedRow; N]> {
             wanted: 0,
             code: 0..0,
             len: 0,
+            rule: PackedRule::NONE,
             rows: [UNUSED; N],
             to_offset: 0,
             long: LongRule::new(),
@@ -56,30 +59,27 @@ impl Rows {
     /// Starts again, with no rows. `code` contains `wanted`.
     pub(super) fn begin(&mut self, wanted: u64, code: Range<u64>) {
         (self.wanted, self.code, self.len) = (wanted, code, 0);
+        self.rule = PackedRule::NONE;
         self.long.clear();
     }
 
     /// The byte of code that the rows were compiled for.
-    #[inline(always)]
     pub fn wanted(&self) -> u64 {
         self.wanted
     }
 
     /// The code that the rows cover. It contains the wanted byte.
-    #[inline(always)]
     pub fn code(&self) -> Range<u64> {
         self.code.clone()
     }
 
     /// Narrows the code, but never so far that the wanted byte is left out.
-    #[inline]
     pub(super) fn limit(&mut self, code: &Range<u64>) {
         self.code.start = self.code.start.max(code.start.min(self.wanted));
         self.code.end = (self.code.end).min(code.end.max(self.wanted.saturating_add(1)));
     }
 
     /// Narrows the code to a function's, or else to the wanted byte's side of it. True for the first.
-    #[inline]
     pub(super) fn limit_to_function(&mut self, code: &Range<u64>) -> bool {
         match self.wanted {
             wanted if code.contains(&wanted) => self.limit(code),
@@ -90,7 +90,6 @@ impl Rows {
     }
 
     /// Ends the rows at `end`, if that is past the wanted byte.
-    #[inline]
     pub(super) fn end_at(&mut self, end: u64) -> ControlFlow<()> {
         if end <= self.wanted {
             return ControlFlow::Continue(());
@@ -104,8 +103,18 @@ impl Rows {
         self.len = 0;
     }
 
+    /// The room that no row has taken yet. [`Rows::took`] says how much of it was filled.
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    pub(super) fn room(&mut self) -> &mut [PackedRow] {
+        self.rows.get_mut(self.len..).unwrap_or_default()
+    }
+
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    pub(super) fn took(&mut self, rows: usize) {
+        self.len = self.len.wrapping_add(rows);
+    }
+
     /// Adds a row, which starts after the last. Breaks if there is no room, and the wanted row is in.
-    #[inline(always)]
     pub(super) fn push(&mut self, start: u64, rule: PackedRule) -> ControlFlow<()> {
         let (len, row) = (self.len, PackedRow { start, rule });
 
@@ -143,6 +152,9 @@ impl Rows {
         if last(self).is_none_or(|row| row.rule != rule) {
             let _ = self.push(start, rule);
         }
+        if start <= self.wanted {
+            self.rule = rule;
+        }
     }
 
     /// Sets `mark` on each rule.
@@ -150,6 +162,7 @@ impl Rows {
         let rows = self.rows.iter_mut().take(self.len);
 
         (rows.filter(|row| row.rule != PackedRule::NONE)).for_each(|row| row.rule.0 |= mark);
+        self.finish();
     }
 
     /// Makes `rule` that of the only row.
@@ -157,9 +170,9 @@ impl Rows {
         let start = self.code.start;
 
         self.set_first(PackedRow { start, rule });
+        self.rule = rule;
     }
 
-    #[cold]
     fn set_first(&mut self, row: PackedRow) {
         if let Some(first) = self.rows.first_mut() {
             (*first, self.len) = (row, 1);
@@ -171,10 +184,10 @@ impl Rows {
         let start = self.rows.first().map_or(0, |first| first.start);
 
         self.limit(&(start..u64::MAX));
+        self.rule = (self.from(self.wanted).first()).map_or(PackedRule::NONE, |row| row.rule);
     }
 
     /// The rows from that of the byte `at` on.
-    #[inline]
     pub fn from(&self, at: u64) -> &[PackedRow] {
         let rows = self.rows.get(..self.len).unwrap_or_default();
         let before = match rows {
@@ -195,12 +208,9 @@ impl Rows {
 
     /// The rule of the wanted byte.
     pub fn rule(&self) -> PackedRule {
-        (self.from(self.wanted).first()).map_or(PackedRule::NONE, |row| row.rule)
+        self.rule
     }
-}
 
-#[cfg(any(target_arch = "aarch64", CONFIG_ARM64))]
-impl Rows {
     /// Replaces the rule of the row that holds the byte `at`.
     pub(super) fn replace(&mut self, at: u64, rule: PackedRule) {
         let place = self.len.wrapping_sub(self.from(at).len());
@@ -208,36 +218,19 @@ impl Rows {
         if let Some(row) = self.rows.get_mut(place) {
             row.rule = rule;
         }
+        self.finish();
     }
 }
 
 #[cfg(not(any(target_arch = "aarch64", CONFIG_ARM64)))]
 impl Rows {
-    /// The room that no row has taken yet. [`Rows::took`] says how much of it was filled.
-    #[cfg(CONFIG_USTACK_EH_FRAME)]
-    #[inline(always)]
-    pub(super) fn room(&mut self) -> &mut [PackedRow] {
-        self.rows.get_mut(self.len..).unwrap_or_default()
-    }
-
-    #[cfg(CONFIG_USTACK_EH_FRAME)]
-    #[inline(always)]
-    pub(super) fn took(&mut self, rows: usize) {
-        self.len = self.len.wrapping_add(rows);
-    }
-
     /// Whether the rule of the wanted byte is a long one.
-    #[inline]
     pub(super) fn has_long(&self) -> bool {
-        !self.long.bytes().is_empty() && self.rule().kind() == Kind::Long
+        self.rule.kind() == Kind::Long
     }
 
     /// Sets a mark on the rule of the wanted byte.
     pub(super) fn mark_wanted(&mut self, mark: u64) {
-        let place = self.len.wrapping_sub(self.from(self.wanted).len());
-
-        if let Some(row) = self.rows.get_mut(place) {
-            row.rule = row.rule.with_marks(mark);
-        }
+        self.replace(self.wanted, self.rule.with_marks(mark));
     }
 }

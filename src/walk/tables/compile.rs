@@ -10,10 +10,10 @@ use crate::walk::source::{FileOffset, Source};
 #[cfg(CONFIG_USTACK_EH_FRAME)]
 use crate::walk::tables::eh_frame;
 use crate::walk::tables::file::Tables;
-use crate::walk::tables::format::Format;
 use crate::walk::tables::index::{Index, IndexEntry};
 use crate::walk::tables::merge::merge;
-use crate::walk::tables::reader::unless_damaged;
+use crate::walk::tables::reader::{unless_damaged, Window};
+use crate::walk::tables::search::Search;
 use crate::walk::trace::{End, Method};
 
 /// What `__start_context` is aligned to.
@@ -26,6 +26,8 @@ pub struct Scratch {
     /// For files that have both tables.
     sframe_rows: Rows<[PackedRow; 128]>,
     eh_frame_rows: Rows<[PackedRow; 128]>,
+    search: Search,
+    sframe: Window,
     #[cfg(CONFIG_USTACK_EH_FRAME)]
     eh_frame: eh_frame::Scratch,
     /// For code that has no table.
@@ -41,6 +43,8 @@ impl Scratch {
             rows: Rows::new(),
             sframe_rows: Rows::new(),
             eh_frame_rows: Rows::new(),
+            search: Search::new(),
+            sframe: Window::new(),
             #[cfg(CONFIG_USTACK_EH_FRAME)]
             eh_frame: eh_frame::Scratch::new(),
             code: code::Scratch::new(),
@@ -50,6 +54,7 @@ impl Scratch {
 }
 
 impl Default for Scratch {
+    #[inline] // Keeps it out of the module, whose stack is too small for it.
     fn default() -> Self {
         Self::new()
     }
@@ -65,20 +70,11 @@ pub struct Compiler<'a> {
     pub source: &'a mut dyn Source,
 }
 
-/// Fills `rows` from one table. Damage becomes a row, so that it is not looked at again.
-#[inline(always)]
-fn compile<F: Format>(
-    format: Option<&F>,
-    source: &mut dyn Source,
-    index: Index<'_>,
-    scratch: &mut F::Scratch,
-    rows: &mut Rows,
-) -> Result<(), End> {
-    let segment = rows.code();
-    let found = format.map_or(Ok(false), |it| {
-        it.compile(source, index, scratch, &segment, rows)
-    });
-
+/// Completes `rows` after one table has compiled them, which narrows their code as it learns more.
+///
+/// If `found` is false or [`End::BadTable`], that code is what has no function, or what the damage
+/// spoils. Damage becomes a row, so that it is not looked at again.
+fn settle(found: Result<bool, End>, rows: &mut Rows) -> Result<(), End> {
     match unless_damaged(found)? {
         Some(true) => rows.finish(),
         Some(false) => rows.set_all(PackedRule::NONE),
@@ -101,45 +97,50 @@ impl Compiler<'_> {
         let Some((address, segment)) = tables.code.address(offset) else {
             return Ok(None);
         };
-        let [sframe_index, _eh_frame_index, _debug_frame_index] =
-            Index::split(self.index, tables.code.base());
-
         let rows: &mut Rows = match tables.sframe {
             Some(_) => &mut scratch.eh_frame_rows,
             None => &mut scratch.rows,
         };
+        let index = &Index {
+            entries: self.index,
+            code: &tables.code,
+        };
+
         rows.begin(address, segment.clone());
-        #[cfg(not(CONFIG_USTACK_EH_FRAME))]
         rows.set_all(PackedRule::NONE);
+        rows.to_offset = offset.0.wrapping_sub(address);
         #[cfg(CONFIG_USTACK_EH_FRAME)]
-        {
-            let (format, own) = (tables.eh_frame.as_ref(), &mut scratch.eh_frame);
+        for section in [&tables.eh_frame, &tables.debug_frame] {
+            if let (Some(section), PackedRule::NONE) = (section, rows.rule()) {
+                let own = (&mut scratch.search, &mut scratch.eh_frame);
 
-            own.to_address = address.wrapping_sub(offset.0);
-            compile(format, self.source, _eh_frame_index, own, rows)?;
-            if tables.debug_frame.is_some() && rows.rule() == PackedRule::NONE {
-                let format = tables.debug_frame.as_ref();
-
-                rows.begin(address, rows.code());
-                compile(format, self.source, _debug_frame_index, own, rows)?;
+                rows.clear();
+                settle(section.compile(self.source, index, own, rows), rows)?;
             }
         }
-
-        if let Some(format) = &tables.sframe {
+        if let Some(section) = &tables.sframe {
             let rows: &mut Rows = &mut scratch.sframe_rows;
+            let own = (&mut scratch.search, &mut scratch.sframe);
 
             rows.begin(address, segment);
-            compile(Some(format), self.source, sframe_index, &mut (), rows)?;
+            settle(section.compile(self.source, index, own, rows), rows)?;
             merge(rows, &scratch.eh_frame_rows, &mut scratch.rows);
         }
         let rows: &mut Rows = &mut scratch.rows;
 
         rows.to_offset = offset.0.wrapping_sub(address);
+        self.mend(rows)?;
+        Ok(Some(rows))
+    }
+
+    /// Corrects the rows that toolchains are known to get wrong.
+    #[inline(never)]
+    fn mend(&mut self, rows: &mut Rows) -> Result<(), End> {
         code::mark_doubts(self.source, rows)?;
-        if tables.is_static && rows.code().end % FUNCTION_ALIGNMENT == 0 {
+        if self.tables.is_static && rows.code().end % FUNCTION_ALIGNMENT == 0 {
             self.mind_start_context(rows)?;
         }
-        Ok(Some(rows))
+        Ok(())
     }
 
     /// Coroutines return to the first byte of `__start_context`, and are looked up by the byte before.

@@ -7,8 +7,9 @@ use core::ops::Range;
 use crate::walk::arch::{ELF_MACHINE, ELF_MACHINE_32};
 use crate::walk::machine::WordSize;
 use crate::walk::nospec;
-use crate::walk::source::{FileOffset, Source};
-use crate::walk::tables::reader::{unless_damaged, Array, Reader, Region};
+use crate::walk::source::FileOffset;
+use crate::walk::tables::reader::{unless_damaged, Input, Reader, Region, WINDOW};
+use crate::walk::tables::search::Array;
 use crate::walk::trace::End;
 
 const MAX_CODE_SEGMENTS: usize = 6;
@@ -32,9 +33,9 @@ const PF_X: u32 = 1;
 const SHT_PROGBITS: u32 = 1;
 const SHT_GNU_SFRAME: u32 = 0x6fff_fff4;
 const SHT_X86_64_UNWIND: u32 = 0x7000_0001;
-const SHF_ALLOC: u64 = 2;
-const SHF_EXECINSTR: u64 = 4;
-const SHF_COMPRESSED: u64 = 0x800;
+const SHF_ALLOC: u32 = 2;
+const SHF_EXECINSTR: u32 = 4;
+const SHF_COMPRESSED: u32 = 0x800;
 
 const NT_GNU_BUILD_ID: u32 = 3;
 
@@ -107,30 +108,31 @@ impl BuildId {
         self.bytes.get(..self.len as usize).unwrap_or(&[])
     }
 
-    /// Searches a segment of notes.
+    /// Searches a segment of notes, and takes the ID that it has.
     #[inline(never)]
-    fn find(source: &mut dyn Source, notes: Region, align: u64) -> Result<Self, End> {
-        let mut reader = Reader::new(source, notes);
+    fn find(&mut self, reader: &mut Reader<'_>, notes: Region, align: u64) -> Result<(), End> {
         let mask: u64 = if align == 8 { 7 } else { 3 };
-        let aligned = |position: u64| position.saturating_add(mask) & !mask;
-        let mut id = Self::default();
+        let after =
+            |start: u64, len: u32| start.wrapping_add(len.into()).wrapping_add(mask) & !mask;
+        let mut at = 0u64;
 
         for _ in 0..MAX_NOTES {
+            reader.seek(notes.offset.wrapping_add(at));
             let (name_len, len, kind) = (reader.u32()?, reader.u32()?, reader.u32()?);
-            let contents = aligned(reader.ahead(name_len.into())?);
-            let wanted = kind == NT_GNU_BUILD_ID && name_len == 4 && reader.bytes()? == *b"GNU\0";
+            let contents = after(at.wrapping_add(12), name_len);
 
-            reader.seek(contents);
-            if wanted {
-                for byte in id.bytes.iter_mut().take(len as usize) {
-                    *byte = reader.u8()?;
-                    id.len = id.len.wrapping_add(1);
-                }
+            if contents.wrapping_add(len.into()) > notes.len {
                 break;
             }
-            reader.seek(aligned(reader.ahead(len.into())?));
+            if kind == NT_GNU_BUILD_ID && name_len == 4 && reader.bytes()? == *b"GNU\0" {
+                let id = nospec::head_mut(&mut self.bytes, len as usize);
+
+                self.len = id.len() as u32;
+                return reader.read_at(notes.offset.wrapping_add(contents), id);
+            }
+            at = after(contents, len);
         }
-        Ok(id)
+        Ok(())
     }
 }
 
@@ -162,14 +164,21 @@ impl Found {
     }
 }
 
-struct Segment {
+/// A program header or a section header.
+struct Header {
     kind: u32,
     flags: u32,
     region: Region,
-    align: u64,
+    /// A segment's alignment, or the position of a section's name in the section of names.
+    extra: u64,
 }
 
-/// The ELF header of a little-endian file.
+/// Where the fields of a [`Header`] are, in its order, in a file of 32 bits and in one of 64.
+type Layout = [[usize; 6]; 2];
+const SEGMENT: Layout = [[0, 24, 4, 8, 16, 28], [0, 4, 8, 16, 32, 48]];
+const SECTION: Layout = [[4, 8, 16, 12, 20, 0], [4, 8, 24, 16, 32, 0]];
+
+/// The ELF header of a little-endian file. Its methods take a reader of the whole file.
 pub(super) struct File {
     /// The size of an address: 4 or 8.
     word: u8,
@@ -184,40 +193,41 @@ pub(super) struct File {
 
 impl File {
     #[inline(never)]
-    pub(super) fn open(source: &mut dyn Source) -> Result<Self, End> {
-        let whole = Region::whole(source);
-        let mut reader = Reader::new(source, whole);
-        let (word, segment_size, section_size) = match &reader.bytes()? {
-            b"\x7fELF\x01\x01" => (4, 32, 40),
-            b"\x7fELF\x02\x01" => (8, 56, 64),
+    pub(super) fn open(reader: &mut Reader<'_>) -> Result<Self, End> {
+        let header = reader.peek(64, 64)?;
+        let (word, segment_size, section_size) = match header.first_chunk() {
+            Some(b"\x7fELF\x01\x01") => (4, 32, 40),
+            Some(b"\x7fELF\x02\x01") => (8, 56, 64),
             _ => return Err(End::BadTable),
         };
-
-        reader.seek(18);
-        let machine = reader.u16()?;
-        reader.skip(4)?;
-        let entry = reader.unsigned(word)?;
-        let (segments, sections) = (reader.unsigned(word)?, reader.unsigned(word)?);
-        reader.skip(6)?;
-
-        let mut array = |start, stride: u8, limit: u16| {
-            let (size, count) = (reader.u16()?, reader.u16()?);
-            let count = if size == u16::from(stride) { count } else { 0 };
-
-            Ok(Array {
-                start,
-                count: count.min(limit).into(),
-                stride,
-            })
+        let at = |at32, at64, size| field(header, if word == 4 { at32 } else { at64 }, size);
+        // The size of an entry, and then their number.
+        let array = |start, size_and_count: u64, stride: u8, limit: u16| Array {
+            start,
+            count: match size_and_count as u16 == u16::from(stride) {
+                true => ((size_and_count >> 16) as u32).min(limit.into()),
+                false => 0,
+            },
+            stride,
         };
 
         Ok(Self {
             word,
-            machine,
-            entry,
-            segments: array(segments, segment_size, MAX_PROGRAM_HEADERS)?,
-            sections: array(sections, section_size, MAX_SECTION_HEADERS)?,
-            names: reader.u16()?,
+            machine: at(18, 18, 4) as u16,
+            entry: at(24, 24, word),
+            segments: array(
+                at(28, 32, word),
+                at(42, 54, 4),
+                segment_size,
+                MAX_PROGRAM_HEADERS,
+            ),
+            sections: array(
+                at(32, 40, word),
+                at(46, 58, 4),
+                section_size,
+                MAX_SECTION_HEADERS,
+            ),
+            names: (at(48, 60, 4) >> 16) as u16,
         })
     }
 
@@ -236,43 +246,49 @@ impl File {
         }
     }
 
-    /// Reads a program header. It takes one read of the source and no window.
-    fn segment(&self, source: &mut dyn Source, number: u32) -> Result<Segment, End> {
-        let header = record(source, &self.segments, number)?;
-        let half = |at| field(&header, at, 4);
-        let word = |at32, at64| match self.word {
-            4 => half(at32),
-            _ => field(&header, at64, 8),
-        };
+    /// Reads one of the program headers or the section headers.
+    #[inline(never)]
+    fn header(
+        &self,
+        reader: &mut Reader<'_>,
+        array: &Array,
+        number: u32,
+        layout: &Layout,
+    ) -> Result<Header, End> {
+        let [narrow, wide] = layout;
+        let &[kind, flags, offset, address, len, extra] =
+            if self.word == 4 { narrow } else { wide };
 
-        Ok(Segment {
-            kind: half(0) as u32,
-            flags: half(if self.word == 4 { 24 } else { 4 }) as u32,
+        reader.seek(array.entry(number));
+        let bytes = reader.peek(array.stride.into(), WINDOW)?;
+
+        Ok(Header {
+            kind: field(bytes, kind, 4) as u32,
+            flags: field(bytes, flags, 4) as u32,
             region: Region {
-                offset: word(4, 8),
-                address: word(8, 16),
-                len: word(16, 32),
+                offset: field(bytes, offset, self.word),
+                address: field(bytes, address, self.word),
+                len: field(bytes, len, self.word),
             },
-            align: word(28, 48),
+            extra: field(bytes, extra, 4),
         })
     }
 
     /// Goes through the program headers.
+    #[inline(never)]
     pub(super) fn segments(
         &self,
-        source: &mut dyn Source,
+        reader: &mut Reader<'_>,
         code: &mut CodeSegments,
         build_id: &mut BuildId,
-    ) -> Result<Found, End> {
-        let mut found = Found {
-            tail: self.sections.start,
-            ..Found::default()
-        };
+        found: &mut Found,
+    ) -> Result<(), End> {
         let mut code = code.0.iter_mut();
 
+        found.tail = self.sections.start;
         for number in 0..self.segments.count {
-            let segment = self.segment(source, number)?;
-            let Some(region) = segment.region.within(source) else {
+            let segment = self.header(reader, &self.segments, number, &SEGMENT)?;
+            let Some(region) = segment.region.within(reader) else {
                 continue;
             };
 
@@ -290,25 +306,24 @@ impl File {
                     }
                 }
                 PT_NOTE if build_id.len == 0 => {
-                    let id = unless_damaged(BuildId::find(source, region, segment.align))?;
-                    *build_id = id.unwrap_or_default();
+                    unless_damaged(build_id.find(reader, region, segment.extra))?;
                 }
                 PT_GNU_EH_FRAME => found.eh_frame_hdr = Some(region),
                 PT_GNU_SFRAME => found.sframe = Some(region),
                 _ => {}
             }
         }
-        Ok(found)
+        Ok(())
     }
 
     /// What is loaded from `address` to the end of its segment.
     #[cfg(CONFIG_USTACK_EH_FRAME)]
-    pub(super) fn loaded_at(&self, source: &mut dyn Source, address: u64) -> Result<Region, End> {
+    pub(super) fn loaded_at(&self, reader: &mut Reader<'_>, address: u64) -> Result<Region, End> {
         for number in 0..self.segments.count {
-            let segment = self.segment(source, number)?;
+            let segment = self.header(reader, &self.segments, number, &SEGMENT)?;
 
             if let (PT_LOAD, Some(rest)) = (segment.kind, tail(&segment.region, address)) {
-                return rest.within(source).ok_or(End::BadTable);
+                return rest.within(reader).ok_or(End::BadTable);
             }
         }
         Err(End::BadTable)
@@ -316,31 +331,18 @@ impl File {
 
     /// Goes through the section headers, for tables that have no segment.
     #[inline(never)]
-    pub(super) fn sections(&self, source: &mut dyn Source, found: &mut Found) -> Result<(), End> {
-        // The flags, the address, the offset and the size follow each other.
-        let word = |header: &Record, index: u8| {
-            field(
-                header,
-                index.wrapping_mul(self.word).wrapping_add(8).into(),
-                self.word,
-            )
-        };
-        let contents = |header: &Record| Region {
-            address: word(header, 1),
-            offset: word(header, 2),
-            len: word(header, 3),
-        };
+    pub(super) fn sections(&self, reader: &mut Reader<'_>, found: &mut Found) -> Result<(), End> {
         let mut is_go = false;
 
         if self.sections.count == 0 {
             return Ok(());
         }
-        let names = contents(&record(source, &self.sections, self.names.into())?);
-        let names = names.within(source).ok_or(End::BadTable)?;
+        let names = self.header(reader, &self.sections, self.names.into(), &SECTION)?;
+        let names = names.region.within(reader).ok_or(End::BadTable)?;
 
         for number in 0..self.sections.count {
-            let header = record(source, &self.sections, number)?;
-            let (kind, flags) = (field(&header, 4, 4) as u32, word(&header, 0));
+            let section = self.header(reader, &self.sections, number, &SECTION)?;
+            let (kind, flags, at) = (section.kind, section.flags, section.extra);
 
             if !matches!(kind, SHT_PROGBITS | SHT_GNU_SFRAME | SHT_X86_64_UNWIND)
                 || flags & (SHF_EXECINSTR | SHF_COMPRESSED) != 0
@@ -348,11 +350,10 @@ impl File {
                 continue;
             }
 
-            let at = field(&header, 0, 4);
             let mut name = [0; 13];
             let len = names.len.saturating_sub(at) as usize;
             if let buffer @ [_, ..] = nospec::head_mut(&mut name, len) {
-                source.read(FileOffset(names.offset.wrapping_add(at)), buffer)?;
+                reader.read_at(names.offset.wrapping_add(at), buffer)?;
             }
 
             let table = match flags & SHF_ALLOC != 0 {
@@ -364,36 +365,36 @@ impl File {
                     continue;
                 }
             };
-            *table = table.or(contents(&header).within(source));
+            *table = table.or(section.region.within(reader));
         }
         // Go's table is wrong wherever Go has switched stacks, and leaves out the frame pointer.
         found.debug_frame = found.debug_frame.filter(|_| !is_go);
         Ok(())
     }
-}
 
-/// A program header or a section header.
-type Record = [u8; 64];
+    /// The part of `segment` from its first executable section to its last, if it has any.
+    pub(super) fn text(
+        &self,
+        reader: &mut Reader<'_>,
+        segment: &Range<FileOffset>,
+    ) -> Result<Option<Range<FileOffset>>, End> {
+        let mut text = segment.end..segment.start;
 
-fn record(source: &mut dyn Source, array: &Array, number: u32) -> Result<Record, End> {
-    let mut record = [0; 64];
-    let (offset, len) = (array.entry(number), usize::from(array.stride));
+        for number in 0..self.sections.count {
+            let Header { flags, region, .. } =
+                self.header(reader, &self.sections, number, &SECTION)?;
+            let start = FileOffset(region.offset).max(segment.start);
+            let end = FileOffset(region.offset.saturating_add(region.len)).min(segment.end);
 
-    if len > record.len() || len as u64 > source.size().saturating_sub(offset) {
-        return Err(End::BadTable);
+            if flags & SHF_EXECINSTR != 0 && start < end {
+                text = text.start.min(start)..text.end.max(end);
+            }
+        }
+        Ok(Some(text).filter(|text| !text.is_empty()))
     }
-    source.read(FileOffset(offset), nospec::head_mut(&mut record, len))?;
-    Ok(record)
 }
 
 /// The number of 4 or 8 bytes at `at`.
-#[inline(always)]
-fn field(record: &Record, at: usize, size: u8) -> u64 {
-    let bytes = record.get(at..).and_then(<[u8]>::first_chunk);
-    let value = bytes.map_or(0, |bytes| u64::from_le_bytes(*bytes));
-
-    match size {
-        4 => value & u64::from(u32::MAX),
-        _ => value,
-    }
+fn field(header: &[u8], at: usize, size: u8) -> u64 {
+    nospec::tail(header, at).unsigned(size).unwrap_or(0)
 }

@@ -8,9 +8,8 @@ use crate::walk::machine::WordSize;
 use crate::walk::source::{FileOffset, Source};
 #[cfg(CONFIG_USTACK_EH_FRAME)]
 use crate::walk::tables::eh_frame;
-use crate::walk::tables::format::Format;
-use crate::walk::tables::index::{self, Function, IndexEntry, Metered, MAX_INDEXED_FUNCTIONS};
-use crate::walk::tables::reader::unless_damaged;
+use crate::walk::tables::index::{self, IndexEntry, Section, MAX_INDEXED_FUNCTIONS};
+use crate::walk::tables::reader::{unless_damaged, Reader, Region, Window};
 use crate::walk::tables::{elf, sframe};
 use crate::walk::trace::{End, Method};
 
@@ -37,37 +36,72 @@ impl Tables {
     pub fn parse(source: &mut impl Source) -> Result<Self, End> {
         let mut tables = Self::default();
 
-        unless_damaged(tables.locate(source))?;
+        tables.parse_in_place(source)?;
         Ok(tables)
     }
 
-    fn locate(&mut self, source: &mut dyn Source) -> Result<(), End> {
-        let file = elf::File::open(source)?;
-        let mut found = file.segments(source, &mut self.code, &mut self.build_id)?;
+    /// As [`Tables::parse`], into a default value. Each step has its own frame, to save kernel stack.
+    #[inline(never)]
+    pub fn parse_in_place(&mut self, source: &mut dyn Source) -> Result<(), End> {
+        let found = &mut elf::Found::default();
+        let file = unless_damaged(self.read_headers(source, found))?;
 
-        self.entry = self.code.offset(file.entry);
-        self.is_static = file.entry != 0 && !found.has_interpreter;
-        self.is_32_bit = file.is_native() && file.word_size() == WordSize::Four;
-        if !file.is_native() {
-            return Ok(());
-        }
-        if found.wants_sections(&self.code) {
-            unless_damaged(file.sections(source, &mut found))?;
-        }
-        if let Some(region) = found.sframe.filter(|_| !self.is_32_bit) {
-            self.sframe = unless_damaged(sframe::Section::open(source, region))?;
-        }
-        #[cfg(CONFIG_USTACK_EH_FRAME)]
-        {
-            self.eh_frame = eh_frame::Section::open(source, &file, &found)?;
-            self.debug_frame =
-                (found.debug_frame).map(|it| eh_frame::Section::debug_frame(it, self.word()));
+        if let Some(_file) = file.as_ref().filter(|file| file.is_native()) {
+            unless_damaged(self.open_sframe(source, found))?;
+            #[cfg(CONFIG_USTACK_EH_FRAME)]
+            unless_damaged(self.open_dwarf(source, _file, found))?;
         }
         Ok(())
     }
 
+    #[inline(never)]
+    fn open_sframe(&mut self, source: &mut dyn Source, found: &elf::Found) -> Result<(), End> {
+        if let Some(region) = found.sframe.filter(|_| !self.is_32_bit) {
+            self.sframe = Some(sframe::Section::open(source, region)?);
+        }
+        Ok(())
+    }
+
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    #[inline(never)]
+    fn open_dwarf(
+        &mut self,
+        source: &mut dyn Source,
+        file: &elf::File,
+        found: &elf::Found,
+    ) -> Result<(), End> {
+        let unsorted =
+            |region, method| eh_frame::Section::unsorted(region, method, file.word_size());
+
+        self.debug_frame = found.debug_frame.map(|it| unsorted(it, Method::DebugFrame));
+        self.eh_frame = found.eh_frame.map(|it| unsorted(it, Method::EhFrame));
+        if let Some(header) = found.eh_frame_hdr {
+            self.eh_frame = Some(eh_frame::Section::open(source, file, header)?);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn read_headers(
+        &mut self,
+        source: &mut dyn Source,
+        found: &mut elf::Found,
+    ) -> Result<elf::File, End> {
+        let (whole, window) = (Region::whole(source), &mut Window::new());
+        let reader = &mut Reader::new(source, &whole, window);
+        let file = elf::File::open(reader)?;
+
+        file.segments(reader, &mut self.code, &mut self.build_id, found)?;
+        self.entry = self.code.offset(file.entry);
+        self.is_static = file.entry != 0 && !found.has_interpreter;
+        self.is_32_bit = file.is_native() && file.word_size() == WordSize::Four;
+        if file.is_native() && found.wants_sections(&self.code) {
+            unless_damaged(file.sections(reader, found))?;
+        }
+        Ok(file)
+    }
+
     /// The word size of the processes that the file's rows hold for.
-    #[inline(always)]
     pub fn word(&self) -> WordSize {
         match self.is_32_bit {
             true => WordSize::Four,
@@ -80,6 +114,29 @@ impl Tables {
         self.code.ranges()
     }
 
+    /// Narrows `segment`, which is one of [`Tables::code`], to its executable sections if it has any.
+    ///
+    /// Many linkers put symbols and read-only data into the executable segment too.
+    pub fn text(
+        source: &mut dyn Source,
+        segment: &Range<FileOffset>,
+    ) -> Result<Range<FileOffset>, End> {
+        let (whole, window) = (Region::whole(source), &mut Window::new());
+        let reader = &mut Reader::new(source, &whole, window);
+        let text = elf::File::open(reader).and_then(|file| file.text(reader, segment));
+
+        Ok(unless_damaged(text)?.flatten().unwrap_or(segment.clone()))
+    }
+
+    /// The tables that the file has.
+    fn sections(&self) -> impl Iterator<Item = &dyn Section> {
+        let all = self.sframe.iter().map(|it| it as &dyn Section);
+        #[cfg(CONFIG_USTACK_EH_FRAME)]
+        let all = all.chain((self.eh_frame.iter().chain(&self.debug_frame)).map(|it| it as _));
+
+        all
+    }
+
     /// Calls `visit` with the code that each entry of each table covers, in no order.
     ///
     /// This reads the whole of the tables. A damaged entry may hide those after it.
@@ -88,77 +145,59 @@ impl Tables {
         source: &mut impl Source,
         mut visit: impl FnMut(Method, Range<FileOffset>),
     ) -> Result<(), End> {
-        self.scan(source, true, &mut |function| {
-            if let Some(range) = self.code.offsets(&function.code) {
-                visit(function.method, range);
-            }
-            Ok(())
+        self.sections().try_for_each(|section| {
+            section.scan(source, &mut |function| {
+                if let Some(range) = self.code.offsets(&function.code) {
+                    visit(function.method, range);
+                }
+                Ok(())
+            })
         })
-    }
-
-    /// Visits the functions of the tables that need an index, or of `all`, in the order of the index.
-    fn scan(
-        &self,
-        source: &mut dyn Source,
-        all: bool,
-        visit: &mut dyn FnMut(Function) -> Result<(), End>,
-    ) -> Result<(), End> {
-        if let Some(section) = self.sframe.filter(|s| all || s.needs_index()) {
-            section.scan(source, visit)?;
-        }
-        #[cfg(CONFIG_USTACK_EH_FRAME)]
-        for section in self.eh_frame.iter().chain(&self.debug_frame) {
-            if all || section.needs_index() {
-                section.scan(source, visit)?;
-            }
-        }
-        Ok(())
     }
 
     /// Whether compiling needs what [`Tables::build_index`] makes.
     pub fn needs_index(&self) -> bool {
-        #[cfg(CONFIG_USTACK_EH_FRAME)]
-        if self.debug_frame.is_some() || self.eh_frame.is_some_and(|it| it.needs_index()) {
-            return true;
-        }
-        self.sframe.is_some_and(|section| section.needs_index())
+        self.sections().any(Section::needs_index)
     }
 
     /// How many entries [`Tables::build_index`] needs: twice what it keeps, to sort them.
-    pub fn index_len(&self, source: &mut impl Source) -> Result<usize, End> {
+    pub fn index_len(&self, source: &mut dyn Source) -> Result<usize, End> {
         let mut count = 0usize;
 
-        self.scan(&mut Metered::new(source), false, &mut |_| {
-            count = count.wrapping_add(1);
-            match count {
-                ..=MAX_INDEXED_FUNCTIONS => Ok(()),
-                _ => Err(End::BadTable),
-            }
-        })?;
-        Ok(count.wrapping_mul(2))
+        for section in self.sections().filter(|it| it.needs_index()) {
+            count = count.saturating_add(section.count(source)?);
+        }
+        match count {
+            ..=MAX_INDEXED_FUNCTIONS => Ok(count.wrapping_mul(2)),
+            _ => Err(End::BadTable),
+        }
     }
 
-    /// Builds the index in `entries`, and says how many of them, from the first, it consists of.
+    /// Builds the index at the start of `entries`, and returns its length.
+    #[inline(never)]
     pub fn build_index(
         &self,
-        source: &mut impl Source,
+        source: &mut dyn Source,
         entries: &mut [IndexEntry],
     ) -> Result<usize, End> {
         let halves = entries.split_at_mut_checked(entries.len() / 2);
         let (entries, spare) = halves.ok_or(End::BadTable)?;
-        let base = self.code.base();
-        let mut used = 0;
+        let (base, mut used) = (self.code.base(), 0);
 
-        self.scan(&mut Metered::new(source), false, &mut |function| {
-            if let Some(entry) = IndexEntry::new(&function, base) {
-                *entries.get_mut(used).ok_or(End::BadTable)? = entry;
-                used = used.wrapping_add(1);
-            }
-            Ok(())
-        })?;
+        for section in self.sections().filter(|it| it.needs_index()) {
+            let first = used;
 
-        let entries = entries.get_mut(..used).ok_or(End::BadTable)?;
-        index::sort_tables(entries, spare).ok_or(End::BadTable)?;
+            section.scan(source, &mut |function| {
+                if let Some(entry) = IndexEntry::new(function, base) {
+                    *entries.get_mut(used).ok_or(End::BadTable)? = entry;
+                    used = used.wrapping_add(1);
+                }
+                Ok(())
+            })?;
+            (entries.get_mut(first..used))
+                .and_then(|entries| index::sort(entries, spare))
+                .ok_or(End::BadTable)?;
+        }
         Ok(used)
     }
 }

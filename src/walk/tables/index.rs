@@ -5,42 +5,31 @@
 use core::ops::Range;
 
 use crate::walk::nospec;
-use crate::walk::source::{FileOffset, Source};
+use crate::walk::rows::Rows;
+use crate::walk::source::Source;
+use crate::walk::tables::elf::CodeSegments;
 use crate::walk::tables::reader::narrow;
 use crate::walk::trace::{End, Method};
 
 /// How many functions an index holds at most. A file with more is [`End::BadTable`].
 pub const MAX_INDEXED_FUNCTIONS: usize = 1 << 19;
 
-/// How many reads one pass over a file's tables may make. Entries need not describe functions, so
-/// their number is no bound.
-const MAX_READS: usize = 4 * MAX_INDEXED_FUNCTIONS;
+/// How many entries one pass over a table may visit. Not all of them describe functions.
+pub(super) const MAX_ENTRIES: usize = 4 * MAX_INDEXED_FUNCTIONS;
 
-/// A file that can be read only so often, and then gives [`End::Budget`].
-pub(super) struct Metered<'a> {
-    source: &'a mut dyn Source,
-    reads_left: usize,
+/// One table of a file, as indexing sees it.
+pub(super) trait Section {
+    /// Whether the table cannot be searched without an index.
+    fn needs_index(&self) -> bool;
+
+    /// How many functions [`Section::scan`] visits at most.
+    fn count(&self, source: &mut dyn Source) -> Result<usize, End>;
+
+    /// Calls `visit` for each function, in the table's order.
+    fn scan(&self, source: &mut dyn Source, visit: &mut Visit<'_>) -> Result<(), End>;
 }
 
-impl<'a> Metered<'a> {
-    pub(super) fn new(source: &'a mut dyn Source) -> Self {
-        Self {
-            source,
-            reads_left: MAX_READS,
-        }
-    }
-}
-
-impl Source for Metered<'_> {
-    fn size(&self) -> u64 {
-        self.source.size()
-    }
-
-    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
-        self.reads_left = self.reads_left.checked_sub(1).ok_or(End::Budget)?;
-        self.source.read(offset, buffer)
-    }
-}
+pub(super) type Visit<'a> = dyn FnMut(&Function) -> Result<(), End> + 'a;
 
 /// A table's entry for one function.
 pub(super) struct Function {
@@ -75,67 +64,61 @@ impl IndexEntry {
         (!function.code.is_empty()).then_some(Self {
             start,
             entry: function.entry,
-            header: match function.method {
-                Method::EhFrame => Self::EH_FRAME,
-                Method::DebugFrame => Self::DEBUG_FRAME,
-                _ => function.header,
-            },
+            header: Self::table_of(function.method).max(function.header),
         })
+    }
+
+    /// The index is sorted by this number first.
+    fn table_of(method: Method) -> u32 {
+        match method {
+            Method::EhFrame => Self::EH_FRAME,
+            Method::DebugFrame => Self::DEBUG_FRAME,
+            _ => 0,
+        }
+    }
+
+    fn table(&self) -> u32 {
+        match self.header {
+            ..Self::EH_FRAME => 0,
+            table => table,
+        }
     }
 }
 
-/// The entries of one table.
-#[derive(Clone, Copy)]
+/// A file's index.
 pub(super) struct Index<'a> {
-    entries: &'a [IndexEntry],
-    base: u64,
+    pub(super) entries: &'a [IndexEntry],
+    pub(super) code: &'a CodeSegments,
 }
 
-impl<'a> Index<'a> {
-    /// The parts of a file's index for SFrame, `.eh_frame` and `.debug_frame`. The file's first code
-    /// is at `base`.
-    #[inline]
-    pub(super) fn split(entries: &'a [IndexEntry], base: u64) -> [Self; 3] {
-        parts(entries).map(|part| Self {
-            entries: entries.get(part).unwrap_or_default(),
-            base,
-        })
+impl Index<'_> {
+    /// Returns the last function of one table that starts at or before the wanted byte, and narrows
+    /// `rows` to the code from there to the next.
+    pub(super) fn find(&self, method: Method, rows: &mut Rows) -> Option<IndexEntry> {
+        let (table, base) = (IndexEntry::table_of(method), self.code.base());
+        let wanted = (table, rows.wanted().wrapping_sub(base));
+        let below = (self.entries).partition_point(|it| (it.table(), it.start.into()) <= wanted);
+        let get = |index| nospec::get(self.entries, index).filter(|it| it.table() == table);
+        let start = |entry: &IndexEntry| base.saturating_add(entry.start.into());
+        let found = get(below.wrapping_sub(1));
+
+        rows.limit(&(found.map_or(0, start)..get(below).map_or(u64::MAX, start)));
+        found.copied()
     }
-
-    /// The last function that starts at or before `address`, and the code from there to the next.
-    pub(super) fn find(&self, address: u64) -> (Option<IndexEntry>, Range<u64>) {
-        let start = |entry: &IndexEntry| self.base.saturating_add(entry.start.into());
-        let below = (self.entries).partition_point(|entry| start(entry) <= address);
-        let found = nospec::get(self.entries, below.wrapping_sub(1));
-        let code = found.map_or(0, start)..nospec::get(self.entries, below).map_or(u64::MAX, start);
-
-        (found.copied(), code)
-    }
-}
-
-/// Where each table's entries are.
-#[inline]
-fn parts(entries: &[IndexEntry]) -> [Range<usize>; 3] {
-    let [second, third] = [IndexEntry::EH_FRAME, IndexEntry::DEBUG_FRAME]
-        .map(|table| entries.partition_point(|entry| entry.header < table));
-
-    [0..second, second..third, third..entries.len()]
-}
-
-/// Sorts the entries of each table. Fails only if `spare` is the shorter.
-pub(super) fn sort_tables(entries: &mut [IndexEntry], spare: &mut [IndexEntry]) -> Option<()> {
-    (parts(entries).into_iter()).try_for_each(|part| sort(entries.get_mut(part)?, spare))
 }
 
 /// The bits of a key that one pass of the sort orders by. Its counters are on the stack.
 const DIGIT_BITS: u32 = 6;
 const DIGITS: usize = 1 << DIGIT_BITS;
 
-/// A radix sort. It fails only if `spare` is the shorter.
-fn sort(entries: &mut [IndexEntry], spare: &mut [IndexEntry]) -> Option<()> {
+/// Sorts the entries of one table by radix. Fails only if `spare` is the shorter.
+pub(super) fn sort(entries: &mut [IndexEntry], spare: &mut [IndexEntry]) -> Option<()> {
+    if entries.is_sorted_by_key(|entry| entry.start) {
+        return Some(());
+    }
     let spare = spare.get_mut(..entries.len())?;
-    let highest = entries.iter().map(|entry| entry.start).max().unwrap_or(0);
-    let bits = u32::BITS.wrapping_sub(highest.leading_zeros());
+    let all_bits = entries.iter().fold(0, |bits, entry| bits | entry.start);
+    let bits = u32::BITS.wrapping_sub(all_bits.leading_zeros());
 
     // Passes come in pairs, which leave the entries where they were.
     for shift in (0..bits).step_by(const { 2 * DIGIT_BITS as usize }) {
@@ -146,6 +129,7 @@ fn sort(entries: &mut [IndexEntry], spare: &mut [IndexEntry]) -> Option<()> {
 }
 
 /// Copies entries in the order of one digit, keeping the order of those that share it.
+#[inline(never)]
 fn distribute(from: &[IndexEntry], to: &mut [IndexEntry], shift: u32) -> Option<()> {
     let digit = |entry: &IndexEntry| entry.start.wrapping_shr(shift) as usize % DIGITS;
     let mut next = [0u32; DIGITS];

@@ -34,6 +34,7 @@ fn current(rows: &[PackedRow]) -> (PackedRule, u64) {
 }
 
 /// Fills `merged` for the code that both formats were compiled for.
+#[inline(never)]
 pub(super) fn merge(sframe: &Rows, eh_frame: &Rows, merged: &mut Rows) {
     merged.begin(sframe.wanted(), sframe.code());
     merged.limit(&eh_frame.code());

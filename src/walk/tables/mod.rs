@@ -12,7 +12,6 @@ mod elf;
 mod evaluate;
 mod fallback;
 mod file;
-mod format;
 mod index;
 mod merge;
 mod reader;

@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Reads one part of a file through a small window.
+//! Reads one part of a file through a small buffer.
 
-use core::ops::Range;
+use core::num::NonZeroU64;
 
 use crate::walk::nospec;
 use crate::walk::source::{FileOffset, Source};
-use crate::walk::tables::search::Bracket;
 use crate::walk::trace::End;
 
 /// How many bytes one read of the source fetches at most.
-const WINDOW: usize = 128;
+pub(super) const WINDOW: usize = 224;
 
 /// Reading ahead stops at a multiple of this, so as not to wait for a page that is not needed.
 const PAGE: u64 = 4096;
@@ -33,52 +32,85 @@ impl Region {
         }
     }
 
-    /// What there is of the region in the file, if anything.
-    pub(super) fn within(mut self, source: &dyn Source) -> Option<Self> {
-        self.len = self.len.min(source.size().checked_sub(self.offset)?);
+    /// What there is of the region in `file`, if anything.
+    pub(super) fn within(mut self, file: &Reader<'_>) -> Option<Self> {
+        self.len = self.len.min(file.region.len.checked_sub(self.offset)?);
         (self.len != 0).then_some(self)
     }
 }
 
-/// A position in a [`Region`], and a copy of the bytes around it.
-///
-/// Reading past the region's end is [`End::BadTable`].
-#[repr(C)] // Apart from the window, what starts as zero takes a few stores and no `memset`.
-pub(super) struct Reader<'a> {
-    /// The position of the window's first byte.
+/// A [`Reader`]'s buffer. The next reader of the same region goes on with the bytes that it holds.
+pub(super) struct Window {
+    /// The serial number of the file that the bytes are from, and the offset of their region.
+    key: (Option<NonZeroU64>, u64),
+    /// The position of the first byte.
     start: u64,
-    /// The next byte of the window to be read.
+    /// The index of the next byte to be read.
     next: usize,
-    /// How much of the window holds the file's bytes.
+    /// How many bytes are valid.
     filled: usize,
-    source: &'a mut dyn Source,
-    region: Region,
-    window: [u8; WINDOW],
+    bytes: [u8; WINDOW],
 }
 
-impl<'a> Reader<'a> {
-    #[inline(always)]
-    pub(super) fn new(source: &'a mut dyn Source, region: Region) -> Self {
+impl Window {
+    pub(super) const fn new() -> Self {
         Self {
-            source,
-            region,
+            key: (None, 0),
             start: 0,
             next: 0,
             filled: 0,
-            window: [0; WINDOW],
+            bytes: [0; WINDOW],
+        }
+    }
+}
+
+/// A position in a [`Region`]. Reading past the region's end is [`End::BadTable`].
+pub(super) struct Reader<'a> {
+    source: &'a mut dyn Source,
+    region: &'a Region,
+    window: &'a mut Window,
+    /// How many bytes are fetched when the window runs out.
+    pub(super) read_ahead: usize,
+}
+
+impl<'a> Reader<'a> {
+    /// Starts at the region's first byte, unless `window` has been used before: then seek first.
+    #[inline(always)]
+    pub(super) fn new(
+        source: &'a mut dyn Source,
+        region: &'a Region,
+        window: &'a mut Window,
+    ) -> Self {
+        let key = (source.serial(), region.offset);
+
+        if key.0.is_none() || key != window.key {
+            (window.key, window.start, window.next, window.filled) = (key, 0, 0, 0);
+        }
+        Self {
+            source,
+            region,
+            window,
+            read_ahead: 112,
         }
     }
 
+    /// See [`Source::serial`].
+    pub(super) fn serial(&self) -> Option<NonZeroU64> {
+        self.window.key.0
+    }
+
     /// The distance from the region's start.
-    #[inline]
     pub(super) fn position(&self) -> u64 {
-        self.start.wrapping_add(self.next as u64)
+        self.window.start.wrapping_add(self.window.next as u64)
     }
 
     /// The address that the next byte was linked at.
-    #[inline]
     pub(super) fn address(&self) -> u64 {
-        self.region.address.wrapping_add(self.position())
+        self.address_at(self.position())
+    }
+
+    pub(super) fn address_at(&self, position: u64) -> u64 {
+        self.region.address.wrapping_add(position)
     }
 
     /// The position `len` bytes on, which must not be past the region's end.
@@ -89,14 +121,14 @@ impl<'a> Reader<'a> {
             .ok_or(End::BadTable)
     }
 
-    #[inline]
     pub(super) fn seek(&mut self, position: u64) {
-        let distance = position.wrapping_sub(self.start);
+        let window = &mut *self.window;
+        let distance = position.wrapping_sub(window.start);
 
-        if distance <= self.filled as u64 {
-            self.next = distance as usize;
+        if distance <= window.filled as u64 {
+            window.next = distance as usize;
         } else {
-            (self.start, self.next, self.filled) = (position, 0, 0);
+            (window.start, window.next, window.filled) = (position, 0, 0);
         }
     }
 
@@ -105,25 +137,23 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// The bytes from here on that the window holds, short of the position `end`.
-    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    /// Returns the next bytes without passing them: at least `need`, and at most `want`.
     #[inline(always)]
-    pub(super) fn held(&self, end: u64) -> &[u8] {
-        let end = end.saturating_sub(self.start).min(self.filled as u64);
+    pub(super) fn peek(&mut self, need: usize, want: usize) -> Result<&[u8], End> {
+        if self.window.filled.wrapping_sub(self.window.next) < need {
+            self.fetch(need, want)?;
+        }
+        let valid = nospec::head(&self.window.bytes, self.window.filled);
 
-        nospec::tail(nospec::head(&self.window, end as usize), self.next)
+        Ok(nospec::head(nospec::tail(valid, self.window.next), want))
     }
 
-    /// Moves the window here, if that gains bytes short of the position `end`. Tells whether it did.
-    #[cfg(CONFIG_USTACK_EH_FRAME)]
-    pub(super) fn extend(&mut self, end: u64) -> Result<bool, End> {
-        let need = self.held(end).len().wrapping_add(1);
-        let gains = need <= WINDOW && self.position().saturating_add(need as u64) <= end;
-
-        if gains {
-            self.fetch(need, WINDOW)?;
-        }
-        Ok(gains)
+    /// Fills `buffer` from `position`, which leaves room for it in the region. The window stays.
+    pub(super) fn read_at(&mut self, position: u64, buffer: &mut [u8]) -> Result<(), End> {
+        (self.source).read(
+            FileOffset(self.region.offset.wrapping_add(position)),
+            buffer,
+        )
     }
 
     /// Moves the window here, with at least `need` bytes in it and at most `want`.
@@ -134,160 +164,106 @@ impl<'a> Reader<'a> {
         let offset = self.region.offset.wrapping_add(position);
         let in_page = PAGE.wrapping_sub(offset % PAGE);
         let len = need.max(left.min(in_page).min(want as u64) as usize);
+        let window = &mut *self.window;
 
-        (self.start, self.next, self.filled) = (position, 0, 0);
-        if len > WINDOW || len as u64 > left {
+        (window.start, window.next, window.filled) = (position, 0, 0);
+        if len as u64 > left {
             return Err(End::BadTable);
         }
-        (self.source).read(FileOffset(offset), nospec::head_mut(&mut self.window, len))?;
-        self.filled = len;
+        let buffer = nospec::head_mut(&mut window.bytes, len);
+
+        self.source.read(FileOffset(offset), buffer)?;
+        window.filled = buffer.len();
         Ok(())
     }
+}
 
+impl Input for Reader<'_> {
     #[inline(always)]
-    pub(super) fn bytes<const N: usize>(&mut self) -> Result<[u8; N], End> {
-        if self.next.wrapping_add(N) > self.filled {
-            self.fetch(N, WINDOW)?;
+    fn bytes<const N: usize>(&mut self) -> Result<[u8; N], End> {
+        if self.window.next.wrapping_add(N) > self.window.filled {
+            self.fetch(N, self.read_ahead)?;
         }
-        let bytes = *nospec::chunk(&self.window, self.next).ok_or(End::BadTable)?;
+        let window = &mut *self.window;
+        let bytes = *nospec::chunk(&window.bytes, window.next).ok_or(End::BadTable)?;
 
-        self.next = self.next.wrapping_add(N);
+        window.next = window.next.wrapping_add(N);
         Ok(bytes)
     }
+}
+
+impl Input for &[u8] {
+    fn bytes<const N: usize>(&mut self) -> Result<[u8; N], End> {
+        let bytes = *self.first_chunk().ok_or(End::BadTable)?;
+
+        *self = nospec::tail(self, N);
+        Ok(bytes)
+    }
+}
+
+/// Bytes that little-endian numbers are read from. Running out of them is [`End::BadTable`].
+pub(super) trait Input {
+    fn bytes<const N: usize>(&mut self) -> Result<[u8; N], End>;
 
     #[inline(always)]
-    pub(super) fn u8(&mut self) -> Result<u8, End> {
+    fn u8(&mut self) -> Result<u8, End> {
         self.bytes().map(u8::from_le_bytes)
     }
 
-    #[inline]
-    pub(super) fn u16(&mut self) -> Result<u16, End> {
-        self.bytes().map(u16::from_le_bytes)
-    }
-
-    #[inline]
-    pub(super) fn u32(&mut self) -> Result<u32, End> {
+    fn u32(&mut self) -> Result<u32, End> {
         self.bytes().map(u32::from_le_bytes)
     }
 
-    #[inline]
-    pub(super) fn u64(&mut self) -> Result<u64, End> {
-        self.bytes().map(u64::from_le_bytes)
-    }
-
     /// Reads an unsigned number of 1, 2, 4 or 8 bytes.
-    #[inline]
-    pub(super) fn unsigned(&mut self, size: u8) -> Result<u64, End> {
+    fn unsigned(&mut self, size: u8) -> Result<u64, End> {
         match size {
             1 => self.u8().map(u64::from),
-            2 => self.u16().map(u64::from),
+            2 => self.bytes().map(u16::from_le_bytes).map(u64::from),
             4 => self.u32().map(u64::from),
-            8 => self.u64(),
+            8 => self.bytes().map(u64::from_le_bytes),
             _ => Err(End::BadTable),
         }
     }
 
     /// Reads a signed number of 1, 2, 4 or 8 bytes.
-    #[inline]
-    pub(super) fn signed(&mut self, size: u8) -> Result<i64, End> {
-        let value = self.unsigned(size)?;
-
-        Ok(sign_extend(value, u32::from(size).wrapping_mul(8)))
+    fn signed(&mut self, size: u8) -> Result<i64, End> {
+        Ok(sign_extend(
+            self.unsigned(size)?,
+            u32::from(size).wrapping_mul(8),
+        ))
     }
 
-    /// Counts the leading entries of a sorted array that start at or before `address`, which lies in
-    /// `segment`. Also gives the code from the last of them to the next entry.
-    ///
-    /// `start` is given an entry's own address and its first eight bytes. The window is left on the
-    /// entries around the answer.
-    #[inline(always)]
-    pub(super) fn search(
-        &mut self,
-        array: Array,
-        segment: &Range<u64>,
-        address: u64,
-        start: impl Fn(u64, u64) -> u64,
-    ) -> Result<(u32, Range<u64>), End> {
-        let held = (WINDOW as u32).checked_div(array.stride.into());
-        // One more entry is fetched: the one before, which may be the answer.
-        let held = held.unwrap_or(1).wrapping_sub(1);
-        let mut bracket = Bracket::new(array.count, segment, address);
-        let mut code = segment.clone();
-        let mut is_below = |start: u64| {
-            *(if start <= address {
-                &mut code.start
-            } else {
-                &mut code.end
-            }) = start;
-            start <= address
-        };
+    /// Reads a LEB128 number, and extends its sign if it `is_signed`.
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    #[inline(never)]
+    fn leb128(&mut self, is_signed: bool) -> Result<u64, End> {
+        let mut value = 0;
 
-        self.seek(array.start);
-        self.ahead(u64::from(array.count).wrapping_mul(array.stride.into()))?;
-        while bracket.entries.len() > held as usize {
-            let number = bracket.probe(held / 2);
-            let position = array.entry(number);
-            let offset = FileOffset(self.region.offset.wrapping_add(position));
-            let mut bytes = [0; 8];
+        for shift in (0..u64::BITS).step_by(7) {
+            let byte = self.u8()?;
 
-            self.source.read(offset, &mut bytes)?;
-            let own = self.region.address.wrapping_add(position);
-            let start = start(own, u64::from_le_bytes(bytes));
-
-            is_below(start);
-            bracket.narrow(number, start, address);
-        }
-
-        let (mut low, mut high) = (bracket.entries.start, bracket.entries.end);
-        let first = array.entry(low.saturating_sub(1));
-        let span = array.entry(high).wrapping_sub(first) as usize;
-
-        self.seek(first);
-        self.fetch(span, span)?;
-        while low < high {
-            let middle = low.wrapping_add(high.wrapping_sub(low) / 2);
-
-            self.seek(array.entry(middle));
-            match is_below(start(self.address(), self.u64()?)) {
-                true => low = middle.wrapping_add(1),
-                false => high = middle,
+            value |= u64::from(byte & 0x7f).wrapping_shl(shift);
+            match (byte, is_signed) {
+                (0x80.., _) => {}
+                (_, true) => return Ok(sign_extend(value, shift.wrapping_add(7)) as u64),
+                (_, false) => return Ok(value),
             }
         }
-        Ok((low, code))
-    }
-}
-
-/// Entries of one size, side by side in a region.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Array {
-    pub(super) start: u64,
-    pub(super) count: u32,
-    pub(super) stride: u8,
-}
-
-impl Array {
-    /// How many entries for empty functions a lookup steps back over.
-    const MAX_EMPTY: usize = 16;
-
-    /// The position of an entry.
-    #[inline]
-    pub(super) fn entry(&self, number: u32) -> u64 {
-        let distance = u64::from(number).wrapping_mul(self.stride.into());
-
-        self.start.wrapping_add(distance)
+        Err(End::BadTable)
     }
 
-    /// The positions of the entries that may cover an address, given what [`Reader::search`] said.
-    /// Only the first does, unless its function is empty.
-    pub(super) fn candidates(self, below: u32) -> impl Iterator<Item = u64> {
-        let numbers = (0..below).rev().take(Self::MAX_EMPTY);
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    fn uleb128(&mut self) -> Result<u64, End> {
+        self.leb128(false)
+    }
 
-        numbers.map(move |number| self.entry(number))
+    #[cfg(CONFIG_USTACK_EH_FRAME)]
+    fn sleb128(&mut self) -> Result<i64, End> {
+        Ok(self.leb128(true)? as i64)
     }
 }
 
 /// Takes the low `bits` of `value` as a signed number.
-#[inline]
 pub(super) fn sign_extend(value: u64, bits: u32) -> i64 {
     let spare = u64::BITS.saturating_sub(bits);
 
@@ -295,7 +271,6 @@ pub(super) fn sign_extend(value: u64, bits: u32) -> i64 {
 }
 
 /// Narrows a number from a table. One that does not fit is damage.
-#[inline]
 pub(super) fn narrow<T: TryFrom<U>, U>(value: U) -> Result<T, End> {
     T::try_from(value).map_err(|_| End::BadTable)
 }

@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use crate::walk::arch::{self, Register, IP, LINK, SP};
 use crate::walk::machine::WordSize;
-use crate::walk::tables::reader::{sign_extend, Reader};
+use crate::walk::tables::reader::{Input, Reader};
 use crate::walk::trace::{End, Method};
 
 /// How long one entry may be.
@@ -23,42 +23,6 @@ pub(super) struct Dialect {
     pub(super) word: WordSize,
 }
 
-impl Reader<'_> {
-    /// Reads a LEB128 number whose first byte is `first`, and counts its bits.
-    #[inline(never)]
-    fn long_leb128(&mut self, first: u8) -> Result<(u64, u32), End> {
-        let mut value = u64::from(first & 0x7f);
-
-        for shift in (7..u64::BITS).step_by(7) {
-            let byte = self.u8()?;
-
-            value |= u64::from(byte & 0x7f).wrapping_shl(shift);
-            if byte < 0x80 {
-                return Ok((value, shift.wrapping_add(7)));
-            }
-        }
-        Err(End::BadTable)
-    }
-
-    #[inline(always)]
-    pub(super) fn uleb128(&mut self) -> Result<u64, End> {
-        match self.u8()? {
-            byte @ ..0x80 => Ok(byte.into()),
-            byte => Ok(self.long_leb128(byte)?.0),
-        }
-    }
-
-    #[inline]
-    pub(super) fn sleb128(&mut self) -> Result<i64, End> {
-        let (value, bits) = match self.u8()? {
-            byte @ ..0x80 => (byte.into(), 7),
-            byte => self.long_leb128(byte)?,
-        };
-
-        Ok(sign_extend(value, bits))
-    }
-}
-
 /// How a pointer is stored: a `DW_EH_PE_*` byte.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Encoding(pub(super) u8);
@@ -72,6 +36,8 @@ impl Encoding {
     pub(super) const FROM_HEADER_4: Self = Self(0x3b);
     /// The same, of eight bytes.
     pub(super) const FROM_HEADER_8: Self = Self(0x3c);
+    /// A signed number of four bytes from its own field.
+    const FROM_FIELD_4: Self = Self(0x1b);
     /// There is no pointer.
     pub(super) const OMITTED: Self = Self(0xff);
 
@@ -89,7 +55,7 @@ impl Encoding {
             reader.skip(reader.address().wrapping_neg() % 8)?;
         }
         Ok(match self.0 & 0xf {
-            0x0 | 0x4 | 0x8 | 0xc => reader.u64()?,
+            0x0 | 0x4 | 0x8 | 0xc => reader.unsigned(8)?,
             0x1 => reader.uleb128()?,
             0x2 => reader.unsigned(2)?,
             0x3 => reader.unsigned(4)?,
@@ -125,26 +91,47 @@ impl Head {
     #[inline(always)]
     pub(super) fn read(reader: &mut Reader<'_>, position: u64, of: Dialect) -> Result<Self, End> {
         reader.seek(position);
-        let (len, size) = match reader.u32()? {
-            u32::MAX => (reader.u64()?, 8),
-            len => (len.into(), 4),
+        let first = u64::from_le_bytes(reader.bytes()?);
+        // The length, where the field that names the CIE is, and that field.
+        let (len, field, id) = match first as u32 {
+            u32::MAX => Self::read_long(reader, position, of)?,
+            len => (len.into(), position.wrapping_add(4), (first as i64) >> 32),
         };
+        let rest = field.wrapping_add(len).wrapping_sub(reader.position());
+
         if !(4..=MAX_ENTRY_LEN).contains(&len) {
             return Err(End::BadTable);
         }
-        let (field, end) = (reader.position(), reader.ahead(len)?);
-
         Ok(Self {
-            cie: match of.method {
-                Method::DebugFrame => u64::try_from(reader.signed(size)?).ok(),
-                _ => match reader.u32()? {
-                    0 => None,
-                    back => Some(field.checked_sub(back.into()).ok_or(End::BadTable)?),
-                },
+            cie: match (of.method, id as u32) {
+                (Method::DebugFrame, _) => u64::try_from(id).ok(),
+                (_, 0) => None,
+                (_, back) => Some(field.checked_sub(back.into()).ok_or(End::BadTable)?),
             },
-            body: reader.position()..end,
+            body: reader.position()..reader.ahead(rest)?,
         })
     }
+
+    /// Reads the fields of an entry whose length has 64 bits.
+    #[inline(always)]
+    fn read_long(reader: &mut Reader<'_>, at: u64, of: Dialect) -> Result<(u64, u64, i64), End> {
+        let size = if of.method == Method::DebugFrame {
+            8
+        } else {
+            4
+        };
+
+        reader.seek(at.wrapping_add(4));
+        Ok((reader.unsigned(8)?, reader.position(), reader.signed(size)?))
+    }
+}
+
+/// How the FDEs of one CIE start.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub(super) addresses: Encoding,
+    /// Whether they have augmentation data.
+    augmented: bool,
 }
 
 /// A common information entry: what many functions share.
@@ -153,18 +140,17 @@ pub(super) struct Cie {
     pub(super) dialect: Dialect,
     pub(super) code_factor: u64,
     pub(super) data_factor: i64,
-    pub(super) addresses: Encoding,
+    pub(super) layout: Layout,
     /// The column that has the return address.
     pub(super) return_column: Register,
     /// Whether the functions' callers were interrupted, and did not call.
     pub(super) signal: bool,
-    /// Whether the functions' entries have augmentation data.
-    augmented: bool,
     /// The position of the instructions that make every function's first row.
     pub(super) instructions: Range<u64>,
 }
 
 impl Cie {
+    #[inline(never)]
     pub(super) fn read(
         reader: &mut Reader<'_>,
         position: u64,
@@ -194,28 +180,31 @@ impl Cie {
             dialect,
             code_factor: reader.uleb128()?,
             data_factor: reader.sleb128()?,
-            addresses: Encoding(Encoding::ABSOLUTE).sized(dialect.word),
+            layout: Layout {
+                addresses: Encoding(Encoding::ABSOLUTE).sized(dialect.word),
+                augmented: matches!(letters, [b'z', ..]),
+            },
             return_column: arch::tracked(reader.uleb128()?, dialect.word)
                 .filter(|&it| it == IP || (LINK.is_some() && it.0 < SP.0))
                 .ok_or(End::BadTable)?,
             signal: false,
-            augmented: matches!(letters, [b'z', ..]),
             instructions: head.body,
         };
-        if cie.augmented {
+        if cie.layout.augmented {
             cie.augment(reader, &letters)?;
         }
         cie.instructions.start = reader.position();
         Ok(cie)
     }
 
+    #[inline(always)]
     fn augment(&mut self, reader: &mut Reader<'_>, letters: &[u8]) -> Result<(), End> {
         let len = reader.uleb128()?;
         let end = reader.ahead(len)?;
 
         for letter in letters.iter().skip(1) {
             match letter {
-                b'R' => self.addresses = Encoding(reader.u8()?).sized(self.dialect.word),
+                b'R' => self.layout.addresses = Encoding(reader.u8()?).sized(self.dialect.word),
                 b'S' => self.signal = true,
                 // arm64: return addresses are signed with the other key, and the stack is tagged.
                 b'B' | b'G' => {}
@@ -243,12 +232,26 @@ pub(super) struct Fde {
 }
 
 impl Fde {
-    pub(super) fn read(reader: &mut Reader<'_>, head: &Head, cie: &Cie) -> Result<Self, End> {
+    #[inline(always)]
+    pub(super) fn read(reader: &mut Reader<'_>, head: &Head, layout: Layout) -> Result<Self, End> {
         reader.seek(head.body.start);
-        let start = cie.addresses.pointer(reader)?;
-        let len = cie.addresses.number(reader)?;
+        let (start, len) = match layout.addresses {
+            // Nearly every file has this one.
+            Encoding::FROM_FIELD_4 => {
+                let both = u64::from_le_bytes(reader.bytes()?) as i64;
+                let field = reader.address_at(head.body.start);
 
-        if cie.augmented {
+                (
+                    field.wrapping_add_signed((both as i32).into()),
+                    (both >> 32) as u64,
+                )
+            }
+            other => (other.pointer(reader)?, other.number(reader)?),
+        };
+
+        // Most entries have no augmentation data.
+        if layout.augmented && reader.u8()? != 0 {
+            reader.seek(reader.position().wrapping_sub(1));
             let data = reader.uleb128()?;
             reader.skip(data)?;
         }

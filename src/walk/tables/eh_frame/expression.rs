@@ -6,9 +6,8 @@ use crate::walk::arch;
 use crate::walk::arch::Register;
 use crate::walk::machine::WordSize;
 use crate::walk::nospec;
-use crate::walk::tables::eh_frame::program::Expression;
 use crate::walk::tables::eh_frame::value::{Value, AND, EQ, MUL, NE, OR, PLUS, SHL, XOR};
-use crate::walk::tables::reader::Reader;
+use crate::walk::tables::reader::Input;
 use crate::walk::trace::End;
 
 /// How long an expression may be, in bytes.
@@ -95,18 +94,17 @@ impl Operands {
         Ok(top)
     }
 
-    /// Runs `expression`. That of a register starts with the frame address, `cfa`.
+    /// Runs the expression that `bytes` start with. That of a register starts with `cfa` pushed.
     #[inline(never)]
     pub(super) fn evaluate(
         &mut self,
-        reader: &mut Reader<'_>,
-        expression: Expression,
+        mut bytes: &[u8],
         cfa: Option<Value>,
         context: &mut dyn Context,
     ) -> Result<Value, End> {
-        reader.seek(expression.0.into());
-        let len = reader.uleb128()?;
-        let code = reader.position()..reader.ahead(len)?;
+        let len = bytes.uleb128()?;
+        let code = nospec::head(bytes, len as usize);
+        let mut rest = code;
 
         if len > MAX_LEN {
             return Err(End::BadTable);
@@ -117,19 +115,22 @@ impl Operands {
         }
 
         for _ in 0..=MAX_STEPS {
-            if reader.position() == code.end {
+            if rest.is_empty() {
                 return self.pop();
             }
-            if !code.contains(&reader.position()) {
-                break;
-            }
             self.steps_left = self.steps_left.checked_sub(1).ok_or(End::Budget)?;
-            self.step(reader, context)?;
+            self.step(code, &mut rest, context)?;
         }
         Err(End::BadTable)
     }
 
-    fn step(&mut self, reader: &mut Reader<'_>, context: &mut dyn Context) -> Result<(), End> {
+    /// Runs the operation that `reader`, which is the rest of `code`, starts with.
+    fn step<'a>(
+        &mut self,
+        code: &'a [u8],
+        reader: &mut &'a [u8],
+        context: &mut dyn Context,
+    ) -> Result<(), End> {
         let word = context.word();
         let register =
             |number: u64| context.register(arch::tracked(number, word).ok_or(End::NoRule)?);
@@ -186,7 +187,13 @@ impl Operands {
             SKIP | BRA => {
                 let distance = reader.signed(2)?;
                 if operation == SKIP || self.pop()?.number()? != 0 {
-                    reader.seek(reader.position().wrapping_add_signed(distance));
+                    let at = code.len().wrapping_sub(reader.len());
+                    let to = at.wrapping_add_signed(distance as isize);
+
+                    *reader = code
+                        .get(to..)
+                        .and(Some(nospec::tail(code, to)))
+                        .ok_or(End::BadTable)?;
                 }
                 return Ok(());
             }

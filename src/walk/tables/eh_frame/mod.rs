@@ -13,73 +13,25 @@ mod program;
 mod row;
 mod value;
 
+use core::cell::Cell;
 use core::num::NonZeroU64;
-use core::ops::Range;
 
-use crate::walk::long::LongRule;
-use crate::walk::machine::{Caller, Memory, Registers, WordSize};
+use crate::walk::machine::WordSize;
 use crate::walk::packed::PackedRule;
 use crate::walk::rows::Rows;
-use crate::walk::rule::Rule;
+use crate::walk::rule::Action;
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::tables::elf;
-use crate::walk::tables::format::Format;
-use crate::walk::tables::index::{Function, Index};
-use crate::walk::tables::reader::{narrow, unless_damaged, Array, Reader, Region};
+use crate::walk::tables::index::{self, Function, Index, Visit, MAX_ENTRIES};
+use crate::walk::tables::reader::{narrow, unless_damaged, Input, Reader, Region, Window, WINDOW};
+use crate::walk::tables::search::{Array, Search};
 use crate::walk::trace::{End, Method};
 
 use entry::{Cie, Dialect, Encoding, Fde, Head};
-use expression::Operands;
-use program::{Machine, State};
-use row::{Current, LiveFrame};
-
-/// What it takes to run the rows that are kept in long rules.
-pub(super) struct Evaluator {
-    state: State,
-    stack: Operands,
-}
-
-impl Evaluator {
-    pub(super) const fn new() -> Self {
-        Self {
-            state: State::EMPTY,
-            stack: Operands::new(),
-        }
-    }
-
-    pub(super) fn limit_steps(&mut self, steps: usize) {
-        self.stack.steps_left = steps;
-    }
-
-    /// The rule that the kept row comes to for the frame whose address is at `offset`.
-    pub(super) fn rule(&mut self, long: &LongRule, offset: FileOffset) -> Result<Rule, End> {
-        kept::with_row(long, &mut self.state, &mut self.stack, |row, to_address| {
-            Ok(row.rule(offset.0.wrapping_add(to_address))?.0)
-        })
-    }
-
-    /// Runs the kept row for the frame whose address, `ip`, is at `offset`.
-    pub(super) fn evaluate(
-        &mut self,
-        long: &LongRule,
-        (ip, offset): (u64, FileOffset),
-        registers: &Registers,
-        memory: &mut dyn Memory,
-    ) -> Result<Caller, End> {
-        kept::with_row(long, &mut self.state, &mut self.stack, |row, to_address| {
-            row.evaluate(&mut LiveFrame {
-                word: row.dialect.word,
-                address: offset.0.wrapping_add(to_address),
-                ip,
-                registers,
-                memory,
-            })
-        })
-    }
-}
+use program::Machine;
+pub(super) use row::Evaluator;
 
 /// A CIE that has been read.
-#[derive(Clone)]
 struct KnownCie {
     /// The serial number of its file, and its offset there.
     key: (Option<NonZeroU64>, u64),
@@ -89,100 +41,41 @@ struct KnownCie {
 }
 
 pub(super) struct Scratch {
+    header: Window,
+    entries: Window,
+    common: common::Scratch,
     machine: Machine,
-    stack: Operands,
+    evaluator: Evaluator,
     /// A file has about three CIEs, and reading one costs as much as twenty rows.
     cies: [Option<KnownCie>; 16],
-    /// Added to an offset in the code that is being compiled, it gives the address.
-    pub(super) to_address: u64,
 }
 
 impl Scratch {
     pub(super) const fn new() -> Self {
         Self {
+            header: Window::new(),
+            entries: Window::new(),
+            common: common::Scratch::new(),
             machine: Machine::new(),
-            stack: Operands::new(),
+            evaluator: Evaluator::new(),
             cies: [const { None }; 16],
-            to_address: 0,
         }
     }
 
-    /// The CIE at `position` of `section`, in the file with this serial number.
-    #[inline(always)]
-    fn cie(
-        &mut self,
-        reader: &mut Reader<'_>,
-        section: &Section,
-        (serial, position): (Option<NonZeroU64>, u64),
-    ) -> Result<KnownCie, End> {
-        let key = (serial, section.region.offset.wrapping_add(position));
-        let hash = serial.map_or(0, u64::from).wrapping_add(key.1 << 8);
-        let place = (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60) as usize;
-
-        match self.cies.get(place) {
-            Some(Some(known)) if serial.is_some() && known.key == key => Ok(known.clone()),
-            _ => {
-                let cie = Cie::read(reader, position, section.dialect)?;
-                let initial = self.initial_rule(reader, &cie)?;
-                let known = KnownCie { key, cie, initial };
-
-                if let Some(place) = self.cies.get_mut(place) {
-                    *place = Some(known.clone());
-                }
-                Ok(known)
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn initial_rule(
-        &mut self,
-        reader: &mut Reader<'_>,
-        cie: &Cie,
-    ) -> Result<Option<common::State>, End> {
-        self.machine.start(reader, cie)?;
-        if cie.signal || !self.machine.is_plain() {
-            return Ok(None);
-        }
-        let rule = unless_damaged(self.current(reader, cie).rule(0))?;
-
-        Ok(rule.and_then(|(rule, _)| common::initial(cie, &rule)))
-    }
-
-    fn current<'a, 'b>(&'a mut self, reader: &'a mut Reader<'b>, cie: &Cie) -> Current<'a, 'b> {
-        Current {
-            state: &self.machine.row,
-            return_column: cie.return_column,
-            signal: cie.signal,
-            dialect: cie.dialect,
-            reader,
-            stack: &mut self.stack,
-        }
-    }
-
-    /// Makes the wanted row the only one, whatever instructions lead to it.
+    /// Replaces the row that is kept in `rows` with a rule, if one holds for all of the row's code.
     #[cold]
     #[inline(never)]
-    fn one_row(
-        &mut self,
-        reader: &mut Reader<'_>,
-        cie: &Cie,
-        fde: &Fde,
-        rows: &mut Rows,
-    ) -> Result<(), End> {
-        self.machine.start(reader, cie)?;
-        let ran = self.machine.advance(reader, cie, fde, rows.wanted());
-        rows.limit(&self.machine.code);
-        ran?;
-
-        let to_address = self.to_address;
-        let mut row = self.current(reader, cie);
-        let rule = match row.rule(rows.wanted())? {
-            (rule, true) => rows.long.pack(&rule, cie.dialect.word)?,
-            (_, false) => {
-                kept::keep(&mut row, to_address, &mut rows.long).map(|()| PackedRule::LONG)?
-            }
+    fn fold(&mut self, rows: &mut Rows, word: WordSize) -> Result<(), End> {
+        let (offset, asked) = (rows.wanted().wrapping_add(rows.to_offset), Cell::new(false));
+        let rule = match &self
+            .evaluator
+            .rule_at(&rows.long, FileOffset(offset), &asked)
+        {
+            Ok(rule) if asked.get() || rule.action == Action::Evaluate => PackedRule::LONG,
+            Ok(rule) => rows.long.pack(rule, word)?,
+            &Err(end) => return Err(end),
         };
+
         rows.set_all(rule);
         Ok(())
     }
@@ -190,20 +83,20 @@ impl Scratch {
 
 /// The sorted table of `.eh_frame_hdr`: pairs of a function's address and its entry's.
 #[derive(Clone, Copy, Debug)]
-struct Sorted {
+struct Header {
     region: Region,
     pairs: Array,
 }
 
-impl Sorted {
-    /// Reads the header: where `.eh_frame` is, and the table if it has one that can be searched.
-    #[inline(never)]
+impl Header {
+    /// Returns the address of `.eh_frame`, and the table if it has one that can be searched.
     fn open(
         source: &mut dyn Source,
         region: Region,
         word: WordSize,
+        window: &mut Window,
     ) -> Result<(u64, Option<Self>), End> {
-        let mut reader = Reader::new(source, region);
+        let mut reader = Reader::new(source, &region, window);
         let [1, pointer, count, pairs] = reader.bytes()? else {
             return Err(End::BadTable);
         };
@@ -223,8 +116,35 @@ impl Sorted {
         Ok((eh_frame, Some(Self { region, pairs })))
     }
 
+    /// Returns the address of the entry of the last function that starts at or before the wanted
+    /// byte, leaving out the `skip` nearest. Narrows `rows` to where that is the answer.
+    #[inline(never)]
+    fn find(
+        &self,
+        source: &mut dyn Source,
+        (search, window): (&mut Search, &mut Window),
+        skip: usize,
+        rows: &mut Rows,
+    ) -> Result<Option<u64>, End> {
+        let reader = &mut Reader::new(source, &self.region, window);
+        let (table, start) = ((Method::EhFrame, self.pairs), |_, bytes| {
+            self.address(bytes)
+        });
+        let (below, around) = search.find(reader, table, rows.code(), rows.wanted(), start)?;
+
+        rows.limit(&around);
+        let Some(pair) = self.pairs.candidates(below).nth(skip) else {
+            return Ok(None);
+        };
+        // The entry's address ends the pair.
+        reader.seek(pair.wrapping_add(self.pairs.stride.into()).wrapping_sub(8));
+        let bytes = u64::from_le_bytes(reader.bytes()?);
+        let spare = if self.pairs.stride == 8 { 32 } else { 0 };
+
+        Ok(Some(self.address(bytes >> spare)))
+    }
+
     /// Decodes the address that `bytes` start with.
-    #[inline(always)]
     fn address(&self, bytes: u64) -> u64 {
         let distance = match self.pairs.stride {
             8 => (bytes as i32).into(),
@@ -233,35 +153,14 @@ impl Sorted {
 
         self.region.address.wrapping_add_signed(distance)
     }
-
-    /// The address of the entry of the last function that starts at or before the wanted byte,
-    /// leaving out the `skip` nearest. Narrows `rows` to where that is the answer.
-    #[inline(never)]
-    fn find(
-        &self,
-        source: &mut dyn Source,
-        segment: &Range<u64>,
-        skip: usize,
-        rows: &mut Rows,
-    ) -> Result<Option<u64>, End> {
-        let mut reader = Reader::new(source, self.region);
-        let start = |_, bytes| self.address(bytes);
-        let (below, around) = reader.search(self.pairs, segment, rows.wanted(), start)?;
-
-        rows.limit(&around);
-        let Some(pair) = self.pairs.candidates(below).nth(skip) else {
-            return Ok(None);
-        };
-
-        reader.seek(pair.wrapping_add(u64::from(self.pairs.stride / 2)));
-        Ok(Some(self.address(reader.unsigned(self.pairs.stride / 2)?)))
-    }
 }
 
 /// What one entry says of the wanted byte.
 enum Outcome {
-    /// The entry covers it, and this came of compiling its rows.
-    Compiled(Result<(), End>),
+    /// The entry covers it, and its rows are compiled.
+    Compiled,
+    /// The entry covers it, and this came of keeping that one row in the rows' long rule.
+    Kept(Result<(), End>),
     Elsewhere,
     /// The entry covers nothing, and may hide one that starts at the same address. The entry after
     /// it is at this position.
@@ -272,45 +171,79 @@ enum Outcome {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Section {
     region: Region,
-    sorted: Option<Sorted>,
+    header: Option<Header>,
     dialect: Dialect,
 }
 
 impl Section {
+    /// A section that has no sorted table.
+    pub(super) fn unsorted(region: Region, method: Method, word: WordSize) -> Self {
+        Self {
+            region,
+            header: None,
+            dialect: Dialect { method, word },
+        }
+    }
+
+    /// The `.eh_frame` that `.eh_frame_hdr`, which lies in `region`, points to.
     pub(super) fn open(
         source: &mut dyn Source,
         file: &elf::File,
-        found: &elf::Found,
-    ) -> Result<Option<Self>, End> {
-        let (method, word) = (Method::EhFrame, file.word_size());
-        let dialect = Dialect { method, word };
-        let by_header = found.eh_frame_hdr.ok_or(End::BadTable).and_then(|header| {
-            let (address, sorted) = Sorted::open(source, header, word)?;
-            let region = file.loaded_at(source, address)?;
+        region: Region,
+    ) -> Result<Self, End> {
+        let window = &mut Window::new();
+        let (address, header) = Header::open(source, region, file.word_size(), window)?;
+        let whole = Region::whole(source);
+        let region = file.loaded_at(&mut Reader::new(source, &whole, window), address)?;
 
-            Ok(Self {
-                region,
-                sorted,
-                dialect,
-            })
-        });
-        let by_section = found.eh_frame.map(|region| Self {
-            region,
-            sorted: None,
-            dialect,
-        });
-
-        Ok(unless_damaged(by_header)?.or(by_section))
+        Ok(Self {
+            header,
+            ..Self::unsorted(region, Method::EhFrame, file.word_size())
+        })
     }
 
-    pub(super) fn debug_frame(region: Region, word: WordSize) -> Self {
-        let method = Method::DebugFrame;
+    /// Adds the rows of the function that holds the wanted byte. See [`super::compile::settle`].
+    #[inline(never)]
+    pub(super) fn compile(
+        &self,
+        source: &mut dyn Source,
+        index: &Index<'_>,
+        (search, scratch): (&mut Search, &mut Scratch),
+        rows: &mut Rows,
+    ) -> Result<bool, End> {
+        // There are only so many candidates.
+        for skip in 0.. {
+            let position = match &self.header {
+                Some(header) => (header.find(source, (search, &mut scratch.header), skip, rows)?)
+                    .map(|entry| entry.wrapping_sub(self.region.address)),
+                None if skip == 0 => {
+                    (index.find(self.dialect.method, rows)).map(|it| it.entry.into())
+                }
+                None => None,
+            };
+            let Some(position) = position else {
+                break;
+            };
 
-        Self {
-            region,
-            sorted: None,
-            dialect: Dialect { method, word },
+            let mut outcome = self.compile_entry(source, scratch, position, rows)?;
+            let is_empty = matches!(outcome, Outcome::Empty(_));
+
+            // Of the functions at one address, lld lists the first alone.
+            if let Outcome::Empty(next) = outcome {
+                let hidden = unless_damaged(self.compile_entry(source, scratch, next, rows))?;
+                outcome = hidden.unwrap_or(Outcome::Elsewhere);
+            }
+            match outcome {
+                Outcome::Compiled => return Ok(true),
+                Outcome::Kept(kept) => {
+                    return (kept.and_then(|()| scratch.fold(rows, self.dialect.word)))
+                        .map(|()| true)
+                }
+                _ if is_empty => {}
+                _ => break,
+            }
         }
+        Ok(false)
     }
 
     /// Compiles the entry at `position`, if it covers the wanted byte.
@@ -322,11 +255,26 @@ impl Section {
         position: u64,
         rows: &mut Rows,
     ) -> Result<Outcome, End> {
-        let serial = source.serial();
-        let reader = &mut Reader::new(source, self.region);
+        let reader = &mut Reader::new(source, &self.region, &mut scratch.entries);
         let head = Head::read(reader, position, self.dialect)?;
-        let known = scratch.cie(reader, self, (serial, head.cie.ok_or(End::BadTable)?))?;
-        let fde = Fde::read(reader, &head, &known.cie)?;
+        let position = head.cie.ok_or(End::BadTable)?;
+        let key = (reader.serial(), self.region.offset.wrapping_add(position));
+        let hash = key.0.map_or(0, u64::from).wrapping_add(key.1 << 8);
+        let place = (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 60) as usize;
+        let known = match scratch.cies.get_mut(place).ok_or(End::BadTable)? {
+            Some(known) if key.0.is_some() && known.key == key => known,
+            place => {
+                let cie = Cie::read(reader, position, self.dialect)?;
+
+                scratch.machine.start(reader, &cie)?;
+                let initial = (scratch.machine.is_at_entry(&cie))
+                    .then(|| common::initial(&cie))
+                    .flatten();
+
+                place.insert(KnownCie { key, cie, initial })
+            }
+        };
+        let fde = Fde::read(reader, &head, known.cie.layout)?;
 
         if fde.code.is_empty() {
             return Ok(Outcome::Empty(head.body.end));
@@ -335,103 +283,88 @@ impl Section {
             return Ok(Outcome::Elsewhere);
         }
         if let Some(initial) = known.initial {
-            if common::compile(reader, initial, &fde, rows)? {
-                return Ok(Outcome::Compiled(Ok(())));
+            if scratch.common.compile(reader, initial, &fde, rows)? {
+                return Ok(Outcome::Compiled);
             }
         }
-        Ok(Outcome::Compiled(
-            scratch.one_row(reader, &known.cie, &fde, rows),
-        ))
+        let (machine, cie) = (&mut scratch.machine, &known.cie);
+        let ran = machine.run_to(reader, cie, &fde, rows.wanted());
+        let to_address = rows.to_offset.wrapping_neg();
+
+        rows.limit(&machine.code);
+        Ok(Outcome::Kept(ran.and_then(|()| {
+            kept::keep(reader, (cie, &machine.row), to_address, &mut rows.long)
+        })))
+    }
+
+    /// Calls `visit` with the position and the head of each FDE, and the position of its CIE.
+    fn for_each_fde(
+        &self,
+        source: &mut dyn Source,
+        mut visit: impl FnMut(&mut Reader<'_>, u32, &Head, u64) -> Result<(), End>,
+    ) -> Result<(), End> {
+        let window = &mut Window::new();
+        let reader = &mut Reader::new(source, &self.region, window);
+        let mut position = 0;
+
+        reader.read_ahead = WINDOW;
+        for _ in 0..MAX_ENTRIES {
+            let Some(head) = unless_damaged(Head::read(reader, position, self.dialect))? else {
+                return Ok(());
+            };
+            if let Some(cie) = head.cie {
+                visit(reader, narrow(position)?, &head, cie)?;
+            }
+            position = head.body.end;
+        }
+        Err(End::Budget)
     }
 }
 
-impl Format for Section {
-    type Scratch = Scratch;
-
+impl index::Section for Section {
     fn needs_index(&self) -> bool {
-        self.sorted.is_none()
+        self.header.is_none()
     }
 
-    #[inline(never)]
-    fn scan(
-        &self,
-        source: &mut dyn Source,
-        visit: &mut dyn FnMut(Function) -> Result<(), End>,
-    ) -> Result<(), End> {
-        let mut reader = Reader::new(source, self.region);
-        let mut last_cie = None;
-        let mut position = 0;
+    fn count(&self, source: &mut dyn Source) -> Result<usize, End> {
+        let mut count = 0usize;
 
-        // Each entry has a length, so this ends with the section.
-        while let Some(head) = unless_damaged(Head::read(&mut reader, position, self.dialect))? {
-            let entry = narrow(position)?;
-
-            position = head.body.end;
-            let Some(wanted) = head.cie else {
-                continue;
-            };
-            if !matches!(last_cie, Some((at, _)) if at == wanted) {
-                last_cie = Some((
-                    wanted,
-                    unless_damaged(Cie::read(&mut reader, wanted, self.dialect))?,
-                ));
-            }
-            let Some((_, Some(cie))) = &last_cie else {
-                continue;
-            };
-            let fde = unless_damaged(Fde::read(&mut reader, &head, cie))?;
-            let method = self.dialect.method;
-
-            // `.debug_frame` keeps the entries of functions that the linker has dropped, at zero.
-            if let Some(fde) = fde.filter(|it| it.code.start != 0 || method == Method::EhFrame) {
-                visit(Function {
-                    code: fde.code,
-                    entry,
-                    method,
-                    header: 0,
-                })?;
-            }
-        }
-        Ok(())
+        self.for_each_fde(source, |_, _, _, _| {
+            count = count.wrapping_add(1);
+            Ok(())
+        })?;
+        Ok(count)
     }
 
-    fn compile(
-        &self,
-        source: &mut dyn Source,
-        index: Index<'_>,
-        scratch: &mut Scratch,
-        segment: &Range<u64>,
-        rows: &mut Rows,
-    ) -> Result<bool, End> {
-        // There are only so many candidates.
-        for skip in 0.. {
-            let position = match &self.sorted {
-                Some(sorted) => sorted
-                    .find(source, segment, skip, rows)?
-                    .map(|entry| entry.wrapping_sub(self.region.address)),
-                None if skip == 0 => {
-                    let (function, around) = index.find(rows.wanted());
-                    rows.limit(&around);
-                    function.map(|function| function.entry.into())
+    fn scan(&self, source: &mut dyn Source, visit: &mut Visit<'_>) -> Result<(), End> {
+        let method = self.dialect.method;
+        // The last two CIEs, by their positions. C++ alternates between two.
+        let [mut last, mut other] = [(u64::MAX, None); 2];
+
+        self.for_each_fde(source, |reader, entry, head, cie| {
+            if last.0 != cie {
+                (last, other) = (other, last);
+            }
+            if last.0 != cie {
+                let layout = Cie::read(reader, cie, self.dialect).map(|it| it.layout);
+                last = (cie, unless_damaged(layout)?);
+            }
+            let Some(layout) = last.1 else {
+                return Ok(());
+            };
+
+            match unless_damaged(Fde::read(reader, head, layout))? {
+                // `.debug_frame` keeps the entries of functions that the linker has dropped, at zero.
+                Some(Fde { code, .. }) if code.start != 0 || method == Method::EhFrame => {
+                    visit(&Function {
+                        code,
+                        entry,
+                        method,
+                        header: 0,
+                    })
                 }
-                None => None,
-            };
-            let Some(position) = position else {
-                break;
-            };
-
-            let following = match self.compile_entry(source, scratch, position, rows)? {
-                Outcome::Compiled(result) => return result.map(|()| true),
-                Outcome::Elsewhere => break,
-                Outcome::Empty(following) => following,
-            };
-
-            // Of the functions at one address, lld lists the first alone.
-            let hidden = unless_damaged(self.compile_entry(source, scratch, following, rows))?;
-            if let Some(Outcome::Compiled(result)) = hidden {
-                return result.map(|()| true);
+                _ => Ok(()),
             }
-        }
-        Ok(false)
+        })
     }
 }

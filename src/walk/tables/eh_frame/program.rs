@@ -4,18 +4,18 @@
 
 use core::ops::Range;
 
-use crate::walk::arch::{self, Register, RegisterSet, LINK, REGISTER_COUNT};
+use crate::walk::arch::{self, Register, IP, LINK, REGISTER_COUNT, SP};
 use crate::walk::machine::WordSize;
 use crate::walk::nospec;
 use crate::walk::tables::eh_frame::entry::{Cie, Fde};
 use crate::walk::tables::eh_frame::opcodes::*;
-use crate::walk::tables::reader::{narrow, Reader};
+use crate::walk::tables::reader::{narrow, Input, Reader};
 use crate::walk::trace::End;
 
 /// How deeply `DW_CFA_remember_state` may nest. Compilers need one level.
 pub(super) const MAX_REMEMBERED: usize = 8;
 
-/// An expression, as the position of its length in the section.
+/// An expression, as the position of its length in the section, or in a kept row.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Expression(pub(super) u32);
 
@@ -41,70 +41,34 @@ pub(super) enum Column {
     Is(Expression),
 }
 
-/// One row. Most mention few registers, and only those columns are cleared or copied.
+/// One row.
+#[derive(Clone, Copy)]
 pub(super) struct State {
     /// The frame address is this register plus `offset`, unless there is an `expression`.
     pub(super) base: Option<Register>,
     pub(super) offset: i32,
     pub(super) expression: Option<Expression>,
-    /// A bit for each column that counts. The others are [`Column::Same`].
-    mentioned: RegisterSet,
-    columns: [Column; REGISTER_COUNT],
+    pub(super) columns: [Column; REGISTER_COUNT],
 }
 
 impl State {
-    pub(super) const EMPTY: Self = Self {
+    const EMPTY: Self = Self {
         base: None,
         offset: 0,
         expression: None,
-        mentioned: 0,
         columns: [Column::Same; REGISTER_COUNT],
     };
-
-    /// `register` is one that a walk tracks.
-    #[inline]
-    fn mentions(&self, register: Register) -> bool {
-        self.mentioned & (1 << register.0) != 0
-    }
-
-    #[inline]
-    pub(super) fn column(&self, register: Register) -> Column {
-        match self.columns.get(usize::from(register.0)) {
-            Some(column) if self.mentions(register) => *column,
-            Some(_) => Column::Same,
-            None => Column::Undefined,
-        }
-    }
-
-    /// Sets the column of the register that a walk has this number for.
-    pub(super) fn set(&mut self, number: u64, column: Column) {
-        if let Some(place) = self.columns.get_mut(number as usize) {
-            *place = column;
-            self.mentioned |= 1 << number;
-        }
-    }
-
-    /// Takes over the frame address of `other`, and the columns that it mentions.
-    #[inline]
-    fn update_from(&mut self, other: &Self) {
-        let mut left = other.mentioned;
-
-        (self.base, self.offset, self.expression) = (other.base, other.offset, other.expression);
-        while let Some(&column) = other.columns.get(left.trailing_zeros() as usize) {
-            self.set(left.trailing_zeros().into(), column);
-            left &= left.wrapping_sub(1);
-        }
-    }
-
-    /// Takes over the frame address of `other`, and mentions no column.
-    fn start_from(&mut self, other: &Self) {
-        (self.base, self.offset, self.expression) = (other.base, other.offset, other.expression);
-        self.mentioned = 0;
-    }
 
     fn set_base(&mut self, base: Option<Register>) {
         self.base = base;
         self.expression = None;
+    }
+
+    /// Changes a column, if a walk tracks its register.
+    fn set(&mut self, register: Option<Register>, column: Column) {
+        if let Some(place) = register.and_then(|it| self.columns.get_mut(usize::from(it.0))) {
+            *place = column;
+        }
     }
 }
 
@@ -115,7 +79,6 @@ pub(super) struct Machine {
     pub(super) code: Range<u64>,
     /// The row that the CIE leaves.
     initial: State,
-    /// Each mentions only the columns that have been changed since, which in most epilogues is none.
     remembered: [State; MAX_REMEMBERED],
     depth: usize,
 }
@@ -133,36 +96,42 @@ impl Machine {
 
     /// Makes the row that the functions of `cie` start with.
     pub(super) fn start(&mut self, reader: &mut Reader<'_>, cie: &Cie) -> Result<(), End> {
-        self.row.start_from(&State::EMPTY);
-        self.initial.start_from(&State::EMPTY);
+        self.row = State::EMPTY;
+        self.initial = State::EMPTY;
         self.depth = 0;
         self.run(reader, cie, &cie.instructions, 0, u64::MAX)?;
-        self.initial.update_from(&self.row);
+        self.initial = self.row;
         Ok(())
     }
 
-    /// Whether the row uses no expression, and no earlier row is remembered.
-    pub(super) fn is_plain(&self) -> bool {
-        let has_expression = |number| {
-            matches!(
-                self.row.column(Register(number)),
-                Column::At(_) | Column::Is(_)
-            )
+    /// Whether the row is that of an ordinary function's first instruction, and none is remembered.
+    #[inline(never)]
+    pub(super) fn is_at_entry(&self, cie: &Cie) -> bool {
+        let pushed = if LINK.is_some() {
+            0
+        } else {
+            cie.dialect.word as i32
         };
+        let usual = |number| match Register(number) {
+            IP if LINK.is_none() => Column::AtCfa(pushed.wrapping_neg()),
+            _ => Column::Same,
+        };
+        let row = &self.row;
 
-        self.depth == 0
-            && self.row.expression.is_none()
-            && !(0..REGISTER_COUNT as u8).any(has_expression)
+        (row.base, row.offset, row.expression, self.depth) == (Some(SP), pushed, None, 0)
+            && (cie.return_column, cie.signal) == (LINK.unwrap_or(IP), false)
+            && (row.columns.iter().zip(0..)).all(|(&column, number)| column == usual(number))
     }
 
-    /// Goes on to the row that covers `address`.
-    pub(super) fn advance(
+    /// Makes the row of `fde` that covers `address`.
+    pub(super) fn run_to(
         &mut self,
         reader: &mut Reader<'_>,
         cie: &Cie,
         fde: &Fde,
         address: u64,
     ) -> Result<(), End> {
+        self.start(reader, cie)?;
         self.run(reader, cie, &fde.instructions, fde.code.start, address)
     }
 
@@ -185,7 +154,7 @@ impl Machine {
                 ADVANCE_LOC2 => reader.unsigned(2)?,
                 ADVANCE_LOC4 => reader.unsigned(4)?,
                 SET_LOC => {
-                    location = cie.addresses.pointer(reader)?;
+                    location = cie.layout.addresses.pointer(reader)?;
                     0
                 }
                 operation => {
@@ -209,7 +178,6 @@ impl Machine {
     }
 
     /// Runs an instruction that changes the row.
-    #[inline(always)]
     fn change(&mut self, reader: &mut Reader<'_>, cie: &Cie, operation: u8) -> Result<(), End> {
         let (factor, word) = (cie.data_factor, cie.dialect.word);
         let register = |number| arch::tracked(number, word);
@@ -219,7 +187,7 @@ impl Machine {
         match operation {
             OFFSET..RESTORE => {
                 let offset = scaled(reader.uleb128()? as i64)?;
-                self.set(low, Column::AtCfa(offset));
+                self.row.set(low, Column::AtCfa(offset));
             }
             RESTORE.. => self.restore(low),
             NOP => {}
@@ -238,43 +206,26 @@ impl Machine {
             }
             DEF_CFA_EXPRESSION => self.row.expression = Some(Expression::skip(reader)?),
             REMEMBER_STATE => {
-                let place =
-                    nospec::get_mut(&mut self.remembered, self.depth).ok_or(End::BadTable)?;
-                place.start_from(&self.row);
+                *nospec::get_mut(&mut self.remembered, self.depth).ok_or(End::BadTable)? = self.row;
                 self.depth = self.depth.wrapping_add(1);
             }
             RESTORE_STATE => {
                 self.depth = self.depth.wrapping_sub(1);
-                let earlier = nospec::get(&self.remembered, self.depth).ok_or(End::BadTable)?;
-                self.row.update_from(earlier);
+                self.row = *nospec::get(&self.remembered, self.depth).ok_or(End::BadTable)?;
             }
             RESTORE_EXTENDED => self.restore(register(reader.uleb128()?)),
             GNU_ARGS_SIZE => drop(reader.uleb128()?),
             _ => {
                 let of = register(reader.uleb128()?);
-                self.set(of, column(reader, factor, word, operation)?);
+                self.row.set(of, column(reader, factor, word, operation)?);
             }
         }
         Ok(())
     }
 
-    /// Changes a column of the row, if a walk tracks its register.
-    #[inline]
-    fn set(&mut self, register: Option<Register>, column: Column) {
-        let Some(register) = register else {
-            return;
-        };
-        let earlier = self.remembered.get_mut(self.depth.wrapping_sub(1));
-
-        if let Some(earlier) = earlier.filter(|it| !it.mentions(register)) {
-            earlier.set(register.0.into(), self.row.column(register));
-        }
-        self.row.set(register.0.into(), column);
-    }
-
     fn restore(&mut self, register: Option<Register>) {
-        if let Some(column) = register.map(|it| self.initial.column(it)) {
-            self.set(register, column);
+        if let Some(&column) = register.and_then(|it| self.initial.columns.get(usize::from(it.0))) {
+            self.row.set(register, column);
         }
     }
 }

@@ -5,24 +5,26 @@
 use core::cell::Cell;
 
 use crate::walk::arch::{Register, CALLEE_SAVED, FP, IP, REGISTER_COUNT, SP};
+use crate::walk::long::LongRule;
 use crate::walk::machine::{Address, Caller, Memory, Registers, WordSize};
 use crate::walk::rule::{Action, Cfa, Row, Rule, Saved, SIGNAL_CFA};
+use crate::walk::source::FileOffset;
 use crate::walk::tables::eh_frame::entry::Dialect;
 use crate::walk::tables::eh_frame::expression::{Context, Operands};
-use crate::walk::tables::eh_frame::program::{Column, State};
+use crate::walk::tables::eh_frame::kept::Kept;
+use crate::walk::tables::eh_frame::program::Column;
 use crate::walk::tables::eh_frame::value::Value;
-use crate::walk::tables::reader::Reader;
 use crate::walk::trace::End;
 
 /// Any frame at one address of the file: only that address is known.
-struct AnyFrame {
+struct AnyFrame<'a> {
     word: WordSize,
     address: u64,
     /// Whether an expression has asked for it.
-    asked: Cell<bool>,
+    asked: &'a Cell<bool>,
 }
 
-impl Context for AnyFrame {
+impl Context for AnyFrame<'_> {
     fn word(&self) -> WordSize {
         self.word
     }
@@ -53,14 +55,14 @@ impl Context for AnyFrame {
 }
 
 /// One frame of a process.
-pub(super) struct LiveFrame<'a> {
-    pub(super) word: WordSize,
+struct LiveFrame<'a> {
+    word: WordSize,
     /// Its address as the file was linked.
-    pub(super) address: u64,
+    address: u64,
     /// Where that is loaded.
-    pub(super) ip: u64,
-    pub(super) registers: &'a Registers,
-    pub(super) memory: &'a mut dyn Memory,
+    ip: u64,
+    registers: &'a Registers,
+    memory: &'a mut dyn Memory,
 }
 
 impl Context for LiveFrame<'_> {
@@ -93,91 +95,114 @@ impl Context for LiveFrame<'_> {
     }
 }
 
-/// A row, with what it takes to run its expressions.
-pub(super) struct Current<'a, 'b> {
-    pub(super) state: &'a State,
-    pub(super) return_column: Register,
-    pub(super) signal: bool,
-    pub(super) dialect: Dialect,
-    pub(super) reader: &'a mut Reader<'b>,
-    pub(super) stack: &'a mut Operands,
+/// Runs the rows that are kept in long rules.
+pub(in crate::walk::tables) struct Evaluator {
+    stack: Operands,
+    /// A caller's registers are gathered here, because they are large for a kernel stack.
+    caller: Registers,
 }
 
-impl Current<'_, '_> {
-    fn cfa(&mut self, context: &mut dyn Context) -> Result<Value, End> {
-        match (self.state.expression, self.state.base) {
-            (Some(code), _) => self.stack.evaluate(self.reader, code, None, context),
-            (None, Some(base)) => context
-                .register(base)?
-                .plus(i64::from(self.state.offset) as u64),
+impl Evaluator {
+    pub(in crate::walk::tables) const fn new() -> Self {
+        Self {
+            stack: Operands::new(),
+            caller: Registers::unknown(),
+        }
+    }
+
+    pub(in crate::walk::tables) fn limit_steps(&mut self, steps: usize) {
+        self.stack.steps_left = steps;
+    }
+
+    fn cfa(&mut self, row: &Kept<'_>, context: &mut dyn Context) -> Result<Value, End> {
+        match (row.expression, row.base) {
+            (Some(code), _) => self.stack.evaluate(row.code(code), None, context),
+            (None, Some(base)) => context.register(base)?.plus(i64::from(row.offset) as u64),
             (None, None) => Err(End::BadTable),
         }
     }
 
-    /// The rule for a frame at `address`, and whether it holds for all of the row's code.
+    /// The rule that the kept row comes to for the frame whose address is at `offset`.
+    pub(in crate::walk::tables) fn rule(
+        &mut self,
+        long: &LongRule,
+        offset: FileOffset,
+    ) -> Result<Rule, End> {
+        self.rule_at(long, offset, &Cell::new(false))
+    }
+
+    /// As [`Evaluator::rule`], and sets `asked` if the result depends on `offset`.
     #[inline(never)]
-    pub(super) fn rule(&mut self, address: u64) -> Result<(Rule, bool), End> {
-        let (Dialect { method, word }, asked) = (self.dialect, Cell::new(false));
+    pub(super) fn rule_at(
+        &mut self,
+        long: &LongRule,
+        offset: FileOffset,
+        asked: &Cell<bool>,
+    ) -> Result<Rule, End> {
+        let row = &Kept::read(long)?;
         let mut context = AnyFrame {
-            word,
-            address,
+            word: row.dialect.word,
+            address: offset.0.wrapping_add(row.to_address),
             asked,
         };
 
-        match self.fold(&mut context) {
-            Ok(rule) => Ok((rule, !context.asked.get())),
-            Err(End::NoRule) => Ok((Rule::without_row(method, Action::Evaluate), false)),
-            // The damage may lie on a path that only this address takes.
-            Err(End::BadTable) if context.asked.get() => {
-                Ok((Rule::without_row(method, Action::Evaluate), false))
+        self.fold(row, &mut context).or_else(|end| match end {
+            // Damage may lie on a path that only this address takes.
+            End::BadTable if !asked.get() => Err(end),
+            End::BadTable | End::NoRule => {
+                Ok(Rule::without_row(row.dialect.method, Action::Evaluate))
             }
-            Err(end) => Err(end),
-        }
+            _ => Err(end),
+        })
     }
 
-    fn fold(&mut self, context: &mut AnyFrame) -> Result<Rule, End> {
-        let Dialect { method, word } = self.dialect;
+    fn fold(&mut self, row: &Kept<'_>, context: &mut AnyFrame<'_>) -> Result<Rule, End> {
+        let Dialect { method, word } = row.dialect;
 
-        match self.state.column(self.return_column) {
+        match row.column(row.return_column) {
             Column::Undefined => return Ok(Rule::without_row(method, Action::Outermost)),
-            Column::Same if self.return_column == IP => return Err(End::BadTable),
+            Column::Same if row.return_column == IP => return Err(End::BadTable),
             _ => {}
         }
-        let Value::Formula(cfa) = self.cfa(context)? else {
+        let Value::Formula(cfa) = self.cfa(row, context)? else {
             return Err(End::NoRule);
         };
-        if self.signal && (cfa, word) == (SIGNAL_CFA, WordSize::Eight) {
+        if row.signal && (cfa, word) == (SIGNAL_CFA, WordSize::Eight) {
             return Ok(Rule::without_row(method, Action::Signal));
         }
-        if self.signal || !matches!(self.state.column(SP), Column::Same | Column::IsCfa(0)) {
+        if row.signal || !matches!(row.column(SP), Column::Same | Column::IsCfa(0)) {
             return Err(End::NoRule);
         }
 
-        let mut row = Row {
+        let mut folded = Row {
             cfa,
-            return_address: match self.saved(self.return_column, context)? {
-                Saved::Same => Saved::InRegister(self.return_column),
+            return_address: match self.saved(row, row.return_column, context)? {
+                Saved::Same => Saved::InRegister(row.return_column),
                 saved => saved,
             },
-            fp: self.saved(FP, context)?,
+            fp: self.saved(row, FP, context)?,
             callee_saved: [Saved::Unknown; CALLEE_SAVED.len()],
         };
-        for (saved, register) in row.callee_saved.iter_mut().zip(CALLEE_SAVED) {
-            *saved = self.saved(register, context)?;
+        for (saved, register) in folded.callee_saved.iter_mut().zip(CALLEE_SAVED) {
+            *saved = self.saved(row, register, context)?;
         }
-        Ok(Rule::new(method, &row, word))
+        Ok(Rule::new(method, &folded, word))
     }
 
-    #[inline(always)]
-    fn saved(&mut self, register: Register, context: &mut AnyFrame) -> Result<Saved, End> {
+    fn saved(
+        &mut self,
+        row: &Kept<'_>,
+        register: Register,
+        context: &mut AnyFrame<'_>,
+    ) -> Result<Saved, End> {
         let cfa = Some(Value::FromCfa(0));
 
-        match self.state.column(register) {
+        match row.column(register) {
             Column::Same => Ok(Saved::Same),
             Column::Undefined => Ok(Saved::Unknown),
             Column::AtCfa(offset) => Ok(Saved::AtCfa(offset)),
             Column::In(other) => Ok(Saved::InRegister(other)),
-            Column::At(code) => match self.stack.evaluate(self.reader, code, cfa, context)? {
+            Column::At(code) => match self.stack.evaluate(row.code(code), cfa, context)? {
                 Value::FromCfa(offset) => Ok(Saved::AtCfa(offset)),
                 address => {
                     let (base, offset) = address.register_and_offset().ok_or(End::NoRule)?;
@@ -188,38 +213,55 @@ impl Current<'_, '_> {
         }
     }
 
-    /// Finds the caller's registers, by a row that has a return address.
+    /// Finds the caller's registers for the frame whose address, `ip`, is at `offset`.
     ///
     /// Registers that the row does not mention keep their values, also those that the ABI lets a
     /// function change: a caller's table names one of them only where its callee does keep it.
     #[inline(never)]
-    pub(super) fn evaluate(&mut self, frame: &mut LiveFrame<'_>) -> Result<Caller, End> {
-        let mut caller = Caller {
-            registers: Registers::unknown(),
-            signal: self.signal,
+    pub(in crate::walk::tables) fn evaluate(
+        &mut self,
+        long: &LongRule,
+        (ip, offset): (u64, FileOffset),
+        registers: &Registers,
+        memory: &mut dyn Memory,
+    ) -> Result<Caller, End> {
+        let row = &Kept::read(long)?;
+        let frame = &mut LiveFrame {
+            word: row.dialect.word,
+            address: offset.0.wrapping_add(row.to_address),
+            ip,
+            registers,
+            memory,
         };
-        let cfa = self.cfa(frame)?;
+        let cfa = self.cfa(row, frame)?;
 
         for register in (0..REGISTER_COUNT as u8).map(Register) {
-            let value = match self.value(register, cfa, frame) {
+            let value = match self.value(row, register, cfa, frame) {
                 // An epilogue's row may name a place that is gone. That matters only if it is used.
                 Err(End::NoRule | End::Unreadable)
-                    if ![self.return_column, SP].contains(&register) =>
+                    if ![row.return_column, SP].contains(&register) =>
                 {
                     None
                 }
                 value => Some(value?.number()?),
             };
-            caller.registers.set(register, value);
+            self.caller.set(register, value);
         }
-        let ip = caller.registers.get(self.return_column);
-
-        caller.registers.set(IP, ip);
-        Ok(caller)
+        self.caller.set(IP, self.caller.get(row.return_column));
+        Ok(Caller {
+            registers: self.caller.clone(),
+            signal: row.signal,
+        })
     }
 
-    fn value(&mut self, of: Register, cfa: Value, frame: &mut LiveFrame<'_>) -> Result<Value, End> {
-        match self.state.column(of) {
+    fn value(
+        &mut self,
+        row: &Kept<'_>,
+        of: Register,
+        cfa: Value,
+        frame: &mut LiveFrame<'_>,
+    ) -> Result<Value, End> {
+        match row.column(of) {
             Column::Same if of == SP => Ok(cfa),
             Column::Same => frame.register(of),
             Column::Undefined => Err(End::NoRule),
@@ -228,9 +270,9 @@ impl Current<'_, '_> {
             Column::AtCfa(offset) => {
                 frame.load(cfa.plus(i64::from(offset) as u64)?, frame.word as u8)
             }
-            Column::Is(code) => self.stack.evaluate(self.reader, code, Some(cfa), frame),
+            Column::Is(code) => self.stack.evaluate(row.code(code), Some(cfa), frame),
             Column::At(code) => {
-                let address = self.stack.evaluate(self.reader, code, Some(cfa), frame)?;
+                let address = self.stack.evaluate(row.code(code), Some(cfa), frame)?;
                 frame.load(address, frame.word as u8)
             }
         }

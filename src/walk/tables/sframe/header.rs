@@ -5,7 +5,8 @@
 use core::ops::Range;
 
 use crate::walk::arch::SFRAME_ABI;
-use crate::walk::tables::reader::{narrow, Array, Reader};
+use crate::walk::tables::reader::{narrow, Input, Reader};
+use crate::walk::tables::search::Array;
 use crate::walk::trace::End;
 
 const MAGIC: u16 = 0xdee2;
@@ -32,7 +33,7 @@ pub(super) struct Header {
 impl Header {
     pub(super) fn read(reader: &mut Reader<'_>) -> Result<Self, End> {
         let origin = reader.address();
-        let magic = reader.u16()?;
+        let magic = u16::from_le_bytes(reader.bytes()?);
         let [version, flags, abi, _fixed_fp, return_address, auxiliary] = reader.bytes()?;
         let stride: u8 = match (magic, abi, version) {
             (MAGIC, SFRAME_ABI, 1) => 17,
@@ -68,7 +69,6 @@ impl Header {
     }
 
     /// Decodes a function's start, from the first eight `bytes` of its `entry`.
-    #[inline]
     pub(super) fn start(&self, entry: u64, bytes: u64) -> u64 {
         let distance = match self.version {
             3 => bytes as i64,

@@ -12,9 +12,9 @@ use core::ops::Range;
 
 use crate::walk::rows::Rows;
 use crate::walk::source::Source;
-use crate::walk::tables::format::Format;
-use crate::walk::tables::index::{Function, Index};
-use crate::walk::tables::reader::{narrow, unless_damaged, Reader, Region};
+use crate::walk::tables::index::{self, Function, Index, Visit, MAX_ENTRIES};
+use crate::walk::tables::reader::{narrow, unless_damaged, Reader, Region, Window};
+use crate::walk::tables::search::Search;
 use crate::walk::trace::{End, Method};
 
 use header::{Header, F_SORTED};
@@ -29,9 +29,9 @@ pub(super) struct Section {
 }
 
 impl Section {
-    #[inline(never)]
     pub(super) fn open(source: &mut dyn Source, region: Region) -> Result<Self, End> {
-        let mut reader = Reader::new(source, region);
+        let window = &mut Window::new();
+        let mut reader = Reader::new(source, &region, window);
         let first = Header::read(&mut reader)?;
 
         Ok(Self {
@@ -41,80 +41,106 @@ impl Section {
                 && unless_damaged(first.following(&mut reader))?.is_none(),
         })
     }
-}
 
-impl Format for Section {
-    type Scratch = ();
-
-    fn needs_index(&self) -> bool {
-        !self.searchable
-    }
-
-    #[inline(never)]
-    fn scan(
+    /// Calls `visit` with each table's position and header.
+    fn for_each_table(
         &self,
         source: &mut dyn Source,
-        visit: &mut dyn FnMut(Function) -> Result<(), End>,
+        mut visit: impl FnMut(&mut Reader<'_>, u32, &Header) -> Result<(), End>,
     ) -> Result<(), End> {
-        let mut reader = Reader::new(source, self.region);
-        let mut table = Some((0, self.first));
+        let window = &mut Window::new();
+        let reader = &mut Reader::new(source, &self.region, window);
+        let (mut position, mut header) = (0, self.first);
 
-        // Each table starts after the header of the one before, so this ends with the section.
-        while let Some((position, header)) = table {
-            for number in 0..header.functions.count {
-                let entry = header.functions.entry(number);
-
-                visit(Function {
-                    code: header.code(&mut reader, entry)?,
-                    entry: narrow(entry)?,
-                    method: Method::SFrame,
-                    header: position,
-                })?;
+        for _ in 0..MAX_ENTRIES {
+            visit(reader, position, &header)?;
+            match unless_damaged(header.following(reader))? {
+                Some(next) => (position, header) = next,
+                None => return Ok(()),
             }
-            table = unless_damaged(header.following(&mut reader))?;
         }
-        Ok(())
+        Err(End::Budget)
     }
 
+    /// Adds the rows of the function that holds the wanted byte. See [`super::compile::settle`].
     #[inline(never)]
-    fn compile(
+    pub(super) fn compile(
         &self,
         source: &mut dyn Source,
-        index: Index<'_>,
-        (): &mut (),
-        segment: &Range<u64>,
+        index: &Index<'_>,
+        (search, window): (&mut Search, &mut Window),
         rows: &mut Rows,
     ) -> Result<bool, End> {
-        let address = rows.wanted();
-        let mut reader = Reader::new(source, self.region);
+        let reader = &mut Reader::new(source, &self.region, window);
         let mut header = self.first;
-        let mut code = 0..0;
-
-        if self.searchable {
-            let start = |entry, bytes| header.start(entry, bytes);
-            let (below, around) = reader.search(header.functions, segment, address, start)?;
-
-            rows.limit(&around);
-            for position in header.functions.candidates(below) {
-                code = header.code(&mut reader, position)?;
-                if !code.is_empty() {
-                    break;
-                }
-            }
+        let code = if self.searchable {
+            self.search(reader, search, rows)?
+        } else if let Some(function) = index.find(Method::SFrame, rows) {
+            reader.seek(function.header.into());
+            header = Header::read(reader)?;
+            header.code(reader, function.entry.into())?
         } else {
-            let (function, around) = index.find(address);
-
-            rows.limit(&around);
-            if let Some(function) = function {
-                reader.seek(function.header.into());
-                header = Header::read(&mut reader)?;
-                code = header.code(&mut reader, function.entry.into())?;
-            }
-        }
+            0..0
+        };
 
         if !rows.limit_to_function(&code) {
             return Ok(false);
         }
-        rows::compile(&mut reader, &header, &code, rows).map(|()| true)
+        rows::compile(reader, &header, &code, rows).map(|()| true)
+    }
+
+    /// Reads the code of the last function that starts at or before the wanted byte.
+    #[inline(never)]
+    fn search(
+        &self,
+        reader: &mut Reader<'_>,
+        search: &mut Search,
+        rows: &mut Rows,
+    ) -> Result<Range<u64>, End> {
+        let header = &self.first;
+        let (table, start) = ((Method::SFrame, header.functions), |a, b| {
+            header.start(a, b)
+        });
+        let (below, around) = search.find(reader, table, rows.code(), rows.wanted(), start)?;
+
+        rows.limit(&around);
+        for position in header.functions.candidates(below) {
+            match header.code(reader, position)? {
+                code if code.is_empty() => {}
+                code => return Ok(code),
+            }
+        }
+        Ok(0..0)
+    }
+}
+
+impl index::Section for Section {
+    fn needs_index(&self) -> bool {
+        !self.searchable
+    }
+
+    fn count(&self, source: &mut dyn Source) -> Result<usize, End> {
+        let mut count = 0usize;
+
+        self.for_each_table(source, |_, _, header| {
+            count = count.saturating_add(header.functions.count as usize);
+            Ok(())
+        })?;
+        Ok(count)
+    }
+
+    fn scan(&self, source: &mut dyn Source, visit: &mut Visit<'_>) -> Result<(), End> {
+        self.for_each_table(source, |reader, position, header| {
+            (0..header.functions.count).try_for_each(|number| {
+                let entry = header.functions.entry(number);
+
+                visit(&Function {
+                    code: header.code(reader, entry)?,
+                    entry: narrow(entry)?,
+                    method: Method::SFrame,
+                    header: position,
+                })
+            })
+        })
     }
 }

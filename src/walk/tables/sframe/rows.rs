@@ -5,11 +5,12 @@
 use core::ops::{ControlFlow, Range};
 
 use crate::walk::arch::{self, Register, FP, LINK, SP};
+use crate::walk::long::LongRule;
 use crate::walk::machine::WordSize;
-use crate::walk::packed::PackedRule;
+use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rows::Rows;
 use crate::walk::rule::{Action, Cfa, Row, Rule, Saved, SIGNAL_CFA};
-use crate::walk::tables::reader::{narrow, sign_extend, unless_damaged, Reader};
+use crate::walk::tables::reader::{narrow, sign_extend, unless_damaged, Input, Reader};
 use crate::walk::tables::sframe::header::Header;
 use crate::walk::trace::{End, Method};
 
@@ -80,7 +81,7 @@ impl Attributes {
         if header.version == 3 {
             reader.seek(rows);
             return Ok(Self {
-                count: reader.u16()?.into(),
+                count: reader.unsigned(2)? as u32,
                 info: reader.u8()?,
                 kind: reader.u8()? & 0x1f,
                 repeat: reader.u8()?,
@@ -119,9 +120,7 @@ pub(super) fn compile(
         return Err(End::BadTable);
     }
     if function.attributes.count == 0 && header.version == 3 {
-        let rule = rows
-            .long
-            .pack(&function.rule(&Row::OUTERMOST), WordSize::Eight)?;
+        let rule = function.pack(&Row::OUTERMOST, Some(&mut rows.long))?;
         rows.set_all(rule);
     } else if function.repeats() {
         function.add_stubs(reader, code, rows)?;
@@ -183,90 +182,74 @@ impl FunctionRows<'_> {
         code: &Range<u64>,
         rows: &mut Rows,
     ) -> Result<ControlFlow<()>, End> {
-        // The row that has begun at `at`, and where its data words are.
-        let (mut at, mut open) = (code.start, None);
+        // Where the current row has begun, and what it says.
+        let (mut at, mut row, mut rule) = (code.start, Row::OUTERMOST, PackedRule::NONE);
 
         reader.seek(self.first_row);
-        for _ in 0..self.attributes.count {
-            let Some(start) = unless_damaged(reader.unsigned(self.start_size))? else {
-                return Ok(rows.add(&(at..code.end), PackedRule::DAMAGED));
+        for left in (0..=self.attributes.count).rev() {
+            let start = match left {
+                0 => Some(u64::MAX),
+                _ => unless_damaged(reader.unsigned(self.start_size))?,
+            };
+            let Some(start) = start else {
+                break;
             };
             let next = code.start.saturating_add(start).clamp(at, code.end);
-            let position = reader.position();
 
-            if next > at {
-                let rule = self.pack(reader, open, &(at..next), rows)?;
-                if rows.add(&(at..next), rule).is_break() {
-                    return Ok(ControlFlow::Break(()));
-                }
+            if rule.is_kind(Kind::Long) && (at..next).contains(&rows.wanted()) {
+                self.pack(&row, Some(&mut rows.long))?;
+            }
+            if next > at && rows.add(&(at..next), rule).is_break() {
+                return Ok(ControlFlow::Break(()));
             }
             if next == code.end {
                 return Ok(ControlFlow::Continue(()));
             }
-            reader.seek(position);
-            (at, open) = (next, unless_damaged(self.skip_row(reader, start))?);
-            if open.is_none() {
-                return Ok(rows.add(&(at..code.end), PackedRule::DAMAGED));
-            }
+            at = next;
+            let Some(is_valid) = unless_damaged(self.read_row(reader, &mut row))? else {
+                break;
+            };
+            rule = match is_valid {
+                true => self
+                    .pack(&row, None)?
+                    .with_marks(self.marks(&row, start == 0)),
+                false => PackedRule::DAMAGED,
+            };
         }
-        let rule = self.pack(reader, open, &(at..code.end), rows)?;
-
-        Ok(rows.add(&(at..code.end), rule))
+        Ok(rows.add(&(at..code.end), PackedRule::DAMAGED))
     }
 
-    /// Reads on from a row's start to the next row.
-    fn skip_row(&self, reader: &mut Reader<'_>, start: u64) -> Result<RawRow, End> {
+    /// Reads on from a row's start to the next row. Returns false if only this row is damaged.
+    #[inline(never)]
+    fn read_row(&self, reader: &mut Reader<'_>, row: &mut Row) -> Result<bool, End> {
         let words = Words(reader.u8()?);
-        let position = reader.position();
+        let end = reader.ahead(words.count().wrapping_mul(words.size()?).into())?;
 
-        reader.skip(words.count().wrapping_mul(words.size()?).into())?;
-        match reader.position() <= self.header.rows_end.into() {
-            true => Ok(RawRow {
-                is_first: start == 0,
-                words,
-                position,
-            }),
-            false => Err(End::BadTable),
+        if end > self.header.rows_end.into() {
+            return Err(End::BadTable);
         }
+        let decoded = decode(reader, self.header, self.attributes.kind, words);
+
+        reader.seek(end);
+        Ok(unless_damaged(decoded.map(|new| *row = new))?.is_some())
     }
 
-    /// The rule of `raw`, which covers `code`.
-    fn pack(
-        &self,
-        reader: &mut Reader<'_>,
-        raw: Option<RawRow>,
-        code: &Range<u64>,
-        rows: &mut Rows,
-    ) -> Result<PackedRule, End> {
-        let Some(raw) = raw else {
-            return Ok(PackedRule::NONE);
-        };
-        reader.seek(raw.position);
-        let row = decode(reader, self.header, self.attributes.kind, raw.words);
-        let Some(row) = unless_damaged(row)? else {
-            return Ok(PackedRule::DAMAGED);
-        };
-        let rule = self.rule(&row);
-        let packed = match code.contains(&rows.wanted()) {
-            true => rows.long.pack(&rule, WordSize::Eight)?,
-            false => PackedRule::new(&rule, WordSize::Eight).unwrap_or(PackedRule::LONG),
-        };
+    /// Packs `row`. If that takes a long rule, it is kept only if `long` is given.
+    #[inline(never)]
+    fn pack(&self, row: &Row, long: Option<&mut LongRule>) -> Result<PackedRule, End> {
+        let mut rule = Rule::new(Method::SFrame, row, WordSize::Eight);
 
-        Ok(packed.with_marks(self.marks(&row, raw.is_first)))
-    }
-
-    fn rule(&self, row: &Row) -> Rule {
-        let rule = Rule::new(Method::SFrame, row, WordSize::Eight);
-
-        if self.attributes.info & INFO_SIGNAL == 0 {
-            rule
-        } else if *row == Row::OUTERMOST || row.cfa == SIGNAL_CFA {
-            Rule::without_row(Method::SFrame, Action::Signal)
-        } else {
-            Rule {
-                action: Action::Interrupted,
-                ..rule
+        match self.attributes.info & INFO_SIGNAL {
+            0 => {}
+            _ if *row == Row::OUTERMOST || row.cfa == SIGNAL_CFA => {
+                rule = Rule::without_row(Method::SFrame, Action::Signal);
             }
+            _ => rule.action = Action::Interrupted,
+        }
+        match long {
+            Some(long) => long.pack(&rule, WordSize::Eight),
+            None => Ok(PackedRule::new(&rule, WordSize::Eight)
+                .unwrap_or(PackedRule::LONG.with_method(Method::SFrame))),
         }
     }
 
@@ -285,15 +268,6 @@ impl FunctionRows<'_> {
             0
         }
     }
-}
-
-/// A row whose data words have not been read.
-#[derive(Clone, Copy)]
-struct RawRow {
-    /// Whether it starts with its function or stub.
-    is_first: bool,
-    words: Words,
-    position: u64,
 }
 
 fn decode(reader: &mut Reader<'_>, header: &Header, kind: u8, words: Words) -> Result<Row, End> {

@@ -7,15 +7,13 @@ use crate::walk::machine::WordSize;
 use crate::walk::nospec;
 use crate::walk::packed::PackedRule;
 use crate::walk::rule::{Cfa, Row, Rule, Saved};
-use crate::walk::tables::eh_frame::common::state::{uleb128, Earlier};
 use crate::walk::tables::eh_frame::entry::Cie;
-use crate::walk::tables::eh_frame::opcodes::*;
 use crate::walk::trace::Method;
 
 /// The first of the registers that rules follow. The last is the link register.
 const FIRST: u8 = CALLEE_SAVED[0].0;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(in crate::walk::tables::eh_frame) struct State {
     /// GNU as counts code and data in fours and eights, and LLVM in ones and fours.
     code_factor: u8,
@@ -27,22 +25,51 @@ pub(in crate::walk::tables::eh_frame) struct State {
     saved: [u16; (SP.0 - FIRST) as usize],
 }
 
-/// The state for the `rule` that `cie` leaves, if that is the usual one.
-pub(in crate::walk::tables::eh_frame) fn initial(cie: &Cie, rule: &Rule) -> Option<State> {
-    let state = State {
+pub(super) const UNUSED: State = State {
+    code_factor: 0,
+    data_factor: 0,
+    method: Method::EhFrame,
+    base: SP,
+    offset: 0,
+    saved: [0; (SP.0 - FIRST) as usize],
+};
+
+/// The state at a function's entry.
+pub(in crate::walk::tables::eh_frame) fn initial(cie: &Cie) -> Option<State> {
+    Some(State {
         code_factor: cie.code_factor.try_into().ok()?,
         data_factor: cie.data_factor.wrapping_neg().try_into().ok()?,
-        method: rule.method,
-        base: SP,
-        offset: 0,
-        saved: Default::default(),
-    };
+        method: cie.dialect.method,
+        ..UNUSED
+    })
+}
 
-    (cie.return_column == LR && rule.row == Row::function_entry(WordSize::Eight)).then_some(state)
+/// Turns states into rules. That is expensive and few states differ, so it caches the results.
+pub(super) struct Packer([Option<(State, PackedRule)>; 256]);
+
+impl Packer {
+    pub(super) const fn new() -> Self {
+        Self([None; 256])
+    }
+
+    #[inline(never)]
+    pub(super) fn pack(&mut self, state: &State) -> Option<PackedRule> {
+        let mix = |hash: u32, &words: &u16| hash.rotate_left(5) ^ u32::from(words);
+        let hash = state
+            .saved
+            .iter()
+            .fold(state.offset, mix)
+            .wrapping_mul(0x9e37_79b9);
+
+        match self.0.get_mut((hash >> 24) as usize)? {
+            Some((known, rule)) if known == state => Some(*rule),
+            place => Some(place.insert((*state, pack(state)?)).1),
+        }
+    }
 }
 
 #[inline(never)]
-pub(super) fn pack(state: &State) -> Option<PackedRule> {
+fn pack(state: &State) -> Option<PackedRule> {
     let [callee_saved @ .., fp, link] = state.saved.map(|words| match words {
         0 => Saved::Same,
         _ => Saved::AtCfa(i32::from(words).wrapping_mul(-8)),
@@ -62,69 +89,29 @@ pub(super) fn pack(state: &State) -> Option<PackedRule> {
 }
 
 /// How many bytes of code an advance by `step` passes.
-#[inline(always)]
 pub(super) fn code_len(state: &State, step: u32) -> u64 {
     u64::from(step).wrapping_mul(state.code_factor.into())
 }
 
-impl State {
-    /// Says where a register is saved, in the CIE's units.
-    fn save(&mut self, number: u8, place: u32) -> Option<()> {
-        let bytes = place.wrapping_mul(self.data_factor.into());
-
-        match nospec::get_mut(&mut self.saved, usize::from(number.wrapping_sub(FIRST))) {
-            Some(_) if bytes % 8 != 0 || bytes == 0 => return None,
-            Some(words) => *words = (bytes / 8).try_into().ok()?,
-            None if number == SP.0 => return None,
-            // Rules do not follow the registers that a call may change, nor those of SIMD.
-            None => {}
-        }
-        Some(())
-    }
-
-    fn restore(&mut self, number: u8, initial: &Self) {
-        let index = usize::from(number.wrapping_sub(FIRST));
-
-        if let Some((words, before)) =
-            nospec::get_mut(&mut self.saved, index).zip(nospec::get(&initial.saved, index))
-        {
-            *words = *before;
-        }
-    }
+pub(super) fn set_offset(state: &mut State, offset: u32) -> Option<()> {
+    state.offset = offset;
+    Some(())
 }
 
-/// Runs an instruction that changes the row. Gives the new state, and the bytes that follow.
-#[inline(always)]
-pub(super) fn change<'a>(
-    bytes: &'a [u8],
-    mut state: State,
-    earlier: &mut Earlier<State>,
-) -> Option<(State, &'a [u8])> {
-    let (&operation, mut rest) = bytes.split_first()?;
-    let mut number = || {
-        let value;
-        (value, rest) = uleb128(rest)?;
-        Some(value)
-    };
-    let register = |number: u32| u8::try_from(number).ok();
-    let base = |number| {
-        register(number)
-            .map(Register)
-            .filter(|it| matches!(*it, SP | FP))
-    };
+pub(super) fn set_base(state: &mut State, number: u8) -> Option<()> {
+    matches!(Register(number), SP | FP).then(|| state.base = Register(number))
+}
 
-    match operation {
-        RESTORE.. => state.restore(operation & 0x3f, &earlier.initial),
-        OFFSET.. => state.save(operation & 0x3f, number()?)?,
-        RESTORE_EXTENDED => state.restore(register(number()?)?, &earlier.initial),
-        OFFSET_EXTENDED => state.save(register(number()?)?, number()?)?,
-        DEF_CFA_OFFSET => state.offset = number()?,
-        DEF_CFA_REGISTER => state.base = base(number()?)?,
-        DEF_CFA => (state.base, state.offset) = (base(number()?)?, number()?),
-        REMEMBER_STATE => state = earlier.remember(state)?,
-        RESTORE_STATE => state = earlier.restore()?,
-        NOP | AARCH64_NEGATE_RA_STATE | AARCH64_NEGATE_RA_STATE_WITH_PC => {}
-        _ => return None,
+/// Notes where a register is saved, in the CIE's units, or else that it is restored.
+pub(super) fn save(state: &mut State, number: u8, place: Option<u32>) -> Option<()> {
+    let bytes = place.unwrap_or(0).wrapping_mul(state.data_factor.into());
+
+    match nospec::get_mut(&mut state.saved, usize::from(number.wrapping_sub(FIRST))) {
+        Some(_) if bytes % 8 != 0 || (bytes == 0 && place.is_some()) => return None,
+        Some(words) => *words = (bytes / 8).try_into().ok()?,
+        None if number == SP.0 => return None,
+        // Rules do not follow the registers that a call may change, nor those of SIMD.
+        None => {}
     }
-    Some((state, rest))
+    Some(())
 }

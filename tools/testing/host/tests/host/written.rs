@@ -267,6 +267,29 @@ fn expressions_are_limited() {
 }
 
 #[test]
+fn unusual_first_row_of_a_cie_holds() {
+    let mut entries = one_function(&[0x41, 0x0e, 32]);
+    let size = entries
+        .windows(3)
+        .position(|it| it == [0x0c, 7, 8])
+        .unwrap()
+        + 2;
+
+    entries[size] = 24;
+    let image = indexed(&entries).unwrap();
+    let size = |at| {
+        image
+            .rule(at, Position::Exact)
+            .unwrap()
+            .unwrap()
+            .row
+            .cfa
+            .offset
+    };
+    assert_eq!([size(START), size(START + 1)], [24, 32]);
+}
+
+#[test]
 fn remembered_rows_are_limited() {
     limit_is(8, |depth| vec![0x0a; depth]);
     assert_eq!(has_row(&[0x0b]), Err(End::BadTable));
