@@ -52,7 +52,7 @@ pub struct Binary {
     pub(super) identity: Identity,
     /// What the file's headers say.
     pub tables: Tables,
-    index: Index,
+    pub(super) index: Index,
     /// Its place in the cache, or [`Binary::NOT_CACHED`]. Written under the cache's lock.
     pub(super) slot: AtomicUsize,
     /// The bytes that the cache counts for its table. Written under the cache's lock.

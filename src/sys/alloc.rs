@@ -12,7 +12,7 @@ use crate::sys::c;
 
 pub(crate) use kernel::alloc::{AllocError, Flags};
 pub(crate) use kernel::page::PAGE_SIZE;
-pub(crate) use kernel::sync::Arc;
+pub(crate) use kernel::sync::{Arc, UniqueArc};
 
 /// The flags to allocate with. Failure is always handled, so it is never logged.
 pub(crate) fn gfp(may_sleep: bool) -> Flags {

@@ -83,6 +83,34 @@ pub mod alloc {
         }
     }
 
+    pub struct UniqueArc<T>(T);
+
+    impl<T> UniqueArc<T> {
+        pub fn new(value: T, _: Flags) -> Result<Self, AllocError> {
+            allocate(|| Self(value))
+        }
+    }
+
+    impl<T> Deref for UniqueArc<T> {
+        type Target = T;
+
+        fn deref(&self) -> &T {
+            &self.0
+        }
+    }
+
+    impl<T> DerefMut for UniqueArc<T> {
+        fn deref_mut(&mut self) -> &mut T {
+            &mut self.0
+        }
+    }
+
+    impl<T> From<UniqueArc<T>> for Arc<T> {
+        fn from(unique: UniqueArc<T>) -> Self {
+            Self(unique.0.into())
+        }
+    }
+
     impl<T> Clone for Arc<T> {
         fn clone(&self) -> Self {
             Self(self.0.clone())
