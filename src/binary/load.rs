@@ -6,7 +6,7 @@ use crate::binary::cache::Cache;
 use crate::binary::failures::{Job, Obstacle};
 use crate::binary::identity::Identity;
 use crate::binary::object::{Binary, Entries, Index};
-use crate::sys::alloc::{self, Arc};
+use crate::sys::alloc::{self, Arc, UniqueArc};
 use crate::sys::module;
 use crate::sys::sync::rcu_read_lock;
 use crate::walk::source::{FileOffset, Source};
@@ -14,7 +14,7 @@ use crate::walk::tables::Tables;
 use crate::walk::trace::End;
 
 /// Work that fails after fewer reads than these is cheap enough to do again.
-const DEAR_READS: usize = 32;
+const EXPENSIVE_READS: usize = 32;
 
 /// A file that a walk has open.
 pub trait OpenFile: Source {
@@ -24,7 +24,7 @@ pub trait OpenFile: Source {
     /// Whether it is still that.
     fn is_unchanged(&self) -> bool;
 
-    /// Why a read of bytes that the file has failed, and the last byte that it wanted.
+    /// Why a read of bytes that the file has failed, and a byte of the page that it lacked.
     ///
     /// What was made of the file since it was opened must then not be kept.
     fn failure(&self) -> Option<(End, FileOffset)>;
@@ -53,7 +53,6 @@ pub trait OpenFile: Source {
 }
 
 /// The binary of `file`. It is in the cache afterwards, if it may be and there is room.
-#[inline]
 pub fn load(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End> {
     let known = cache.peek(file.identity(), &rcu_read_lock()).cloned();
 
@@ -67,22 +66,27 @@ pub fn load(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End>
 #[cold]
 #[inline(never)]
 fn parse(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End> {
-    let tables = Tables::parse(file)?;
-    let index = match tables.needs_index() {
-        true => file.while_indexing(|file| index(cache, file, &tables))?,
-        false => Ok(Entries::default()),
-    };
     let may_sleep = file.may_sleep();
-    let binary = Arc::new(
-        Binary::new(file.identity(), &tables, index),
-        alloc::gfp(may_sleep),
-    );
-    let binary = binary.map_err(|_| End::NoMemory)?;
+    let mut binary = allocate(file.identity(), may_sleep)?;
+
+    binary.tables.parse_in_place(file)?;
+    if binary.tables.needs_index() {
+        binary.index = file.while_indexing(|file| index(cache, file, &binary.tables))?;
+    }
+    let binary = Arc::from(binary);
 
     match file.failure().is_none() && is_settled(file) {
         true => Ok(cache.add(binary, may_sleep, file.is_speculative())),
         false => Ok(binary),
     }
+}
+
+/// A binary with no tables yet. Building it takes a large frame, which must be gone before any read.
+#[inline(never)]
+fn allocate(file: &Identity, may_sleep: bool) -> Result<UniqueArc<Binary>, End> {
+    let binary = Binary::new(file, &Tables::default(), Ok(Entries::default()));
+
+    UniqueArc::new(binary, alloc::gfp(may_sleep)).or(Err(End::NoMemory))
 }
 
 /// Whether the file's identity names the bytes that were read, and no others.
@@ -91,6 +95,7 @@ pub(super) fn is_settled(file: &impl OpenFile) -> bool {
 }
 
 /// Fails if another try could do better. A fault of the file's own is kept as its index.
+#[inline(never)]
 fn index(cache: &Cache, file: &mut impl OpenFile, tables: &Tables) -> Result<Index, End> {
     if let Some(Obstacle::Contents(end)) = cache.failures.find(file.identity(), Job::Index) {
         return Ok(Err(end));
@@ -166,7 +171,7 @@ pub(super) fn note_failure(
     reads: usize,
     end: End,
 ) -> bool {
-    let is_dear = reads.saturating_sub(file.reads_left()) >= DEAR_READS;
+    let is_expensive = reads.saturating_sub(file.reads_left()) >= EXPENSIVE_READS;
     let obstacle = match file.failure() {
         None => Obstacle::Contents(end),
         // Walks arrive with slightly different budgets, which is no reason to try again.
@@ -174,10 +179,10 @@ pub(super) fn note_failure(
         Some((_, offset)) => Obstacle::Page(offset),
     };
 
-    if is_dear {
+    if is_expensive {
         cache
             .failures
             .remember(file.identity(), is_settled(file), job, obstacle);
     }
-    is_dear
+    is_expensive
 }
