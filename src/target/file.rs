@@ -7,7 +7,7 @@
 use core::num::NonZeroU64;
 
 use kernel::mm::MmWithUser;
-use kernel::page::PAGE_SIZE;
+use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
 
 use crate::binary::identity::Identity;
 use crate::binary::load::OpenFile;
@@ -61,7 +61,6 @@ impl OpenMapping {
     }
 
     /// A reader of its file. `pages` holds no other file's.
-    #[inline(always)]
     pub(super) fn reader<'a, 'b>(
         &'a self,
         pages: &'a mut FilePages,
@@ -85,22 +84,40 @@ pub(super) struct FileReader<'a, 'b> {
 }
 
 impl FileReader<'_, '_> {
+    /// Fills `buffer` from `offset`. Those bytes are in the file, and in one page.
     #[inline(never)]
-    fn read_elsewhere(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
-        let end = offset.0.checked_add(buffer.len() as u64);
-        let end = (end.filter(|&end| end <= self.size())).ok_or(End::Unreadable)?;
+    fn read_in_page(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), End> {
+        let paid = self.budget.spend(Cost::READ);
+        let result = paid.and_then(|()| match &self.mapping.contents {
+            Contents::File(file) => {
+                let page = self.pages.get(file, offset >> PAGE_SHIFT, self.budget)?;
+                let is_copied = page.copy(offset as usize % PAGE_SIZE, buffer);
 
-        let result = self
-            .budget
-            .spend(Cost::READ)
-            .and_then(|()| match &self.mapping.contents {
-                _ if buffer.is_empty() => Ok(()),
-                Contents::File(file) => self.pages.read(file, offset.0, buffer, self.budget),
-                Contents::Image(image) => Bytes(image).read(offset, buffer),
-                Contents::None => Err(End::Unreadable),
-            });
-        result.inspect_err(|&why| self.failure = Some((why, FileOffset(end.saturating_sub(1)))))
+                is_copied.then_some(()).ok_or(End::Unreadable)
+            }
+            Contents::Image(image) => Bytes(image).read(FileOffset(offset), buffer),
+            Contents::None => Err(End::Unreadable),
+        });
+
+        result.inspect_err(|&why| self.failure = Some((why, FileOffset(offset))))
     }
+
+    #[cold]
+    #[inline(never)]
+    fn read_across_pages(&mut self, mut offset: u64, mut buffer: &mut [u8]) -> Result<(), End> {
+        while !buffer.is_empty() {
+            let len = buffer.len().min(rest_of_page(offset));
+            let (now, later) = buffer.split_at_mut_checked(len).ok_or(End::Unreadable)?;
+
+            self.read_in_page(offset, now)?;
+            (offset, buffer) = (offset.wrapping_add(len as u64), later);
+        }
+        Ok(())
+    }
+}
+
+fn rest_of_page(offset: u64) -> usize {
+    PAGE_SIZE.wrapping_sub(offset as usize % PAGE_SIZE)
 }
 
 impl Source for FileReader<'_, '_> {
@@ -112,19 +129,15 @@ impl Source for FileReader<'_, '_> {
         self.mapping.binary.as_ref().map(|binary| binary.serial())
     }
 
-    fn read(&mut self, offset: FileOffset, buffer: &mut [u8]) -> Result<(), End> {
-        let is_in_file = self.size().saturating_sub(offset.0) >= buffer.len() as u64;
-        let Some(page) = (self.pages.last_page(offset.0, buffer.len()))
-            .filter(|_| is_in_file && self.budget.spend(Cost::READ).is_ok())
-        else {
-            return self.read_elsewhere(offset, buffer);
-        };
-
-        if !page.copy(offset.0 as usize % PAGE_SIZE, buffer) {
-            self.failure = Some((End::Unreadable, offset));
-            return Err(End::Unreadable);
+    fn read(&mut self, FileOffset(offset): FileOffset, buffer: &mut [u8]) -> Result<(), End> {
+        match self.size().checked_sub(offset) {
+            Some(left) if left >= buffer.len() as u64 => {}
+            _ => return Err(End::Unreadable),
         }
-        Ok(())
+        match (1..=rest_of_page(offset)).contains(&buffer.len()) {
+            true => self.read_in_page(offset, buffer),
+            false => self.read_across_pages(offset, buffer),
+        }
     }
 }
 

@@ -2,87 +2,59 @@
 
 //! Reads a file from the page cache, and holds the pages that it read last.
 
-use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
-
 use crate::sys::file::MappedFile;
 use crate::sys::page::Page;
 use crate::target::budget::Budget;
-use crate::target::memory::by_page;
 use crate::walk::trace::End;
 
 /// How many pages of a file a walk holds.
 const HELD: usize = 16;
 
 /// The pages of one file that were read last.
-///
-/// A search of a table goes through the same few pages as the one before it.
 pub(crate) struct FilePages {
-    /// Each with its number. They fill up in order, with no gap.
+    /// Each with its number, which also chooses its place.
     pages: [Option<(u64, Page)>; HELD],
-    /// The one that was read last.
-    last: usize,
-    /// The next to be replaced.
-    victim: usize,
+    /// A bit for each place that has a page.
+    used: u32,
 }
 
 impl FilePages {
     pub(crate) const fn new() -> Self {
         Self {
             pages: [const { None }; HELD],
-            last: 0,
-            victim: 0,
+            used: 0,
         }
     }
 
-    /// Lets go of all pages.
+    /// Releases all pages.
     pub(super) fn clear(&mut self) {
-        self.pages.iter_mut().map_while(Option::take).for_each(drop);
-        self.victim = 0;
+        while let Some(page) = self.pages.get_mut(self.used.trailing_zeros() as usize) {
+            *page = None;
+            self.used &= self.used.wrapping_sub(1);
+        }
     }
 
-    /// The page that was read last, if it holds all `len` bytes from `offset` on.
-    #[inline(always)]
-    pub(super) fn last_page(&self, offset: u64, len: usize) -> Option<&Page> {
-        let (number, page) = self.pages.get(self.last % HELD)?.as_ref()?;
-        let room = PAGE_SIZE.wrapping_sub(offset as usize % PAGE_SIZE);
+    /// The page with this `number`, if it is held.
+    pub(super) fn held(&self, number: u64) -> Option<&Page> {
+        let (held, page) = self.pages.get(number as usize % HELD)?.as_ref()?;
 
-        (*number == offset >> PAGE_SHIFT && len <= room).then_some(page)
+        (*held == number).then_some(page)
     }
 
-    /// Fills `buffer` from the page cache of `file`, the only one since [`FilePages::clear`].
-    #[inline(always)]
-    pub(super) fn read(
-        &mut self,
-        file: &MappedFile,
-        offset: u64,
-        buffer: &mut [u8],
-        budget: &mut Budget<'_>,
-    ) -> Result<(), End> {
-        by_page(offset, buffer, |number, offset, part| {
-            let mut held = self.pages.iter().map_while(Option::as_ref).enumerate();
-
-            match held.find(|(_, held)| held.0 == number) {
-                Some((index, (_, page))) => {
-                    self.last = index;
-                    Ok(page.copy(offset, part))
-                }
-                None => Ok(self.fetch(file, number, budget)?.copy(offset, part)),
-            }
-        })
-    }
-
-    #[inline(always)]
-    fn fetch(
+    /// The page with this `number` of `file`, which is the only file since [`FilePages::clear`].
+    pub(super) fn get(
         &mut self,
         file: &MappedFile,
         number: u64,
         budget: &mut Budget<'_>,
     ) -> Result<&Page, End> {
-        let page =
-            budget.obtain(|effort, pages_read| file.page(number as usize, effort, pages_read))?;
-        let place = self.pages.get_mut(self.victim).ok_or(End::Unreadable)?;
+        if self.held(number).is_none() {
+            let page = budget.obtain(|effort, read| file.page(number as usize, effort, read))?;
+            let index = number as usize % HELD;
 
-        (self.last, self.victim) = (self.victim, self.victim.wrapping_add(1) % HELD);
-        Ok(&place.insert((number, page)).1)
+            *self.pages.get_mut(index).ok_or(End::Unreadable)? = Some((number, page));
+            self.used |= 1 << index;
+        }
+        self.held(number).ok_or(End::Unreadable)
     }
 }
