@@ -8,9 +8,10 @@ use crate::binary::cache::Cache;
 use crate::binary::failures::Job;
 use crate::binary::load::{check_obstacle, is_settled, note_failure, OpenFile};
 use crate::binary::object::{Binary, WriteGuard};
+use crate::binary::part::{Full, Part};
 use crate::binary::quota::Charge;
-use crate::binary::table::{Full, Table, PAGE};
-use crate::sys::alloc::{self, PAGE_SIZE};
+use crate::binary::table::{Table, PAGE};
+use crate::sys::alloc::{self, Arc, PAGE_SIZE};
 use crate::sys::atomic::Ordering::Relaxed;
 use crate::sys::module;
 use crate::sys::sync::{rcu_read_lock, RcuBox};
@@ -24,8 +25,12 @@ use crate::walk::trace::End;
 
 /// Of a function's rows, those are kept that lie this near the byte that was asked for.
 const REACH: u64 = 1 << 18;
-/// A table doubles up to this size, and then grows by half.
-const SMALL_TABLE: usize = 1 << 20;
+/// A part grows fourfold up to this size, and then doubles.
+const TINY_PART: usize = 32 << 10;
+/// From this size on it grows by half. A walk has no time to copy a larger one.
+const LARGE_PART: usize = 256 << 10;
+/// For how many functions and gaps a walk compiles a crowded page at most.
+const MAX_CROWDED: usize = 256;
 /// A walk with fewer reads left, such as one that cannot sleep, compiles only what it needs.
 const READS_TO_SPARE: usize = 1 << 15;
 
@@ -37,7 +42,7 @@ pub struct Compilation<'a, F> {
     pub binary: &'a Binary,
     /// Its file.
     pub file: &'a mut F,
-    /// Room to work in.
+    /// Buffers for the compiler.
     pub scratch: &'a mut Scratch,
 }
 
@@ -64,22 +69,35 @@ impl<F: OpenFile> Compilation<'_, F> {
         if self.binary.has_failed.load(Relaxed) {
             check_obstacle(self.cache, self.file, job)?;
         }
-        self.compile_frame(offset, position, word, long)
-            .inspect_err(|&end| {
-                if note_failure(self.cache, self.file, job, reads, end) {
-                    self.binary.has_failed.store(true, Relaxed);
-                }
-            })
+        let compiled = self.compile_frame(offset, position, word, long);
+        let (rule, is_crowded) = compiled.inspect_err(|&end| {
+            if note_failure(self.cache, self.file, job, reads, end) {
+                self.binary.has_failed.store(true, Relaxed);
+            }
+        })?;
+
+        if is_crowded && self.file.reads_left() >= READS_TO_SPARE {
+            let page = offset.0.wrapping_sub(position.lookback()) & !(PAGE - 1);
+
+            for segment in self.binary.tables.code() {
+                let code = page.max(segment.start.0)..page.saturating_add(PAGE).min(segment.end.0);
+
+                // The frame has its rule, whatever comes of this.
+                let _ = self.stretch(code, Purpose::CrowdedPage);
+            }
+        }
+        Ok(rule)
     }
 
-    #[inline(always)]
+    /// Returns the rule, and whether its rows have made their page crowded.
+    #[inline(never)]
     fn compile_frame(
         &mut self,
         offset: FileOffset,
         position: Position,
         word: WordSize,
         long: &mut LongRule,
-    ) -> Result<PackedRule, End> {
+    ) -> Result<(PackedRule, bool), End> {
         let (binary, at) = (self.binary, offset.0.wrapping_sub(position.lookback()));
         let has_time = self.file.reads_left() >= READS_TO_SPARE;
         let guessing = || match binary.table.get(&rcu_read_lock()) {
@@ -109,183 +127,216 @@ impl<F: OpenFile> Compilation<'_, F> {
             long.copy_from(compiled.long);
         }
         let Some(writer) = Writer::new(self.cache, self.binary, self.file) else {
-            return Ok(rule);
+            return Ok((rule, false));
         };
+        let is_crowded = writer.add(self.file, at, |part| {
+            if let Some(rows) = compiled.rows {
+                let Range { start, end } = offsets(rows);
+                let near = start.max(at.saturating_sub(REACH))..end.min(at.saturating_add(REACH));
 
-        let mut is_crowded = false;
-        if let Some(rows) = compiled.rows {
-            let Range { start, end } = offsets(rows);
-            let near = start.max(at.saturating_sub(REACH))..end.min(at.saturating_add(REACH));
-
-            writer.add(self.file, |table| {
-                table.add_rows(rows, &near)?;
-                is_crowded = table.is_crowded(at) && !rule.method().is_guess();
-                Ok(())
-            });
-        }
-        if compiled.is_point {
-            writer.add(self.file, |table| {
-                table.add_point(offset, position, word, (rule, compiled.long))
-            });
-        }
-        drop(writer);
-        if is_crowded && self.file.reads_left() >= READS_TO_SPARE {
-            // The frame has its rule, whatever comes of this.
-            let _ = self.page(at);
-        }
-        Ok(rule)
-    }
-
-    /// Compiles all of the page that holds `offset`, in place of what the table has of it.
-    ///
-    /// Tells whether all of that could be kept.
-    #[inline(never)]
-    pub fn page(&mut self, offset: u64) -> Result<bool, End> {
-        let Some(writer) = Writer::new(self.cache, self.binary, self.file) else {
-            return Ok(false);
-        };
-        let page = offset & !(PAGE - 1)..(offset | (PAGE - 1)).saturating_add(1);
-        let mut kept = writer.add(self.file, |table| {
-            table.forget_page(offset);
-            Ok(())
+                part.add_rows(rows, &near)?;
+            }
+            if compiled.is_point {
+                part.add_point(offset, position, word, (rule, compiled.long))?;
+            }
+            Ok(!compiled.is_point && part.is_crowded(at) && !rule.method().is_guess())
         });
 
-        for segment in self.binary.tables.code() {
-            let mut left = page.start.max(segment.start.0)..page.end.min(segment.end.0);
-
-            // Rows cover the byte that they were compiled for, so each round gets further.
-            while kept && !left.is_empty() {
-                let mut compiler = Compiler {
-                    tables: &self.binary.tables,
-                    index: self.binary.index()?,
-                    source: self.file,
-                };
-                let Some(rows) = compiler.rows_or_guesses(self.scratch, FileOffset(left.start))?
-                else {
-                    break;
-                };
-                let code = left.start..offsets(rows).end.min(left.end);
-
-                kept = self.file.is_unchanged()
-                    && writer.add(self.file, |table| table.add_rows(rows, &code));
-                left.start = code.end;
-            }
-        }
-        Ok(kept)
+        Ok((rule, is_crowded == Some(true)))
     }
 
-    /// Gives back the room that the table has to spare, once no more is expected to be added.
-    pub fn shrink_to_fit(&mut self) {
+    /// Compiles the functions in `code`, which lies in one page, in order. That makes one piece.
+    ///
+    /// Returns the offset that the rows end at, or `None` if not all of them could be kept.
+    #[inline(never)]
+    pub(super) fn stretch(
+        &mut self,
+        code: Range<u64>,
+        purpose: Purpose,
+    ) -> Result<Option<u64>, End> {
         let Some(writer) = Writer::new(self.cache, self.binary, self.file) else {
-            return;
+            return Ok(None);
         };
-        let needed = self.binary.used_bytes().next_multiple_of(PAGE_SIZE);
+        let (tables, index) = (&self.binary.tables, self.binary.index()?);
+        let (end, rounds) = match purpose {
+            Purpose::CrowdedPage => (code.end, MAX_CROWDED),
+            Purpose::Ahead { end } => (end, PAGE as usize),
+        };
+        let mut at = code.start;
 
-        if (1..self.binary.table_bytes.load(Relaxed)).contains(&needed) {
-            writer.replace(needed, true, self.file.may_sleep());
+        // Rows cover the byte that they were compiled for, so each round gets further.
+        for _ in 0..rounds {
+            if at >= code.end {
+                break;
+            }
+            let mut compiler = Compiler {
+                tables,
+                index,
+                source: self.file,
+            };
+            let rows = match purpose {
+                Purpose::CrowdedPage => compiler.rows(self.scratch, FileOffset(at))?,
+                Purpose::Ahead { .. } => compiler.rows_or_guesses(self.scratch, FileOffset(at))?,
+            };
+            let Some(rows) = rows else {
+                break;
+            };
+            let new = at..offsets(rows).end.min(end);
+            let add = |part: &Part| part.add_rows(rows, &new);
+
+            if !self.file.is_unchanged() || writer.add(self.file, at, add).is_none() {
+                return Ok(None);
+            }
+            at = new.end;
         }
+        Ok(Some(at))
     }
 }
 
+/// Why [`Compilation::stretch`] is called.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    /// A walk has found that lookups in the page are slow. It has no time to guess rows.
+    CrowdedPage,
+    /// The whole file is being compiled. The last function's rows are kept as far as `end`.
+    Ahead { end: u64 },
+}
+
 /// The one walk that is adding to a binary's table.
-struct Writer<'a> {
+pub(super) struct Writer<'a> {
     cache: &'a Cache,
     binary: &'a Binary,
-    is_speculative: bool,
-    user: Option<u32>,
     _guard: WriteGuard<'a>,
 }
 
 impl<'a> Writer<'a> {
     /// Fails if what was read of `file` must not be kept, or another walk is adding.
-    #[inline]
-    fn new(cache: &'a Cache, binary: &'a Binary, file: &impl OpenFile) -> Option<Self> {
+    pub(super) fn new(cache: &'a Cache, binary: &'a Binary, file: &impl OpenFile) -> Option<Self> {
         if binary.slot.load(Relaxed) == Binary::NOT_CACHED || !is_settled(file) {
             return None;
         }
-        binary.try_write().map(|_guard| Self {
+        (binary.try_write()).map(|_guard| Self {
             cache,
             binary,
-            is_speculative: file.is_speculative(),
-            user: file.user(),
             _guard,
         })
     }
 
-    /// Runs `add` on the table, and again on a larger one for as long as that is what it takes.
+    /// Runs `add` on the part that holds `at`, and again on a larger one for as long as it is full.
     #[inline(always)]
-    fn add(
+    fn add<T>(
         &self,
         file: &mut impl OpenFile,
-        mut add: impl FnMut(&Table) -> Result<(), Full>,
-    ) -> bool {
+        at: u64,
+        add: impl Fn(&Part) -> Result<T, Full>,
+    ) -> Option<T> {
         let mut has_restarted = false;
 
-        // The table grows to its limit, and then starts again at most once.
-        while (self.binary.table.get(&rcu_read_lock())).is_none_or(|table| add(table).is_err()) {
-            if has_restarted || !self.make_room(file.may_sleep(), &mut has_restarted) {
-                return false;
+        // The part grows to its limit, and then starts again at most once.
+        loop {
+            let rcu = rcu_read_lock();
+            let part = self.binary.table.get(&rcu).and_then(|table| table.part(at));
+
+            if let Some(Ok(result)) = part.map(|part| add(part)) {
+                return Some(result);
             }
+            drop(rcu);
+            if has_restarted {
+                return None;
+            }
+            has_restarted = self.make_room(file, at)? != Keep::All;
         }
-        true
     }
 
-    /// Puts a larger table in the place of the one that is full.
+    /// The part that holds `at`, and the bytes that the rest of the table takes.
+    fn part(&self, at: u64) -> (Option<Arc<Part>>, usize) {
+        let rcu = rcu_read_lock();
+        let table = self.binary.table.get(&rcu);
+        let part = table.and_then(|table| table.part(at)).cloned();
+        let own = part.as_ref().map_or(0, |part| part.bytes());
+
+        (part, table.map_or(0, Table::bytes).wrapping_sub(own))
+    }
+
+    /// Replaces the part that holds `at`, which is full or missing, with a larger one.
     ///
-    /// One that cannot grow starts again empty. The functions in use are then compiled once more,
+    /// A table that cannot grow starts again empty. The functions in use are then compiled once more,
     /// so a cache that is too small costs no more than one that is empty.
     #[cold]
     #[inline(never)]
-    fn make_room(&self, may_sleep: bool, has_restarted: &mut bool) -> bool {
+    fn make_room(&self, file: &mut impl OpenFile, at: u64) -> Option<Keep> {
         // Some room stays for the libraries beside a large program.
-        let most = (module::cache_limit() / 8)
-            .wrapping_mul(7)
-            .saturating_sub(self.binary.own_bytes());
-        let most = most & !(PAGE_SIZE - 1);
-        let old = (self.binary.table.get(&rcu_read_lock()))
-            .map(|table| (table.bytes(), table.can_grow()));
-        let least = Table::min_bytes(&self.binary.code()).next_power_of_two();
-        let larger = |bytes: usize| match bytes {
-            ..SMALL_TABLE => bytes.wrapping_mul(2),
-            _ => bytes.saturating_add(bytes / 2).next_multiple_of(PAGE_SIZE),
+        let most =
+            ((module::cache_limit() / 8).wrapping_mul(7)).saturating_sub(self.binary.own_bytes());
+        let (part, others) = self.part(at);
+        let (old, can_grow) = part.map_or((0, true), |it| (it.bytes(), it.can_grow()));
+        let larger = match old {
+            ..TINY_PART => old.wrapping_mul(4).max(Part::MIN_BYTES),
+            TINY_PART..LARGE_PART => old.wrapping_mul(2),
+            _ => old.saturating_add(old / 2).next_multiple_of(PAGE_SIZE),
         };
+        let larger = larger.min(most.saturating_sub(others) & !(PAGE_SIZE - 1));
+        // Only the worker compiles for a user that is not its own.
+        let has_time = old <= LARGE_PART || file.user().is_some();
 
-        match old {
-            None => least <= most && self.replace(least, false, may_sleep),
-            Some((bytes, true)) if bytes < most => {
-                self.replace(larger(bytes).min(most), true, may_sleep)
+        let (bytes, keep) = match (can_grow && has_time, larger > old) {
+            (true, true) => (larger, Keep::All),
+            _ if file.is_speculative() || most < Part::MIN_BYTES => return None,
+            // A table that was compiled ahead is worth more than one more rule.
+            _ if !has_time && (1..u64::MAX).contains(&self.binary.compiled_to.load(Relaxed)) => {
+                return None
             }
-            Some(_) if self.is_speculative => false,
-            Some((bytes, can_grow)) => {
-                // Compiling all of it again would only crowd out the rules in use.
-                self.binary.compiled_to.store(u64::MAX, Relaxed);
-                *has_restarted = true;
-                self.replace(if can_grow { bytes } else { least }, false, may_sleep)
+            (true, false) => (old.max(Part::MIN_BYTES), Keep::Nothing),
+            (false, _) => (old.min(LARGE_PART), Keep::OtherParts),
+        };
+        self.replace(file, at, bytes, keep).map(|()| keep)
+    }
+
+    /// Frees the spare room of the part that holds `at`, to which no more is expected to be added.
+    pub(super) fn shrink_to_fit(&self, file: &mut impl OpenFile, at: u64) {
+        if let (Some(part), _) = self.part(at) {
+            let needed = part.used_bytes().next_multiple_of(PAGE_SIZE);
+
+            if needed < part.bytes() {
+                self.replace(file, at, needed, Keep::All);
             }
         }
     }
 
-    /// Puts a table of `bytes` in the place of the present one, whose rules it takes over if `keep`.
-    fn replace(&self, bytes: usize, keep: bool, may_sleep: bool) -> bool {
-        let Ok(charge) = Charge::new(&self.cache.quota, self.user, bytes) else {
-            return false;
-        };
-        let Ok(mut new) = Table::new(
-            &self.binary.code(),
-            self.binary.tables.word(),
-            bytes,
-            may_sleep,
-        ) else {
-            return false;
-        };
+    /// Publishes a new table, in which the part that holds `at` has `bytes`.
+    #[inline(never)]
+    fn replace(&self, file: &mut impl OpenFile, at: u64, bytes: usize, keep: Keep) -> Option<()> {
+        let (binary, code, may_sleep) = (self.binary, self.binary.code(), file.may_sleep());
+        let (start, gfp) = (Table::part_of(&code, at)?.start, alloc::gfp(may_sleep));
+        let charge = |bytes| Charge::new(&self.cache.quota, file.user(), bytes).ok();
+        let words = charge(bytes)?;
+        let mut part = Part::new(start, binary.tables.word(), bytes, may_sleep).ok()?;
+        let mut table = Table::new(&code, may_sleep).ok()?;
 
-        new.charge = Some(charge);
-        if let Some(old) = self.binary.table.get(&rcu_read_lock()).filter(|_| keep) {
-            new.copy_from(old);
+        part.charge = Some(words);
+        if let (Some(old), false) = (binary.table.get(&rcu_read_lock()), keep == Keep::Nothing) {
+            table.share(old);
         }
-        RcuBox::new(new, alloc::gfp(may_sleep)).is_ok_and(|new| {
-            self.cache
-                .set_table(self.binary, new, bytes, self.is_speculative)
-        })
+        match (keep, table.part(at)) {
+            (Keep::All, Some(old)) => part.copy_from(old),
+            (Keep::All, None) => {}
+            // Compiling all of the file again would only crowd out the rules in use.
+            _ => binary.compiled_to.store(u64::MAX, Relaxed),
+        }
+        table.set_part(at, Arc::new(part, gfp).ok()?);
+        table.charge = Some(charge(table.own_bytes())?);
+
+        let (bytes, table) = (table.bytes(), RcuBox::new(table, gfp).ok()?);
+        let fits = (self.cache).set_table(binary, table, bytes, file.is_speculative());
+
+        fits.then_some(())
     }
+}
+
+/// What a new table takes over from the one that it replaces.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Keep {
+    All,
+    OtherParts,
+    Nothing,
 }

@@ -13,6 +13,7 @@ pub mod frameless;
 pub mod identity;
 pub mod load;
 pub mod object;
+pub mod part;
 mod quota;
 pub mod table;
 mod whole;

@@ -1,189 +1,105 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One file's compiled rules: an array of words that is only ever added to.
+//! One file's compiled rules, in a [`Part`] for each 4 MiB of code.
 //!
-//! ```text
-//! | directory | buckets | leaves, pieces and points -->     free     <-- rules |
-//! ```
-//!
-//! The *directory* has a link for every 32 pages of code, to a *leaf*. That has two links for each
-//! page. One leads to a list of *pieces*: the sorted rows of a function, or of many, as far as they
-//! lie in the page. The other leads to chains of *points*, the rules that hold for one frame address
-//! alone. A link is the index of a word, and zero is none.
-//!
-//! A row is one word: where in the page it starts, the low bits of its frame's size, and the number
-//! of a rule that has all else. Rules are stored once, and *buckets* find them again.
-//!
-//! # Who runs it
-//!
-//! Any number look up, in any context, and one at a time adds. It fills new words first and then
-//! publishes them with one release store, of a link or of a piece's extent, which lookups acquire.
-//! No word that a lookup can reach changes otherwise. Every link points to an older word than the
-//! one it is in, or to a leaf or a head, so no list has a loop.
-//!
-//! # Speculation
-//!
-//! A process chooses the offset that is looked up, and its file chooses the links and the rows. So
-//! lookups reach the words only through [`nospec`], and cannot leave the table even in speculation.
+//! A full part is copied to a larger one. Because a part is small, that never takes a walk long. The
+//! list of parts does not change: a new table, which shares the other parts, replaces it under RCU.
 
 use core::ops::Range;
 
+use crate::binary::part::Part;
+pub use crate::binary::part::{PAGE, PART};
 use crate::binary::quota::Charge;
-use crate::sys::alloc::{self, AllocError, Array};
-use crate::sys::atomic::AtomicU32;
-use crate::sys::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::sys::alloc::{self, AllocError, Arc, Array};
 use crate::walk::long::LongRule;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::nospec;
-use crate::walk::packed::{Kind, PackedRule};
-use crate::walk::rows::{PackedRow, Rows};
+use crate::walk::packed::PackedRule;
 use crate::walk::source::FileOffset;
 
-const WORD_BYTES: usize = size_of::<u32>();
-const PAGE_BITS: u32 = 12;
-/// The code of one list of pieces. It need not be the machine's page.
-pub const PAGE: u64 = 1 << PAGE_BITS;
-const IN_PAGE: u32 = (1 << PAGE_BITS) - 1;
-const PAGES_A_LEAF: usize = 32;
 /// The most code that a table is for.
 const MAX_SPAN: u64 = 1 << 32;
 
-const BUCKETS: usize = 64;
-/// How many rules of a bucket are compared. Past that, a rule is stored again.
-const MAX_BUCKET_LEN: usize = 16;
-/// A rule's two halves, and the number of the next in its bucket.
-const RULE_WORDS: usize = 3;
-
-/// A link, and an extent: the number of rows above the offset of the last byte that they cover.
-const PIECE_HEAD: usize = 2;
-/// With so many pieces a page is crowded, and is worth compiling whole, which makes one of them.
-const CROWDED: usize = 12;
-/// With so many it gets no more, which bounds a lookup.
-const MAX_PIECES: usize = 24;
-
-const POINT_CHAINS: usize = 32;
-const MAX_CHAIN_LEN: usize = 48;
-
-// The fields of a row, from the top: 12 bits of offset, 6 of frame size, and 14 of rule number.
-const OFFSET_SHIFT: u32 = 20;
-const SIZE_SHIFT: u32 = 14;
-const NUMBER_MASK: u32 = (1 << SIZE_SHIFT) - 1;
-/// The bits of a packed rule that the row holds. They are all that a push or a pop changes.
-const SIZE_BITS: u64 = 0x3f << SIZE_BITS_SHIFT;
-const SIZE_BITS_SHIFT: u32 = PackedRule::OFFSET_SHIFT + 3;
-
-// A long rule has no use for most bits, so they hold a digest of its words, and their number.
-const DIGEST_SHIFT: u32 = 8;
-const LONG_LEN_SHIFT: u32 = SIZE_BITS_SHIFT + 6;
-
-/// The table has no room for what was to be added. A part of that may be in.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Full;
-
 /// One file's compiled rules.
 pub struct Table {
-    words: Array<AtomicU32>,
-    /// The offset of the first page.
+    parts: Array<Option<Arc<Part>>>,
+    /// The offset of the first part.
     start: u64,
-    /// How many bytes of code there are from there.
-    span: u64,
-    /// The word size that the rows hold for. Points have their own.
-    word: WordSize,
-    /// How many words are in use from the front. Only who adds looks at this and the next.
-    used: AtomicU32,
-    /// How many rules' words are in use from the back. The first rule's number is 1.
-    rules: AtomicU32,
-    /// What counts its memory until it is freed.
+    /// Counts the memory of the list of parts. Each part has a charge of its own.
     pub(super) charge: Option<Charge>,
 }
 
-/// The length of the directory for `span` bytes of code.
-#[inline(always)]
-fn directory_len(span: u64) -> usize {
-    (span.div_ceil(PAGE) as usize).div_ceil(PAGES_A_LEAF)
-}
-
-/// The first offset of the table for `code`, and how many bytes it is for.
-fn bounds(code: &Range<u64>) -> (u64, u64) {
-    let start = code.start & !(PAGE - 1);
-
-    (start, code.end.saturating_sub(start).min(MAX_SPAN))
-}
-
-/// What a point is known by in its chain, in the place of a row's offset.
-fn point_key(in_page: u32, position: Position, word: WordSize) -> u32 {
-    (((in_page as usize / POINT_CHAINS) as u32) << 3)
-        | ((position as u32) << 1)
-        | u32::from(word == WordSize::Four)
-}
-
 impl Table {
-    /// The fewest bytes that a table for `code` is of any use with.
-    pub fn min_bytes(code: &Range<u64>) -> usize {
-        let words = directory_len(bounds(code).1).saturating_add(BUCKETS + 4 * PAGES_A_LEAF);
-
-        words.saturating_mul(WORD_BYTES)
-    }
-
-    /// An empty table for `code`, of `bytes`, which are at least [`Table::min_bytes`].
-    pub fn new(
-        code: &Range<u64>,
-        word: WordSize,
-        bytes: usize,
-        may_sleep: bool,
-    ) -> Result<Self, AllocError> {
-        let (start, span) = bounds(code);
+    /// A table for `code` that has no part yet.
+    pub(super) fn new(code: &Range<u64>, may_sleep: bool) -> Result<Self, AllocError> {
+        let len = code
+            .end
+            .saturating_sub(code.start & !(PAGE - 1))
+            .min(MAX_SPAN)
+            .div_ceil(PART);
 
         Ok(Self {
-            words: alloc::zeroed_words(bytes / WORD_BYTES, may_sleep)?,
-            start,
-            span,
-            word,
-            used: AtomicU32::new(directory_len(span).wrapping_add(BUCKETS) as u32),
-            rules: AtomicU32::new(0),
+            parts: Array::from_elem(None, len as usize, alloc::gfp(may_sleep))?,
+            start: code.start & !(PAGE - 1),
             charge: None,
         })
     }
 
-    /// The memory that the words take.
+    /// The offsets of the part that holds `offset`, if a table for `code` has a place for it.
+    pub(super) fn part_of(code: &Range<u64>, offset: u64) -> Option<Range<u64>> {
+        let distance = offset.checked_sub(code.start & !(PAGE - 1))?;
+        let start = offset.wrapping_sub(distance % PART);
+
+        (offset < code.end && distance < MAX_SPAN).then_some(start..start.saturating_add(PART))
+    }
+
+    /// Shares the parts of `other`, which is for the same code.
+    pub(super) fn share(&mut self, other: &Self) {
+        for (to, from) in self.parts.iter_mut().zip(other.parts.iter()) {
+            to.clone_from(from);
+        }
+    }
+
+    fn index(&self, offset: u64) -> usize {
+        (offset.wrapping_sub(self.start) / PART) as usize
+    }
+
+    /// The part that holds `offset`, if anything has been compiled there.
+    #[inline(always)]
+    pub(super) fn part(&self, offset: u64) -> Option<&Arc<Part>> {
+        nospec::get(&self.parts, self.index(offset))?.as_ref()
+    }
+
+    /// Makes `part` the one that holds `offset`.
+    pub(super) fn set_part(&mut self, offset: u64, part: Arc<Part>) {
+        let index = self.index(offset);
+
+        if let Some(place) = nospec::get_mut(&mut self.parts, index) {
+            *place = Some(part);
+        }
+    }
+
+    fn sum(&self, of: impl Fn(&Part) -> usize) -> usize {
+        (self.parts.iter().flatten()).fold(0, |sum, part| sum.wrapping_add(of(part)))
+    }
+
+    /// The memory that it takes besides the words of its parts.
+    pub(super) fn own_bytes(&self) -> usize {
+        (self.sum(|_| size_of::<Part>().next_power_of_two()))
+            .wrapping_add(size_of_val(self.parts.as_slice()))
+    }
+
+    /// All the memory that it takes.
     pub fn bytes(&self) -> usize {
-        self.words.len().wrapping_mul(WORD_BYTES)
+        self.sum(Part::bytes).wrapping_add(self.own_bytes())
     }
 
-    /// How much of that is in use.
+    /// How many bytes of its parts are in use.
     pub fn used_bytes(&self) -> usize {
-        (self.words.len().wrapping_sub(self.free_words())).wrapping_mul(WORD_BYTES)
+        self.sum(Part::used_bytes)
     }
 
-    /// Whether more room would let it take more. It can also run out of numbers for rules.
-    pub fn can_grow(&self) -> bool {
-        self.rules.load(Relaxed) < NUMBER_MASK / 8 * 7
-    }
-
-    /// Takes over all that `other` has. This is empty, is for the same code, and has the room.
-    pub fn copy_from(&mut self, other: &Self) {
-        let (used, rules) = (other.used.load(Relaxed), other.rules.load(Relaxed));
-        let copy = |(to, from): (&mut AtomicU32, &AtomicU32)| *to.get_mut() = from.load(Relaxed);
-        let back = (rules as usize).wrapping_mul(RULE_WORDS);
-
-        (self
-            .words
-            .iter_mut()
-            .zip(other.words.get(..used as usize).unwrap_or_default()))
-        .for_each(copy);
-        (self
-            .words
-            .iter_mut()
-            .rev()
-            .zip(other.words.iter().rev())
-            .take(back))
-        .for_each(copy);
-        (*self.used.get_mut(), *self.rules.get_mut()) = (used, rules);
-    }
-
-    /// The rule for the frame whose address is at `offset`, or [`PackedRule::NONE`].
-    ///
-    /// One that is long is copied to `long`, if that is given.
+    /// See [`Part::look_up`].
     #[inline(always)]
     pub fn look_up(
         &self,
@@ -192,463 +108,21 @@ impl Table {
         word: WordSize,
         long: Option<&mut LongRule>,
     ) -> PackedRule {
-        let words = self.words();
-        let Some((links, in_page)) = self.page(words, offset.0.wrapping_sub(position.lookback()))
-        else {
-            return PackedRule::NONE;
-        };
-        let mut row = if word == self.word {
-            words.row(links, in_page).unwrap_or(0)
-        } else {
-            0
-        };
-        let mut rule = words.rule(row);
-
-        if !rule.holds_at(position) {
-            row = words.point(links, in_page, position, word).unwrap_or(0);
-            rule = words.rule(row);
+        match self.part(offset.0.wrapping_sub(position.lookback())) {
+            Some(part) => part.look_up(offset, position, word, long),
+            None => PackedRule::NONE,
         }
-        if let (Some(long), Kind::Long) = (long, rule.kind()) {
-            long.clear();
-            // They came from room of the same size.
-            let _ = (words.long_words(rule, row & NUMBER_MASK).iter())
-                .try_for_each(|word| long.push(word.load(Relaxed)));
-        }
-        rule
     }
 
-    /// Whether a row covers the byte at `offset`, be it one that has no rule.
+    /// See [`Part::covers`].
     pub fn covers(&self, offset: u64) -> bool {
-        let words = self.words();
-
-        (self.page(words, offset)).is_some_and(|(links, at)| words.row(links, at).is_some())
+        self.part(offset).is_some_and(|part| part.covers(offset))
     }
 
-    /// Calls `visit` with each rule of the page that holds `offset`, and the bytes that it covers.
-    pub fn for_each_row(&self, offset: u64, mut visit: impl FnMut(PackedRule, u32)) {
-        let words = self.words();
-        let pieces =
-            (self.page(words, offset).into_iter()).flat_map(|(links, _)| words.list(links));
-
-        for piece in pieces {
-            let [_, extent, rows @ ..] = nospec::tail(words.0, piece) else {
-                return;
-            };
-            let extent = extent.load(Acquire);
-            let mut end = (extent & IN_PAGE).wrapping_add(1);
-
-            for row in nospec::head(rows, (extent >> PAGE_BITS) as usize)
-                .iter()
-                .rev()
-            {
-                let row = row.load(Relaxed);
-
-                visit(words.rule(row), end.saturating_sub(row >> OFFSET_SHIFT));
-                end = row >> OFFSET_SHIFT;
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn words(&self) -> Words<'_> {
-        Words(&self.words)
-    }
-
-    /// Where the directory has the byte at `offset`, how far into the leaf its page is, and how far
-    /// into the page it is.
-    #[inline(always)]
-    fn place(&self, offset: u64) -> Option<(usize, usize, u32)> {
-        let distance = Some(offset.wrapping_sub(self.start)).filter(|&it| it < self.span)?;
-        let page = (distance >> PAGE_BITS) as usize;
-
-        Some((
-            page / PAGES_A_LEAF,
-            (page % PAGES_A_LEAF) << 1,
-            (distance % PAGE) as u32,
-        ))
-    }
-
-    /// The two links of the page that holds `offset`, and how far into the page that is.
-    #[inline(always)]
-    fn page(&self, words: Words<'_>, offset: u64) -> Option<(usize, u32)> {
-        let (directory, in_leaf, in_page) = self.place(offset)?;
-
-        Some((words.follow(directory)?.wrapping_add(in_leaf), in_page))
-    }
-}
-
-/// A table's words, for reading.
-#[derive(Clone, Copy)]
-struct Words<'a>(&'a [AtomicU32]);
-
-impl<'a> Words<'a> {
-    /// The word at `index`, which is valid unless the processor is speculating.
-    #[inline(always)]
-    fn at(self, index: usize) -> Option<&'a AtomicU32> {
-        nospec::chunk(self.0, index).map(|[word]| word)
-    }
-
-    /// Where the link at `index` leads.
-    #[inline(always)]
-    fn follow(self, index: usize) -> Option<usize> {
-        Some(self.at(index)?.load(Acquire) as usize).filter(|&to| to != 0)
-    }
-
-    /// The row that covers a byte of the page whose links are at `links`.
-    #[inline(always)]
-    fn row(self, links: usize, in_page: u32) -> Option<u32> {
-        let highest = (in_page << OFFSET_SHIFT) | ((1 << OFFSET_SHIFT) - 1);
-        let mut piece = self.follow(links)?;
-
-        loop {
-            let [next, extent, first] = nospec::chunk(self.0, piece)?;
-            let extent = extent.load(Acquire);
-
-            if in_page <= extent & IN_PAGE && first.load(Relaxed) <= highest {
-                let start = piece.wrapping_add(PIECE_HEAD);
-                let rows =
-                    nospec::head(nospec::tail(self.0, start), (extent >> PAGE_BITS) as usize);
-                let before = rows.partition_point(|row| row.load(Relaxed) <= highest);
-
-                return Some(
-                    self.at(start.wrapping_add(before).wrapping_sub(1))?
-                        .load(Relaxed),
-                );
-            }
-            piece = Some(next.load(Relaxed) as usize).filter(|&next| next != 0)?;
-        }
-    }
-
-    /// The entries of the list that the link at `head` leads to. Each starts with its own link.
-    #[inline(always)]
-    fn list(self, head: usize) -> impl Iterator<Item = usize> + 'a {
-        core::iter::successors(self.follow(head), move |&entry| self.follow(entry))
-    }
-
-    #[inline(never)]
-    fn point(self, links: usize, in_page: u32, position: Position, word: WordSize) -> Option<u32> {
-        let chain = self
-            .follow(links.wrapping_add(1))?
-            .wrapping_add(in_page as usize % POINT_CHAINS);
-        let key = point_key(in_page, position, word);
-
-        (self
-            .list(chain)
-            .filter_map(|point| self.at(point.wrapping_add(1))))
-        .map(|row| row.load(Relaxed))
-        .find(|row| row >> OFFSET_SHIFT == key)
-    }
-
-    /// The index of the first word of the rule with this number. Number zero's lies past the end.
-    #[inline(always)]
-    fn rule_at(self, number: u32) -> usize {
-        self.0
-            .len()
-            .wrapping_sub((number as usize).wrapping_mul(RULE_WORDS))
-    }
-
-    /// The bits of the rule with this number, and the number of the next in its bucket.
-    #[inline(always)]
-    fn stored(self, number: u32) -> Option<(u64, &'a AtomicU32)> {
-        let number = Some(number).filter(|&it| it != 0)?;
-        let [low, high, next] = nospec::chunk(self.0, self.rule_at(number))?;
-
-        Some((
-            u64::from(low.load(Relaxed)) | (u64::from(high.load(Relaxed)) << 32),
-            next,
-        ))
-    }
-
-    /// A row's rule. That of the row zero is none.
-    #[inline(always)]
-    fn rule(self, row: u32) -> PackedRule {
-        let size = (u64::from(row >> SIZE_SHIFT) << SIZE_BITS_SHIFT) & SIZE_BITS;
-
-        (self.stored(row & NUMBER_MASK))
-            .map_or(PackedRule::NONE, |(bits, _)| PackedRule(bits | size))
-    }
-
-    /// The words of a long rule, which lie just before it.
-    fn long_words(self, rule: PackedRule, number: u32) -> &'a [AtomicU32] {
-        let end = self.rule_at(number);
-        let start = end.wrapping_sub((rule.0 >> LONG_LEN_SHIFT) as usize);
-
-        nospec::tail(nospec::head(self.0, end), start)
-    }
-}
-
-/// Adding, which is for one caller at a time.
-impl Table {
-    #[inline(always)]
-    fn free_words(&self) -> usize {
-        (self.words().rule_at(self.rules.load(Relaxed)))
-            .wrapping_sub(self.used.load(Relaxed) as usize)
-    }
-
-    #[inline(always)]
-    fn word(&self, index: usize) -> Result<&AtomicU32, Full> {
-        self.words().at(index).ok_or(Full)
-    }
-
-    /// Sets aside `len` words at the front, and gives the first one's index.
-    #[inline(always)]
-    fn take(&self, len: usize) -> Result<usize, Full> {
-        let first = self.used.load(Relaxed);
-
-        if len > self.free_words() {
-            return Err(Full);
-        }
-        self.used.store(first.wrapping_add(len as u32), Relaxed);
-        Ok(first as usize)
-    }
-
-    /// Where the link at `index` leads. If it is none, that is to `len` new links that are none.
-    #[inline(always)]
-    fn follow_or_add(&self, index: usize, len: usize) -> Result<usize, Full> {
-        if let Some(links) = self.words().follow(index) {
-            return Ok(links);
-        }
-        // Words that were never taken are still zero.
-        let links = self.take(len)?;
-        self.word(index)?.store(links as u32, Release);
-        Ok(links)
-    }
-
-    /// As [`Table::page`], but adds the leaf if need be.
-    #[inline(always)]
-    fn page_or_add(&self, offset: u64) -> Result<Option<(usize, u32)>, Full> {
-        let Some((directory, in_leaf, in_page)) = self.place(offset) else {
-            return Ok(None);
-        };
-        let leaf = self.follow_or_add(directory, 2 * PAGES_A_LEAF)?;
-
-        Ok(Some((leaf.wrapping_add(in_leaf), in_page)))
-    }
-
-    /// The number of the rule with these bits, which is stored if it is new.
-    #[inline(never)]
-    fn number(&self, bits: u64, long: &LongRule) -> Result<u32, Full> {
-        match PackedRule(bits).kind() {
-            Kind::None => Ok(0),
-            Kind::Long => self.long_number(bits, long),
-            _ => match self.in_bucket(bits, |_| true) {
-                Some(number) => Ok(number),
-                None => self.add_rule(bits, 0),
-            },
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn long_number(&self, marks: u64, long: &LongRule) -> Result<u32, Full> {
-        let digest = (long.words()).fold(0u32, |sum, word| (sum ^ word).wrapping_mul(0x9e37_79b9));
-        let len = long.words().len();
-        let bits =
-            marks | (u64::from(digest >> 8) << DIGEST_SHIFT) | ((len as u64) << LONG_LEN_SHIFT);
-        let words = |number| self.words().long_words(PackedRule(bits), number).iter();
-
-        if let Some(number) = self.in_bucket(bits, |it| {
-            words(it).map(|w| w.load(Relaxed)).eq(long.words())
-        }) {
-            return Ok(number);
-        }
-        let number = self.add_rule(bits, len)?;
-        words(number)
-            .zip(long.words())
-            .for_each(|(to, word)| to.store(word, Relaxed));
-        Ok(number)
-    }
-
-    #[inline(always)]
-    fn bucket(&self, bits: u64) -> Option<&AtomicU32> {
-        let hash =
-            bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> const { u64::BITS - BUCKETS.ilog2() };
-
-        self.words
-            .get(directory_len(self.span).wrapping_add(hash as usize))
-    }
-
-    /// The first rule that has these bits, and that `is_same` agrees with.
-    #[inline(always)]
-    fn in_bucket(&self, bits: u64, is_same: impl Fn(u32) -> bool) -> Option<u32> {
-        let mut number = self.bucket(bits)?.load(Relaxed);
-
-        for _ in 0..MAX_BUCKET_LEN {
-            let (stored, next) = self.words().stored(number)?;
-
-            if stored == bits && is_same(number) {
-                return Some(number);
-            }
-            number = next.load(Relaxed);
-        }
-        None
-    }
-
-    /// Stores a rule, with room for `long_len` words before it.
-    #[cold]
-    #[inline(never)]
-    fn add_rule(&self, bits: u64, long_len: usize) -> Result<u32, Full> {
-        let number = self.rules.load(Relaxed).wrapping_add(1);
-        let extra = long_len.div_ceil(RULE_WORDS);
-        let (bucket, at) = (self.bucket(bits).ok_or(Full)?, self.words().rule_at(number));
-
-        if number > NUMBER_MASK || extra >= self.free_words() / RULE_WORDS {
-            return Err(Full);
-        }
-        for (index, word) in (at..).zip([bits as u32, (bits >> 32) as u32, bucket.load(Relaxed)]) {
-            self.word(index)?.store(word, Relaxed);
-        }
-        bucket.store(number, Relaxed);
-        self.rules.store(number.wrapping_add(extra as u32), Relaxed);
-        Ok(number)
-    }
-
-    /// Adds those of `rows` that cover `code`, which is given as offsets in the file.
-    pub fn add_rows(&self, rows: &Rows, code: &Range<u64>) -> Result<(), Full> {
-        let mut at = code.start.max(self.start);
-        let mut left = rows.from(at.wrapping_sub(rows.to_offset));
-
-        while at < code.end {
-            let end = (at | (PAGE - 1)).saturating_add(1).min(code.end);
-            let Some((links, first)) = self.page_or_add(at)? else {
-                break;
-            };
-            let addresses = at.wrapping_sub(rows.to_offset)..end.wrapping_sub(rows.to_offset);
-            let count = match left {
-                [.., last] if last.start < addresses.end => left.len(),
-                _ => left.partition_point(|row| row.start < addresses.end),
-            };
-
-            self.add_piece(
-                links,
-                first,
-                left.get(..count).unwrap_or_default(),
-                &addresses,
-                &rows.long,
-            )?;
-            // The last row goes on in the next page, unless another starts right there.
-            let goes_on = left
-                .get(count)
-                .is_none_or(|next| next.start != addresses.end);
-            left = left
-                .get(count.wrapping_sub(goes_on.into())..)
-                .unwrap_or_default();
-            at = end;
-        }
-        Ok(())
-    }
-
-    /// Adds the rows for `addresses`, which start `first` bytes into the page with these `links`.
-    #[inline(never)]
-    fn add_piece(
-        &self,
-        links: usize,
-        first: u32,
-        rows: &[PackedRow],
-        addresses: &Range<u64>,
-        long: &LongRule,
-    ) -> Result<(), Full> {
-        let page = addresses.start.wrapping_sub(first.into());
-        let last = addresses.end.wrapping_sub(page).wrapping_sub(1) as u32;
-        let newest = self.words().follow(links).unwrap_or(0);
-        let extent = self.word(newest.wrapping_add(1))?.load(Relaxed);
-        let after_newest = newest
-            .wrapping_add(PIECE_HEAD)
-            .wrapping_add((extent >> PAGE_BITS) as usize);
-
-        // Rows that go on from the newest piece, in the code and in the table, become part of it.
-        let extends = newest != 0
-            && (extent & IN_PAGE).wrapping_add(1) == first
-            && after_newest == self.used.load(Relaxed) as usize;
-        if rows.is_empty() || (!extends && self.words().list(links).nth(MAX_PIECES - 1).is_some()) {
-            return Ok(());
-        }
-        let piece = if extends {
-            newest
-        } else {
-            self.take(PIECE_HEAD)?
-        };
-        let start = self.take(rows.len())?;
-        let words = self
-            .words
-            .get(start..start.wrapping_add(rows.len()))
-            .ok_or(Full)?;
-
-        let (mut bits, mut number) = (PackedRule::NONE.0, 0);
-        for (word, row) in words.iter().zip(rows) {
-            if row.rule.0 & !SIZE_BITS != bits {
-                bits = row.rule.0 & !SIZE_BITS;
-                number = self.number(bits, long)?;
-            }
-            let offset = (row.start.wrapping_sub(page) as u32) << OFFSET_SHIFT;
-            let size = ((row.rule.0 & SIZE_BITS) >> (SIZE_BITS_SHIFT - SIZE_SHIFT)) as u32;
-
-            word.store(offset | size | number, Relaxed);
-        }
-        // The first row may have started before the piece.
-        let word = self.word(start)?;
-        word.store(
-            (first << OFFSET_SHIFT) | (word.load(Relaxed) % (1 << OFFSET_SHIFT)),
-            Relaxed,
-        );
-
-        let count = start
-            .wrapping_add(rows.len())
-            .wrapping_sub(piece)
-            .wrapping_sub(PIECE_HEAD);
-        self.word(piece.wrapping_add(1))?
-            .store(((count as u32) << PAGE_BITS) | last, Release);
-        if !extends {
-            self.word(piece)?.store(newest as u32, Relaxed);
-            self.word(links)?.store(piece as u32, Release);
-        }
-        Ok(())
-    }
-
-    /// Adds the rule that holds for the frame whose address is at `offset`, and for no other.
-    pub fn add_point(
-        &self,
-        offset: FileOffset,
-        position: Position,
-        word: WordSize,
-        (rule, long): (PackedRule, &LongRule),
-    ) -> Result<(), Full> {
-        let Some((links, in_page)) =
-            self.page_or_add(offset.0.wrapping_sub(position.lookback()))?
-        else {
-            return Ok(());
-        };
-        let chains = self.follow_or_add(links.wrapping_add(1), POINT_CHAINS)?;
-        let chain = chains.wrapping_add(in_page as usize % POINT_CHAINS);
-        if self.words().list(chain).nth(MAX_CHAIN_LEN - 1).is_some() {
-            return Ok(());
-        }
-
-        let size = ((rule.0 & SIZE_BITS) >> (SIZE_BITS_SHIFT - SIZE_SHIFT)) as u32;
-        let number = self.number(rule.0 & !SIZE_BITS, long)?;
-        let row = (point_key(in_page, position, word) << OFFSET_SHIFT) | size | number;
-        let point = self.take(2)?;
-
-        self.word(point)?
-            .store(self.word(chain)?.load(Relaxed), Relaxed);
-        self.word(point.wrapping_add(1))?.store(row, Relaxed);
-        self.word(chain)?.store(point as u32, Release);
-        Ok(())
-    }
-
-    /// Whether the page that holds `offset` has so many pieces that lookups in it are slow.
-    pub fn is_crowded(&self, offset: u64) -> bool {
-        (self.page(self.words(), offset))
-            .is_some_and(|(links, _)| self.words().list(links).nth(CROWDED - 1).is_some())
-    }
-
-    /// Drops the pieces of the page that holds `offset`. Their words stay in use.
-    pub fn forget_page(&self, offset: u64) {
-        if let Some(link) = self
-            .page(self.words(), offset)
-            .and_then(|(links, _)| self.words().at(links))
-        {
-            link.store(0, Release);
+    /// See [`Part::for_each_row`].
+    pub fn for_each_row(&self, offset: u64, visit: impl FnMut(PackedRule, u32)) {
+        if let Some(part) = self.part(offset) {
+            part.for_each_row(offset, visit);
         }
     }
 }

@@ -11,7 +11,6 @@ use crate::binary::compile::Compilation;
 use crate::binary::identity::Identity;
 use crate::binary::load::{load, OpenFile};
 use crate::binary::object::Binary;
-use crate::binary::table::PAGE;
 use crate::sys::alloc::Arc;
 use crate::walk::code;
 use crate::walk::machine::{Caller, Memory, Position, Registers, WordSize};
@@ -31,6 +30,8 @@ pub struct File<S> {
     pub is_changed: bool,
     /// How many reads it has had.
     pub reads: usize,
+    /// Whose work it is, if the background worker has it open.
+    pub user: Option<u32>,
     failure: Option<(End, FileOffset)>,
 }
 
@@ -51,6 +52,7 @@ impl<S: Source> File<S> {
             identity,
             is_changed: false,
             reads: 0,
+            user: None,
             failure: None,
         }
     }
@@ -90,6 +92,10 @@ impl<S: Source> OpenFile for File<S> {
 
     fn may_sleep(&mut self) -> bool {
         true
+    }
+
+    fn user(&self) -> Option<u32> {
+        self.user
     }
 
     fn while_indexing<T>(
@@ -166,16 +172,14 @@ impl Image {
 
     /// Compiles all of the file, and tells how many bytes its table takes.
     pub fn compile_whole(&self) -> usize {
-        let code = self.binary.code();
-
-        WORKSPACE.with_borrow_mut(|workspace| {
-            self.compile(&mut workspace.scratch, |compilation| {
-                for page in (code.start & !(PAGE - 1)..code.end).step_by(PAGE as usize) {
-                    assert_eq!(compilation.page(page), Ok(true));
-                }
-                compilation.shrink_to_fit();
-            });
+        let is_whole = WORKSPACE.with_borrow_mut(|workspace| {
+            self.compile(&mut workspace.scratch, |it| {
+                it.file.user = Some(0);
+                it.whole_file(|| true)
+            })
         });
+
+        assert_eq!(is_whole, Ok(true));
         self.cache.size().1
     }
 

@@ -2,7 +2,7 @@
 
 //! What must hold for any bytes at all. Property tests and fuzzers both check it.
 
-use crate::binary::table::{Table as Compiled, PAGE};
+use crate::binary::part::{Part, PAGE};
 use crate::model::{registers_at, Noise, LOAD};
 use crate::walk::arch::{ELF_MACHINE, ELF_MACHINE_32};
 use crate::walk::code;
@@ -208,7 +208,7 @@ impl Checked<'_> {
         let compiled = compiled.expect("damage is a row, and no error");
         let at = offset.wrapping_sub(position.lookback());
         let near = at.saturating_sub(PAGE)..at.saturating_add(PAGE);
-        let table = Compiled::new(&near, word, 1 << 15, true).unwrap();
+        let table = Part::new(near.start, word, 1 << 15, true).unwrap();
         let look_up = |offset, position, long: &mut LongRule| {
             table.look_up(FileOffset(offset), position, word, Some(long))
         };

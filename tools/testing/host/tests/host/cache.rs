@@ -10,6 +10,7 @@ use ustack_host::binary::compile::Compilation;
 use ustack_host::binary::frameless::FRAMELESS;
 use ustack_host::binary::identity::Identity;
 use ustack_host::binary::load::load;
+use ustack_host::binary::table::PART;
 use ustack_host::sys::alloc::FAIL_AT;
 use ustack_host::sys::module::CACHE_LIMIT;
 use ustack_host::sys::sync::{rcu_read_lock, then_grace_period};
@@ -17,7 +18,7 @@ use ustack_host::walk::long::LongRule;
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::packed::PackedRule;
 use ustack_host::walk::source::FileOffset;
-use ustack_host::walk::tables::Scratch;
+use ustack_host::walk::tables::{Compiler, Scratch};
 use ustack_host::walk::trace::End;
 use ustack_host::{Bytes, File};
 
@@ -390,4 +391,136 @@ fn files_are_judged_by_how_they_were_compiled() {
         FRAMELESS.learn(number, &load(&cache, file).unwrap());
         assert_eq!(FRAMELESS.contains(number), omits, "{flags}");
     }
+}
+
+/// A library with this assembly as its code, and where its symbol `start` is in the file.
+fn assembled(name: &str, flags: &str, code: &str) -> (Elf, u64) {
+    let command =
+        format!("echo '.text; start: {code}' | gcc -shared {flags} -xassembler -o $OUT -");
+    let elf = Elf::new(build(name, &command));
+    let start = elf.offset(elf.symbol("start"));
+
+    (elf, start)
+}
+
+/// A function of three bytes, whose frame has 16 bytes at the second.
+const SHORT: &str = ".cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; pop %rbx; \
+                     .cfi_def_cfa_offset 8; ret; .cfi_endproc";
+
+fn frame_size(rule: PackedRule) -> Option<i32> {
+    Some(rule.unpack()?.row.cfa.offset)
+}
+
+#[test]
+fn function_across_two_parts_is_compiled_in_both() {
+    let code = format!(
+        ".cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; .skip {PART}; ret; .cfi_endproc; {SHORT}"
+    );
+    let (elf, start) = assembled("parts.so", "-nostdlib", &code);
+    let places = [
+        (1, 16),
+        (PART - 1, 16),
+        (PART, 16),
+        (PART + 2, 8),
+        (PART + 3, 16),
+    ];
+    let places = places.map(|(distance, size)| (start + distance, size));
+    let (cache, file) = (
+        Cache::new().unwrap(),
+        &mut File::new(Bytes(&elf.image.bytes)),
+    );
+
+    assert_eq!(misses(&cache, file, &places), 4);
+    assert_eq!(misses(&cache, file, &places), 0);
+
+    elf.image.compile_whole();
+    for (offset, size) in places {
+        let rule = elf.image.look_up(offset, Position::Exact, WordSize::Eight);
+        assert_eq!(frame_size(rule), Some(size as i32));
+    }
+}
+
+#[test]
+fn walk_starts_a_large_part_again_and_does_not_copy_it() {
+    const FUNCTIONS: u64 = 150;
+    let rows =
+        ".rept 500; push %rbx; .cfi_def_cfa_offset 16; pop %rbx; .cfi_def_cfa_offset 8; .endr";
+    let code = format!(".rept {FUNCTIONS}; .cfi_startproc; {rows}; ret; .cfi_endproc; .endr");
+    let (elf, start) = assembled("dense.so", "-nostdlib", &code);
+    let (cache, file) = (
+        Cache::new().unwrap(),
+        &mut File::new(Bytes(&elf.image.bytes)),
+    );
+
+    for function in 0..FUNCTIONS {
+        let place = (start + 1001 * function + 1, 16);
+
+        assert_eq!(misses(&cache, file, &[place; 2]), 1);
+        assert!(cache.size().1 < 400 << 10);
+    }
+    // The worker has the time.
+    assert!(elf.image.compile_whole() > 600_000);
+}
+
+#[test]
+fn crowded_page_is_compiled_without_guessing() {
+    let code = format!(".rept 40; {SHORT}; .endr; .rept 200; nop; .endr; ret");
+    let (elf, start) = assembled("crowded.so", "-nostdlib", &code);
+    let look_up =
+        |distance| (elf.image).look_up(start + distance, Position::Exact, WordSize::Eight);
+
+    for function in (0..24).step_by(2) {
+        assert_eq!(look_up(3 * 39 + 1), PackedRule::NONE);
+        elf.image
+            .rule(start + 3 * function, Position::Exact)
+            .unwrap();
+    }
+    assert_eq!(frame_size(look_up(3 * 39 + 1)), Some(16));
+    assert_eq!(look_up(3 * 40 + 100), PackedRule::NONE);
+}
+
+#[test]
+fn data_in_an_executable_segment_is_not_compiled_ahead() {
+    let code = "call exit@plt; ret; .section .rodata; data: .rept 20000; push %rbx; ret; .endr";
+    let flags = "-nostdlib -Wl,-z,noseparate-code,--no-ld-generated-unwind-info";
+    let (elf, start) = assembled("mixed.so", flags, code);
+    let has_rule =
+        |offset| (elf.image).look_up(offset, Position::Exact, WordSize::Eight) != PackedRule::NONE;
+    let data = elf.offset(elf.symbol("data")) + 10_000;
+
+    assert!(elf.image.binary.code().contains(&data));
+    assert!(elf.image.compile_whole() < 8192);
+    assert!(has_rule(start + 5) && has_rule(elf.section_bytes(".plt").start as u64 + 16));
+    assert!(!has_rule(data));
+}
+
+#[test]
+fn searches_read_less_once_others_have_been_made() {
+    let (python, cache) = (
+        Known::new(&Elf::new(read("/usr/bin/python3"))),
+        Cache::new().unwrap(),
+    );
+    let file = &mut python.open();
+    let binary = load(&cache, file).unwrap();
+    let reads = |scratch: &mut Scratch, &(offset, size): &(u64, i64)| {
+        let source = &mut python.reopen(file.identity);
+        let mut compiler = Compiler {
+            tables: &binary.tables,
+            index: &[],
+            source,
+        };
+        let rule = compiler
+            .rows(scratch, FileOffset(offset))
+            .unwrap()
+            .unwrap()
+            .rule();
+
+        assert!(frame_size(rule).is_none_or(|it| i64::from(it) == size));
+        source.reads
+    };
+    let (places, warm) = (&python.sizes[..3000], &mut Scratch::new());
+    let warm: usize = places.iter().map(|it| reads(warm, it)).sum();
+    let cold: usize = places.iter().map(|it| reads(&mut Scratch::new(), it)).sum();
+
+    assert!(warm < cold * 3 / 4, "{warm} reads against {cold}");
 }
