@@ -271,8 +271,8 @@ fn around_clone(
 
 /// The offsets around the wanted byte that no table covers, if rows are to be guessed for them.
 fn gap(rows: &Rows) -> Option<Range<u64>> {
-    let Range { start, end } = rows.wanted_code();
+    let Range { start, end } = (rows.rule() == PackedRule::NONE).then(|| rows.wanted_code())?;
 
-    (rows.rule() == PackedRule::NONE && end.wrapping_sub(start) >= SMALLEST_GAP)
+    (end.wrapping_sub(start) >= SMALLEST_GAP)
         .then(|| start.wrapping_add(rows.to_offset)..end.wrapping_add(rows.to_offset))
 }
