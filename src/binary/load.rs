@@ -5,7 +5,7 @@
 use crate::binary::cache::Cache;
 use crate::binary::failures::{Job, Obstacle};
 use crate::binary::identity::Identity;
-use crate::binary::object::{Binary, Entries, Index};
+use crate::binary::object::{Binary, Entries};
 use crate::sys::alloc::{self, Arc, UniqueArc};
 use crate::sys::module;
 use crate::sys::sync::rcu_read_lock;
@@ -71,7 +71,7 @@ fn parse(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End> {
 
     binary.tables.parse_in_place(file)?;
     if binary.tables.needs_index() {
-        binary.index = file.while_indexing(|file| index(cache, file, &binary.tables))?;
+        file.while_indexing(|file| index(cache, file, &mut binary))?;
     }
     let binary = Arc::from(binary);
 
@@ -94,58 +94,60 @@ pub(super) fn is_settled(file: &impl OpenFile) -> bool {
     file.identity().is_settled() && file.is_unchanged()
 }
 
-/// Fails if another try could do better. A fault of the file's own is kept as its index.
+/// Builds the index of `binary`. Fails only if another try could do better: a fault of the file's
+/// own is kept in the place of its index.
 #[inline(never)]
-fn index(cache: &Cache, file: &mut impl OpenFile, tables: &Tables) -> Result<Index, End> {
+fn index(cache: &Cache, file: &mut impl OpenFile, binary: &mut Binary) -> Result<(), End> {
     if let Some(Obstacle::Contents(end)) = cache.failures.find(file.identity(), Job::Index) {
-        return Ok(Err(end));
+        binary.index = Err(end);
+        return Ok(());
     }
     check_obstacle(cache, file, Job::Index)?;
 
     let reads = file.reads_left();
-    let scan_failed = |file: &mut _, end| {
-        note_failure(cache, file, Job::Index, reads, end);
-        OpenFile::failure(file).map_or(Ok(Err(end)), |(end, _)| Err(end))
-    };
-    let len = match tables.index_len(file) {
-        Ok(len) => len,
-        Err(end) => return scan_failed(file, end),
-    };
-    let (mut room, mut index) = index_room(cache, file, len).inspect_err(|_| {
-        (cache.failures).remember(
-            file.identity(),
-            is_settled(file),
-            Job::Index,
-            Obstacle::Room(len),
-        );
-    })?;
-    let used = match tables.build_index(file, &mut room.array) {
-        Ok(used) => used,
-        Err(end) => return scan_failed(file, end),
+    let scanned = match binary.tables.index_len(file) {
+        Ok(len) => {
+            let (mut room, mut index) = index_room(cache, file, len)?;
+
+            (binary.tables.build_index(file, &mut room.array)).map(|used| {
+                index.array.truncate(used);
+                (index.array.iter_mut().zip(room.array.iter())).for_each(|(to, from)| *to = *from);
+                binary.index = Ok(index);
+            })
+        }
+        Err(end) => Err(end),
     };
 
-    index.array.truncate(used);
-    for (to, from) in index.array.iter_mut().zip(room.array.iter()) {
-        *to = *from;
+    if let Err(end) = scanned {
+        note_failure(cache, file, Job::Index, reads, end);
+        binary.index = Err(end);
     }
-    Ok(Ok(index))
+    file.failure().map_or(Ok(()), |(end, _)| Err(end))
 }
 
 /// Room to sort an index in `len` entries, and for the result, which takes half as many.
+#[inline(never)]
 fn index_room(
     cache: &Cache,
     file: &mut impl OpenFile,
     len: usize,
 ) -> Result<(Entries, Entries), End> {
     let may_sleep = file.may_sleep();
+    let entries = |len| Entries::new(&cache.quota, file.user(), len, may_sleep);
+    let room = match Binary::bytes_with(len / 2) <= module::cache_limit() / 2 {
+        true => entries(len).and_then(|room| Ok((room, entries(len / 2)?))),
+        false => Err(End::Budget),
+    };
 
-    if Binary::bytes_with(len / 2) > module::cache_limit() / 2 {
-        return Err(End::Budget);
+    if room.is_err() {
+        (cache.failures).remember(
+            file.identity(),
+            is_settled(file),
+            Job::Index,
+            Obstacle::Room(len),
+        );
     }
-    Ok((
-        Entries::new(&cache.quota, file.user(), len, may_sleep)?,
-        Entries::new(&cache.quota, file.user(), len / 2, may_sleep)?,
-    ))
+    room
 }
 
 /// Fails if what stopped `job` before would stop it now.

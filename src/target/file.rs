@@ -14,6 +14,7 @@ use crate::binary::load::OpenFile;
 use crate::binary::object::Binary;
 use crate::sys::alloc::Arc;
 use crate::sys::mm::{CodeArea, Contents, Placement};
+use crate::sys::page::Page;
 use crate::target::budget::{Budget, Cost};
 use crate::target::file_pages::FilePages;
 use crate::walk::machine::Address;
@@ -84,36 +85,34 @@ pub(super) struct FileReader<'a, 'b> {
 }
 
 impl FileReader<'_, '_> {
-    /// Fills `buffer` from `offset`. Those bytes are in the file, and in one page.
+    /// Fills `buffer` from `offset` on, which is in the file, page by page.
     #[inline(never)]
-    fn read_in_page(&mut self, offset: u64, buffer: &mut [u8]) -> Result<(), End> {
-        let paid = self.budget.spend(Cost::READ);
-        let result = paid.and_then(|()| match &self.mapping.contents {
-            Contents::File(file) => {
-                let page = self.pages.get(file, offset >> PAGE_SHIFT, self.budget)?;
-                let is_copied = page.copy(offset as usize % PAGE_SIZE, buffer);
-
-                is_copied.then_some(()).ok_or(End::Unreadable)
-            }
-            Contents::Image(image) => Bytes(image).read(FileOffset(offset), buffer),
-            Contents::None => Err(End::Unreadable),
-        });
-
-        result.inspect_err(|&why| self.failure = Some((why, FileOffset(offset))))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn read_across_pages(&mut self, mut offset: u64, mut buffer: &mut [u8]) -> Result<(), End> {
+    fn read_pages(&mut self, mut offset: u64, mut buffer: &mut [u8]) -> Result<(), End> {
         while !buffer.is_empty() {
             let len = buffer.len().min(rest_of_page(offset));
             let (now, later) = buffer.split_at_mut_checked(len).ok_or(End::Unreadable)?;
+            let paid = self.budget.spend(Cost::READ);
 
-            self.read_in_page(offset, now)?;
+            paid.and_then(|()| match &self.mapping.contents {
+                Contents::File(file) => copy(
+                    self.pages.get(file, offset >> PAGE_SHIFT, self.budget)?,
+                    offset,
+                    now,
+                ),
+                Contents::Image(image) => Bytes(image).read(FileOffset(offset), now),
+                Contents::None => Err(End::Unreadable),
+            })
+            .inspect_err(|&why| self.failure = Some((why, FileOffset(offset))))?;
             (offset, buffer) = (offset.wrapping_add(len as u64), later);
         }
         Ok(())
     }
+}
+
+fn copy(page: &Page, offset: u64, buffer: &mut [u8]) -> Result<(), End> {
+    let is_copied = page.copy(offset as usize % PAGE_SIZE, buffer);
+
+    is_copied.then_some(()).ok_or(End::Unreadable)
 }
 
 fn rest_of_page(offset: u64) -> usize {
@@ -134,9 +133,13 @@ impl Source for FileReader<'_, '_> {
             Some(left) if left >= buffer.len() as u64 => {}
             _ => return Err(End::Unreadable),
         }
-        match (1..=rest_of_page(offset)).contains(&buffer.len()) {
-            true => self.read_in_page(offset, buffer),
-            false => self.read_across_pages(offset, buffer),
+        match self.pages.held(offset >> PAGE_SHIFT) {
+            Some(page) if buffer.len() <= rest_of_page(offset) => (self
+                .budget
+                .spend(Cost::READ)
+                .and_then(|()| copy(page, offset, buffer)))
+            .inspect_err(|&why| self.failure = Some((why, FileOffset(offset)))),
+            _ => self.read_pages(offset, buffer),
         }
     }
 }

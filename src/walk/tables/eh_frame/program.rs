@@ -124,6 +124,7 @@ impl Machine {
     }
 
     /// Makes the row of `fde` that covers `address`.
+    #[inline(always)]
     pub(super) fn run_to(
         &mut self,
         reader: &mut Reader<'_>,
@@ -231,6 +232,7 @@ impl Machine {
 }
 
 /// Reads the rest of an instruction whose first operand names a column.
+#[inline(always)]
 fn column(
     reader: &mut Reader<'_>,
     factor: i64,
