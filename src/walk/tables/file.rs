@@ -129,12 +129,13 @@ impl Tables {
     }
 
     /// The tables that the file has.
-    fn sections(&self) -> impl Iterator<Item = &dyn Section> {
-        let all = self.sframe.iter().map(|it| it as &dyn Section);
+    fn sections(&self) -> [Option<&dyn Section>; 3] {
         #[cfg(CONFIG_USTACK_EH_FRAME)]
-        let all = all.chain((self.eh_frame.iter().chain(&self.debug_frame)).map(|it| it as _));
+        let [eh_frame, debug_frame] = [&self.eh_frame, &self.debug_frame].map(erase);
+        #[cfg(not(CONFIG_USTACK_EH_FRAME))]
+        let [eh_frame, debug_frame] = [None; 2];
 
-        all
+        [erase(&self.sframe), eh_frame, debug_frame]
     }
 
     /// Calls `visit` with the code that each entry of each table covers, in no order.
@@ -145,7 +146,7 @@ impl Tables {
         source: &mut impl Source,
         mut visit: impl FnMut(Method, Range<FileOffset>),
     ) -> Result<(), End> {
-        self.sections().try_for_each(|section| {
+        self.sections().iter().flatten().try_for_each(|section| {
             section.scan(source, &mut |function| {
                 if let Some(range) = self.code.offsets(&function.code) {
                     visit(function.method, range);
@@ -157,14 +158,19 @@ impl Tables {
 
     /// Whether compiling needs what [`Tables::build_index`] makes.
     pub fn needs_index(&self) -> bool {
-        self.sections().any(Section::needs_index)
+        self.sections().iter().flatten().any(|it| it.needs_index())
     }
 
     /// How many entries [`Tables::build_index`] needs: twice what it keeps, to sort them.
     pub fn index_len(&self, source: &mut dyn Source) -> Result<usize, End> {
         let mut count = 0usize;
 
-        for section in self.sections().filter(|it| it.needs_index()) {
+        for section in self
+            .sections()
+            .iter()
+            .flatten()
+            .filter(|it| it.needs_index())
+        {
             count = count.saturating_add(section.count(source)?);
         }
         match count {
@@ -184,8 +190,10 @@ impl Tables {
         let (entries, spare) = halves.ok_or(End::BadTable)?;
         let (base, mut used) = (self.code.base(), 0);
 
-        for section in self.sections().filter(|it| it.needs_index()) {
-            let first = used;
+        for section in &self.sections() {
+            let (Some(section), first) = (section.filter(|it| it.needs_index()), used) else {
+                continue;
+            };
 
             section.scan(source, &mut |function| {
                 if let Some(entry) = IndexEntry::new(function, base) {
@@ -200,4 +208,8 @@ impl Tables {
         }
         Ok(used)
     }
+}
+
+fn erase(section: &Option<impl Section>) -> Option<&dyn Section> {
+    Some(section.as_ref()?)
 }

@@ -112,6 +112,7 @@ const DIGIT_BITS: u32 = 6;
 const DIGITS: usize = 1 << DIGIT_BITS;
 
 /// Sorts the entries of one table by radix. Fails only if `spare` is the shorter.
+#[inline(never)]
 pub(super) fn sort(entries: &mut [IndexEntry], spare: &mut [IndexEntry]) -> Option<()> {
     if entries.is_sorted_by_key(|entry| entry.start) {
         return Some(());

@@ -53,7 +53,7 @@ pub(super) trait Context {
     fn linked(&self, address: u64) -> Value;
 
     /// Loads `size` bytes, from 1 to 8.
-    fn load(&mut self, address: Value, size: u8) -> Result<Value, End>;
+    fn load(&mut self, address: &Value, size: u8) -> Result<Value, End>;
 }
 
 /// An expression's operands.
@@ -79,19 +79,15 @@ impl Operands {
         Ok(())
     }
 
-    fn pick(&self, below_top: u8) -> Result<Value, End> {
+    fn pick(&self, below_top: u8) -> Result<&Value, End> {
         let place = self.depth.wrapping_sub(below_top.into()).wrapping_sub(1);
 
-        nospec::get(&self.values, place)
-            .copied()
-            .ok_or(End::BadTable)
+        nospec::get(&self.values, place).ok_or(End::BadTable)
     }
 
-    fn pop(&mut self) -> Result<Value, End> {
-        let top = self.pick(0)?;
-
-        self.depth = self.depth.wrapping_sub(1);
-        Ok(top)
+    fn pop(&mut self) -> Result<&Value, End> {
+        self.depth = self.depth.checked_sub(1).ok_or(End::BadTable)?;
+        nospec::get(&self.values, self.depth).ok_or(End::BadTable)
     }
 
     /// Runs the expression that `bytes` start with. That of a register starts with `cfa` pushed.
@@ -116,7 +112,7 @@ impl Operands {
 
         for _ in 0..=MAX_STEPS {
             if rest.is_empty() {
-                return self.pop();
+                return self.pop().copied();
             }
             self.steps_left = self.steps_left.checked_sub(1).ok_or(End::Budget)?;
             self.step(code, &mut rest, context)?;
@@ -132,47 +128,53 @@ impl Operands {
         context: &mut dyn Context,
     ) -> Result<(), End> {
         let word = context.word();
-        let register =
-            |number: u64| context.register(arch::tracked(number, word).ok_or(End::NoRule)?);
         let operation = reader.u8()?;
+        let number = |number| Ok(Value::Number(number));
 
+        // Each arm gives its result to one variable, which keeps the frame small.
         let result = match operation {
-            LIT0..REG0 => Value::Number(operation.wrapping_sub(LIT0).into()),
+            LIT0..REG0 => number(operation.wrapping_sub(LIT0).into()),
             CONST1U..=CONST8S => {
                 let size = 1 << ((operation >> 1) & 3);
-                Value::Number(match operation & 1 {
+                number(match operation & 1 {
                     0 => reader.unsigned(size)?,
                     _ => reader.signed(size)? as u64,
                 })
             }
-            CONSTU => Value::Number(reader.uleb128()?),
-            CONSTS => Value::Number(reader.sleb128()? as u64),
-            ADDR => context.linked(reader.unsigned(word as u8)?),
+            CONSTU | CONSTS => number(reader.leb128(operation == CONSTS)?),
+            ADDR => Ok(context.linked(reader.unsigned(word as u8)?)),
 
-            REG0..BREG0 => register(operation.wrapping_sub(REG0).into())?,
-            REGX => register(reader.uleb128()?)?,
-            BREG0..REGX => {
-                register(operation.wrapping_sub(BREG0).into())?.plus(reader.sleb128()? as u64)?
+            REG0..=REGX | BREGX => {
+                let register = match operation {
+                    REGX | BREGX => reader.uleb128()?,
+                    _ => u64::from(operation.wrapping_sub(REG0) % 32),
+                };
+                let has_offset = matches!(operation, BREG0..REGX | BREGX);
+                let value = context.register(arch::tracked(register, word).ok_or(End::NoRule)?)?;
+
+                value.plus(if has_offset { reader.leb128(true)? } else { 0 })
             }
-            BREGX => register(reader.uleb128()?)?.plus(reader.sleb128()? as u64)?,
-            DEREF => context.load(self.pop()?, word as u8)?,
-            DEREF_SIZE => match reader.u8()? {
-                size @ 1..=8 => context.load(self.pop()?, size)?,
+            DEREF | DEREF_SIZE => match if operation == DEREF {
+                word as u8
+            } else {
+                reader.u8()?
+            } {
+                size @ 1..=8 => context.load(self.pop()?, size),
                 _ => return Err(End::BadTable),
             },
 
-            ABS => Value::Number((self.pop()?.number()? as i64).unsigned_abs()),
-            NEG => Value::Number(self.pop()?.number()?.wrapping_neg()),
-            NOT => Value::Number(!self.pop()?.number()?),
-            PLUS_UCONST => self.pop()?.plus(reader.uleb128()?)?,
+            ABS => number((self.pop()?.number()? as i64).unsigned_abs()),
+            NEG => number(self.pop()?.number()?.wrapping_neg()),
+            NOT => number(!self.pop()?.number()?),
+            PLUS_UCONST => self.pop()?.plus(reader.uleb128()?),
             AND..=MUL | OR | PLUS | SHL..=XOR | EQ..=NE => {
-                let right = self.pop()?;
-                self.pop()?.combine(operation, right)?
+                let right = *self.pop()?;
+                self.pop()?.combine(operation, &right)
             }
 
-            DUP => self.pick(0)?,
-            OVER => self.pick(1)?,
-            PICK => self.pick(reader.u8()?)?,
+            DUP => self.pick(0).copied(),
+            OVER => self.pick(1).copied(),
+            PICK => self.pick(reader.u8()?).copied(),
             DROP => return self.pop().map(drop),
             SWAP | ROT => {
                 let top = nospec::head_mut(&mut self.values, self.depth);
@@ -201,6 +203,6 @@ impl Operands {
             _ => return Err(End::BadTable),
         };
 
-        self.push(result)
+        self.push(result?)
     }
 }

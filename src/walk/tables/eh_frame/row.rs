@@ -41,8 +41,8 @@ impl Context for AnyFrame<'_> {
         Value::Linked(address)
     }
 
-    fn load(&mut self, address: Value, size: u8) -> Result<Value, End> {
-        match address {
+    fn load(&mut self, address: &Value, size: u8) -> Result<Value, End> {
+        match *address {
             Value::Formula(sum) if size == self.word as u8 && sum.then_load.is_none() => {
                 Ok(Value::Formula(Cfa {
                     then_load: Some(0),
@@ -83,7 +83,7 @@ impl Context for LiveFrame<'_> {
         Value::Number(address.wrapping_add(self.ip.wrapping_sub(self.address)))
     }
 
-    fn load(&mut self, address: Value, size: u8) -> Result<Value, End> {
+    fn load(&mut self, address: &Value, size: u8) -> Result<Value, End> {
         let word = match size {
             ..=4 => WordSize::Four,
             _ => WordSize::Eight,
@@ -98,7 +98,8 @@ impl Context for LiveFrame<'_> {
 /// Runs the rows that are kept in long rules.
 pub(in crate::walk::tables) struct Evaluator {
     stack: Operands,
-    /// A caller's registers are gathered here, because they are large for a kernel stack.
+    /// Results are gathered in these two, because they are large for a kernel stack.
+    folded: Row,
     caller: Registers,
 }
 
@@ -106,6 +107,7 @@ impl Evaluator {
     pub(in crate::walk::tables) const fn new() -> Self {
         Self {
             stack: Operands::new(),
+            folded: Row::OUTERMOST,
             caller: Registers::unknown(),
         }
     }
@@ -146,47 +148,54 @@ impl Evaluator {
             asked,
         };
 
-        self.fold(row, &mut context).or_else(|end| match end {
+        let action = match self.fold(row, &mut context) {
+            Ok(action) => action,
+            Err(End::NoRule) => Some(Action::Evaluate),
             // Damage may lie on a path that only this address takes.
-            End::BadTable if !asked.get() => Err(end),
-            End::BadTable | End::NoRule => {
-                Ok(Rule::without_row(row.dialect.method, Action::Evaluate))
-            }
-            _ => Err(end),
+            Err(End::BadTable) if asked.get() => Some(Action::Evaluate),
+            Err(end) => return Err(end),
+        };
+
+        self.finish(row.dialect, action)
+    }
+
+    #[inline(never)]
+    fn finish(&self, of: Dialect, action: Option<Action>) -> Result<Rule, End> {
+        Ok(match action {
+            Some(action) => Rule::without_row(of.method, action),
+            None => Rule::new(of.method, &self.folded, of.word),
         })
     }
 
-    fn fold(&mut self, row: &Kept<'_>, context: &mut AnyFrame<'_>) -> Result<Rule, End> {
-        let Dialect { method, word } = row.dialect;
-
+    /// Returns the action of a rule that has no row, or else fills `self.folded`.
+    fn fold(&mut self, row: &Kept<'_>, context: &mut AnyFrame<'_>) -> Result<Option<Action>, End> {
         match row.column(row.return_column) {
-            Column::Undefined => return Ok(Rule::without_row(method, Action::Outermost)),
+            Column::Undefined => return Ok(Some(Action::Outermost)),
             Column::Same if row.return_column == IP => return Err(End::BadTable),
             _ => {}
         }
         let Value::Formula(cfa) = self.cfa(row, context)? else {
             return Err(End::NoRule);
         };
-        if row.signal && (cfa, word) == (SIGNAL_CFA, WordSize::Eight) {
-            return Ok(Rule::without_row(method, Action::Signal));
+        if row.signal && (cfa, row.dialect.word) == (SIGNAL_CFA, WordSize::Eight) {
+            return Ok(Some(Action::Signal));
         }
         if row.signal || !matches!(row.column(SP), Column::Same | Column::IsCfa(0)) {
             return Err(End::NoRule);
         }
 
-        let mut folded = Row {
-            cfa,
-            return_address: match self.saved(row, row.return_column, context)? {
-                Saved::Same => Saved::InRegister(row.return_column),
-                saved => saved,
-            },
-            fp: self.saved(row, FP, context)?,
-            callee_saved: [Saved::Unknown; CALLEE_SAVED.len()],
+        self.folded.cfa = cfa;
+        self.folded.return_address = match self.saved(row, row.return_column, context)? {
+            Saved::Same => Saved::InRegister(row.return_column),
+            saved => saved,
         };
-        for (saved, register) in folded.callee_saved.iter_mut().zip(CALLEE_SAVED) {
-            *saved = self.saved(row, register, context)?;
+        self.folded.fp = self.saved(row, FP, context)?;
+        for (index, &register) in CALLEE_SAVED.iter().enumerate() {
+            let saved = self.saved(row, register, context)?;
+
+            *self.folded.callee_saved.get_mut(index).ok_or(End::NoRule)? = saved;
         }
-        Ok(Rule::new(method, &folded, word))
+        Ok(None)
     }
 
     fn saved(
@@ -268,12 +277,12 @@ impl Evaluator {
             Column::In(other) => frame.register(other),
             Column::IsCfa(offset) => cfa.plus(i64::from(offset) as u64),
             Column::AtCfa(offset) => {
-                frame.load(cfa.plus(i64::from(offset) as u64)?, frame.word as u8)
+                frame.load(&cfa.plus(i64::from(offset) as u64)?, frame.word as u8)
             }
             Column::Is(code) => self.stack.evaluate(row.code(code), Some(cfa), frame),
             Column::At(code) => {
                 let address = self.stack.evaluate(row.code(code), Some(cfa), frame)?;
-                frame.load(address, frame.word as u8)
+                frame.load(&address, frame.word as u8)
             }
         }
     }

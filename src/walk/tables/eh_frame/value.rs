@@ -44,8 +44,8 @@ pub(super) enum Value {
 }
 
 impl Value {
-    pub(super) fn number(self) -> Result<u64, End> {
-        match self {
+    pub(super) fn number(&self) -> Result<u64, End> {
+        match *self {
             Self::Number(number) => Ok(number),
             _ => Err(End::NoRule),
         }
@@ -61,13 +61,13 @@ impl Value {
         }
     }
 
-    pub(super) fn plus(self, number: u64) -> Result<Self, End> {
+    pub(super) fn plus(&self, number: u64) -> Result<Self, End> {
         let add = |offset: i32| {
             let sum = i64::from(offset).wrapping_add(number as i64);
             i32::try_from(sum).map_err(|_| End::NoRule)
         };
 
-        Ok(match self {
+        Ok(match *self {
             Self::Number(own) => Self::Number(own.wrapping_add(number)),
             Self::Linked(own) => Self::Linked(own.wrapping_add(number)),
             Self::FromCfa(offset) => Self::FromCfa(add(offset)?),
@@ -88,10 +88,11 @@ impl Value {
     }
 
     /// Applies an operation that takes two operands.
-    pub(super) fn combine(self, operation: u8, right: Self) -> Result<Self, End> {
+    #[inline(never)]
+    pub(super) fn combine(&self, operation: u8, right: &Self) -> Result<Self, End> {
         use Value::{Formula, Linked, Number, Scaled};
 
-        match (operation, self, right) {
+        match (operation, *self, *right) {
             (_, Number(left), Number(right)) => arithmetic(operation, left, right).map(Number),
             (PLUS, other, Number(number)) | (PLUS, Number(number), other) => other.plus(number),
             (MINUS, left, Number(number)) => left.plus(number.wrapping_neg()),

@@ -87,8 +87,9 @@ impl Header {
         Ok(start..start.saturating_add(reader.u32()?.into()))
     }
 
-    /// Reads the header of the table that follows this one.
-    pub(super) fn following(&self, reader: &mut Reader<'_>) -> Result<(u32, Self), End> {
+    /// Moves on to the header of the table that follows this one, and returns its position.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, reader: &mut Reader<'_>) -> Result<u32, End> {
         let functions_end = self.functions.entry(self.functions.count);
 
         reader.seek(functions_end.max(self.rows_end.into()));
@@ -97,7 +98,8 @@ impl Header {
 
             if reader.u8()? != 0 {
                 reader.seek(position);
-                return Ok((narrow(position)?, Self::read(reader)?));
+                *self = Self::read(reader)?;
+                return narrow(position);
             }
         }
         Err(End::BadTable)

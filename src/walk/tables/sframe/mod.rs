@@ -38,7 +38,7 @@ impl Section {
             region,
             first,
             searchable: first.flags & F_SORTED != 0
-                && unless_damaged(first.following(&mut reader))?.is_none(),
+                && unless_damaged({ first }.advance(&mut reader))?.is_none(),
         })
     }
 
@@ -54,8 +54,8 @@ impl Section {
 
         for _ in 0..MAX_ENTRIES {
             visit(reader, position, &header)?;
-            match unless_damaged(header.following(reader))? {
-                Some(next) => (position, header) = next,
+            match unless_damaged(header.advance(reader))? {
+                Some(next) => position = next,
                 None => return Ok(()),
             }
         }
