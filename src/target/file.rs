@@ -91,14 +91,14 @@ impl FileReader<'_, '_> {
         while !buffer.is_empty() {
             let len = buffer.len().min(rest_of_page(offset));
             let (now, later) = buffer.split_at_mut_checked(len).ok_or(End::Unreadable)?;
-            let paid = self.budget.spend(Cost::READ);
+            let paid = self.budget.spend(cost(now));
 
             paid.and_then(|()| match &self.mapping.contents {
-                Contents::File(file) => copy(
-                    self.pages.get(file, offset >> PAGE_SHIFT, self.budget)?,
-                    offset,
-                    now,
-                ),
+                Contents::File(file) => {
+                    let page = self.pages.get(file, offset >> PAGE_SHIFT, self.budget)?;
+
+                    copy(page, offset, now)
+                }
                 Contents::Image(image) => Bytes(image).read(FileOffset(offset), now),
                 Contents::None => Err(End::Unreadable),
             })
@@ -107,6 +107,11 @@ impl FileReader<'_, '_> {
         }
         Ok(())
     }
+}
+
+/// What filling `buffer` and parsing it costs.
+fn cost(buffer: &[u8]) -> Cost {
+    Cost::READ.times(buffer.len().div_ceil(128))
 }
 
 fn copy(page: &Page, offset: u64, buffer: &mut [u8]) -> Result<(), End> {
@@ -134,11 +139,12 @@ impl Source for FileReader<'_, '_> {
             _ => return Err(End::Unreadable),
         }
         match self.pages.held(offset >> PAGE_SHIFT) {
-            Some(page) if buffer.len() <= rest_of_page(offset) => (self
-                .budget
-                .spend(Cost::READ)
-                .and_then(|()| copy(page, offset, buffer)))
-            .inspect_err(|&why| self.failure = Some((why, FileOffset(offset)))),
+            Some(page) if buffer.len() <= rest_of_page(offset) => {
+                let paid = self.budget.spend(cost(buffer));
+
+                (paid.and_then(|()| copy(page, offset, buffer)))
+                    .inspect_err(|&why| self.failure = Some((why, FileOffset(offset))))
+            }
             _ => self.read_pages(offset, buffer),
         }
     }
