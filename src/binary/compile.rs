@@ -23,7 +23,7 @@ use crate::walk::source::FileOffset;
 use crate::walk::tables::{Compiler, Guessing, Scratch};
 use crate::walk::trace::End;
 
-/// Of a function's rows, those are kept that lie this near the byte that was asked for.
+/// A walk keeps a function's rows up to this far from the frame's address.
 const REACH: u64 = 1 << 18;
 /// A part grows fourfold up to this size, and then doubles.
 const TINY_PART: usize = 32 << 10;
@@ -54,9 +54,9 @@ fn offsets(rows: &Rows) -> Range<u64> {
 }
 
 impl<F: OpenFile> Compilation<'_, F> {
-    /// The rule for the frame whose address is at `offset`. One that is long is copied to `long`.
+    /// Compiles the rule for the frame whose address is at `offset`. A long rule is copied to `long`.
     ///
-    /// It is right even where it cannot be kept.
+    /// The rule is returned even if the table has no room for it.
     pub fn frame(
         &mut self,
         offset: FileOffset,
@@ -234,15 +234,11 @@ impl<'a> Writer<'a> {
 
         // The part grows to its limit, and then starts again at most once.
         loop {
-            let rcu = rcu_read_lock();
-            let part = self.binary.table.get(&rcu).and_then(|table| table.part(at));
+            let added =
+                (self.binary.table.get(&rcu_read_lock())).and_then(|it| add(it.part(at)?).ok());
 
-            if let Some(Ok(result)) = part.map(|part| add(part)) {
-                return Some(result);
-            }
-            drop(rcu);
-            if has_restarted {
-                return None;
+            if added.is_some() || has_restarted {
+                return added;
             }
             has_restarted = self.make_room(file, at)? != Keep::All;
         }
@@ -276,7 +272,7 @@ impl<'a> Writer<'a> {
             _ => old.saturating_add(old / 2).next_multiple_of(PAGE_SIZE),
         };
         let larger = larger.min(most.saturating_sub(others) & !(PAGE_SIZE - 1));
-        // Only the worker compiles for a user that is not its own.
+        // The background worker, which alone names a user, has time to copy any part.
         let has_time = old <= LARGE_PART || file.user().is_some();
 
         let (bytes, keep) = match (can_grow && has_time, larger > old) {

@@ -21,7 +21,7 @@ pub trait OpenFile: Source {
     /// What the file was when it was opened.
     fn identity(&self) -> &Identity;
 
-    /// Whether it is still that.
+    /// Whether the file still has that identity.
     fn is_unchanged(&self) -> bool;
 
     /// Why a read of bytes that the file has failed, and a byte of the page that it lacked.
@@ -32,10 +32,10 @@ pub trait OpenFile: Source {
     /// How many more reads the walk may make.
     fn reads_left(&self) -> usize;
 
-    /// Asks for leave to sleep from now until the end of the walk.
+    /// Whether the walk may sleep. If it may, this pins the module until the walk ends.
     fn may_sleep(&mut self) -> bool;
 
-    /// Whose memory its table counts as, if not the current task's.
+    /// The user whom the table is charged to, if the background worker has the file open.
     fn user(&self) -> Option<u32> {
         None
     }
@@ -125,7 +125,7 @@ fn index(cache: &Cache, file: &mut impl OpenFile, binary: &mut Binary) -> Result
     file.failure().map_or(Ok(()), |(end, _)| Err(end))
 }
 
-/// Room to sort an index in `len` entries, and for the result, which takes half as many.
+/// Allocates `len` entries to sort an index in, and half as many for the result.
 #[inline(never)]
 fn index_room(
     cache: &Cache,
@@ -163,7 +163,8 @@ pub(super) fn check_obstacle(cache: &Cache, file: &mut impl OpenFile, job: Job) 
     }
 }
 
-/// Remembers that `job`, begun with so many `reads` left, has failed. Tells whether that was worth it.
+/// Remembers that `job`, which began with so many `reads` left, has failed, if it was expensive.
+/// Returns whether it was.
 #[cold]
 #[inline(never)]
 pub(super) fn note_failure(

@@ -14,9 +14,9 @@
 //! A row is one word: where in the page it starts, the low bits of its frame's size, and the number
 //! of a rule that has all else. Rules are stored once, and *buckets* find them again.
 //!
-//! # Who runs it
+//! # Concurrency
 //!
-//! Any number look up, in any context, and one at a time adds. It fills new words first and then
+//! Lookups run in any context, and there is one writer at a time. It fills new words first and then
 //! publishes them with one release store, of a link or of a piece's extent, which lookups acquire.
 //! No word that a lookup can reach changes otherwise. Every link points to an older word than the
 //! one it is in, or to a leaf or a head, so no list has a loop.
@@ -59,9 +59,9 @@ const RULE_WORDS: usize = 3;
 
 /// A link, and an extent: the number of rows above the offset of the last byte that they cover.
 const PIECE_HEAD: usize = 2;
-/// With so many pieces a page is crowded, and is worth compiling whole, which makes one of them.
+/// A page with so many pieces is crowded. Compiling it whole puts one piece before them all.
 const CROWDED: usize = 12;
-/// With so many it drops them for the next one, which bounds a lookup.
+/// A page with so many pieces drops them when it gets another, which bounds a lookup.
 const MAX_PIECES: usize = 24;
 
 const POINT_CHAINS: usize = 32;
@@ -90,11 +90,11 @@ pub struct Part {
     start: u64,
     /// The word size that the rows hold for. Points have their own.
     word: WordSize,
-    /// How many words are in use from the front. Only who adds looks at this and the next.
+    /// How many words are in use from the front. Only the writer reads this and `rules`.
     used: AtomicU32,
     /// How many rules' words are in use from the back. The first rule's number is 1.
     rules: AtomicU32,
-    /// What counts its memory until it is freed.
+    /// Counts its memory until it is freed.
     pub(super) charge: Option<Charge>,
 }
 
@@ -104,7 +104,7 @@ fn row_word(in_page: u32, size: u64) -> u32 {
     (in_page << OFFSET_SHIFT) | (size >> (SIZE_BITS_SHIFT - SIZE_SHIFT)) as u32
 }
 
-/// What a point is known by in its chain, in the place of a row's offset.
+/// A point's key in its chain. It takes the place of a row's offset.
 fn point_key(in_page: u32, position: Position, word: WordSize) -> u32 {
     (((in_page as usize / POINT_CHAINS) as u32) << 3)
         | ((position as u32) << 1)
@@ -147,7 +147,7 @@ impl Part {
         self.rules.load(Relaxed) < NUMBER_MASK / 8 * 7
     }
 
-    /// Takes over all that `other` has. This is empty, is for the same code, and has the room.
+    /// Copies `other` into this part, which is empty, is for the same code, and is large enough.
     pub fn copy_from(&mut self, other: &Self) {
         let (used, rules) = (other.used.load(Relaxed), other.rules.load(Relaxed));
         let rules_at = other.words().rule_at(rules);
@@ -164,7 +164,7 @@ impl Part {
 
     /// The rule for the frame whose address is at `offset`, or [`PackedRule::NONE`].
     ///
-    /// One that is long is copied to `long`, if that is given.
+    /// A long rule is copied to `long`, if that is given.
     #[inline(always)]
     pub fn look_up(
         &self,
@@ -350,7 +350,7 @@ impl<'a> Words<'a> {
         None
     }
 
-    /// A row's rule. That of the row zero is none.
+    /// A row's rule. Row zero has [`PackedRule::NONE`].
     #[inline(always)]
     fn rule(self, row: u32) -> PackedRule {
         let size = (u64::from(row >> SIZE_SHIFT) << SIZE_BITS_SHIFT) & SIZE_BITS;
@@ -376,7 +376,7 @@ impl<'a> Words<'a> {
     }
 }
 
-/// Adding, which is for one caller at a time.
+/// The methods of the writer.
 impl Part {
     fn free_words(&self) -> usize {
         (self.words().rule_at(self.rules.load(Relaxed)))
@@ -398,7 +398,7 @@ impl Part {
         Ok(first as usize)
     }
 
-    /// Where the link at `index` leads. If it is none, that is to `len` new links that are none.
+    /// Follows the link at `index`. If it is zero, first points it at `len` new words of zeros.
     fn follow_or_add(&self, index: usize, len: usize) -> Result<usize, Full> {
         if let Some(links) = self.words().follow(index) {
             return Ok(links);

@@ -21,7 +21,7 @@ pub struct PackedRow {
 /// Formats count in the addresses that the file was linked at. Only the row of the wanted byte can
 /// have a long rule, so the rows end before any other such row.
 ///
-/// There is room for only so many. A function with more takes several goes.
+/// The buffer has a fixed size. A function with more rows is compiled in several stretches.
 pub struct Rows<T: ?Sized = [PackedRow]> {
     wanted: u64,
     /// The code that the rows are good for. The first rows may start before it.
@@ -179,7 +179,7 @@ impl Rows {
         }
     }
 
-    /// Comes after the last row, of which there is one that starts at or before the wanted byte.
+    /// Completes the rows, at least one of which starts at or before the wanted byte.
     pub(super) fn finish(&mut self) {
         let start = self.rows.first().map_or(0, |first| first.start);
 

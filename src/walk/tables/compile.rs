@@ -21,7 +21,7 @@ const FUNCTION_ALIGNMENT: u64 = 16;
 
 /// What compiling needs that is too large for a kernel stack.
 pub struct Scratch {
-    /// A function is run from its start for each go, so even a compiler's largest should take few.
+    /// A function with more rows is run from its start again for the rest, so this is large.
     pub(super) rows: Rows<[PackedRow; 1408]>,
     /// For files that have both tables.
     sframe_rows: Rows<[PackedRow; 128]>,
