@@ -5,8 +5,8 @@
 use crate::binary::cache::Cache;
 use crate::binary::failures::{Job, Obstacle};
 use crate::binary::identity::Identity;
-use crate::binary::object::{Binary, Entries, Index};
-use crate::sys::alloc::{self, Arc};
+use crate::binary::object::{Binary, Entries};
+use crate::sys::alloc::{self, Arc, UniqueArc};
 use crate::sys::module;
 use crate::sys::sync::rcu_read_lock;
 use crate::walk::source::{FileOffset, Source};
@@ -14,17 +14,17 @@ use crate::walk::tables::Tables;
 use crate::walk::trace::End;
 
 /// Work that fails after fewer reads than these is cheap enough to do again.
-const DEAR_READS: usize = 32;
+const EXPENSIVE_READS: usize = 32;
 
 /// A file that a walk has open.
 pub trait OpenFile: Source {
     /// What the file was when it was opened.
     fn identity(&self) -> &Identity;
 
-    /// Whether it is still that.
+    /// Whether the file still has that identity.
     fn is_unchanged(&self) -> bool;
 
-    /// Why a read of bytes that the file has failed, and the last byte that it wanted.
+    /// Why a read of bytes that the file has failed, and a byte of the page that it lacked.
     ///
     /// What was made of the file since it was opened must then not be kept.
     fn failure(&self) -> Option<(End, FileOffset)>;
@@ -32,10 +32,10 @@ pub trait OpenFile: Source {
     /// How many more reads the walk may make.
     fn reads_left(&self) -> usize;
 
-    /// Asks for leave to sleep from now until the end of the walk.
+    /// Whether the walk may sleep. If it may, this pins the module until the walk ends.
     fn may_sleep(&mut self) -> bool;
 
-    /// Whose memory its table counts as, if not the current task's.
+    /// The user whom the table is charged to, if the background worker has the file open.
     fn user(&self) -> Option<u32> {
         None
     }
@@ -53,7 +53,6 @@ pub trait OpenFile: Source {
 }
 
 /// The binary of `file`. It is in the cache afterwards, if it may be and there is room.
-#[inline]
 pub fn load(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End> {
     let known = cache.peek(file.identity(), &rcu_read_lock()).cloned();
 
@@ -67,17 +66,14 @@ pub fn load(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End>
 #[cold]
 #[inline(never)]
 fn parse(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End> {
-    let tables = Tables::parse(file)?;
-    let index = match tables.needs_index() {
-        true => file.while_indexing(|file| index(cache, file, &tables))?,
-        false => Ok(Entries::default()),
-    };
     let may_sleep = file.may_sleep();
-    let binary = Arc::new(
-        Binary::new(file.identity(), &tables, index),
-        alloc::gfp(may_sleep),
-    );
-    let binary = binary.map_err(|_| End::NoMemory)?;
+    let mut binary = allocate(file.identity(), may_sleep)?;
+
+    binary.tables.parse_in_place(file)?;
+    if binary.tables.needs_index() {
+        file.while_indexing(|file| index(cache, file, &mut binary))?;
+    }
+    let binary = Arc::from(binary);
 
     match file.failure().is_none() && is_settled(file) {
         true => Ok(cache.add(binary, may_sleep, file.is_speculative())),
@@ -85,62 +81,73 @@ fn parse(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End> {
     }
 }
 
+/// A binary with no tables yet. Building it takes a large frame, which must be gone before any read.
+#[inline(never)]
+fn allocate(file: &Identity, may_sleep: bool) -> Result<UniqueArc<Binary>, End> {
+    let binary = Binary::new(file, &Tables::default(), Ok(Entries::default()));
+
+    UniqueArc::new(binary, alloc::gfp(may_sleep)).or(Err(End::NoMemory))
+}
+
 /// Whether the file's identity names the bytes that were read, and no others.
 pub(super) fn is_settled(file: &impl OpenFile) -> bool {
     file.identity().is_settled() && file.is_unchanged()
 }
 
-/// Fails if another try could do better. A fault of the file's own is kept as its index.
-fn index(cache: &Cache, file: &mut impl OpenFile, tables: &Tables) -> Result<Index, End> {
+/// Builds the index of `binary`. Fails only if another try could do better: a fault of the file's
+/// own is kept in the place of its index.
+#[inline(never)]
+fn index(cache: &Cache, file: &mut impl OpenFile, binary: &mut Binary) -> Result<(), End> {
     if let Some(Obstacle::Contents(end)) = cache.failures.find(file.identity(), Job::Index) {
-        return Ok(Err(end));
+        binary.index = Err(end);
+        return Ok(());
     }
     check_obstacle(cache, file, Job::Index)?;
 
     let reads = file.reads_left();
-    let scan_failed = |file: &mut _, end| {
-        note_failure(cache, file, Job::Index, reads, end);
-        OpenFile::failure(file).map_or(Ok(Err(end)), |(end, _)| Err(end))
-    };
-    let len = match tables.index_len(file) {
-        Ok(len) => len,
-        Err(end) => return scan_failed(file, end),
-    };
-    let (mut room, mut index) = index_room(cache, file, len).inspect_err(|_| {
-        (cache.failures).remember(
-            file.identity(),
-            is_settled(file),
-            Job::Index,
-            Obstacle::Room(len),
-        );
-    })?;
-    let used = match tables.build_index(file, &mut room.array) {
-        Ok(used) => used,
-        Err(end) => return scan_failed(file, end),
+    let scanned = match binary.tables.index_len(file) {
+        Ok(len) => {
+            let (mut room, mut index) = index_room(cache, file, len)?;
+
+            (binary.tables.build_index(file, &mut room.array)).map(|used| {
+                index.array.truncate(used);
+                (index.array.iter_mut().zip(room.array.iter())).for_each(|(to, from)| *to = *from);
+                binary.index = Ok(index);
+            })
+        }
+        Err(end) => Err(end),
     };
 
-    index.array.truncate(used);
-    for (to, from) in index.array.iter_mut().zip(room.array.iter()) {
-        *to = *from;
+    if let Err(end) = scanned {
+        note_failure(cache, file, Job::Index, reads, end);
+        binary.index = Err(end);
     }
-    Ok(Ok(index))
+    file.failure().map_or(Ok(()), |(end, _)| Err(end))
 }
 
-/// Room to sort an index in `len` entries, and for the result, which takes half as many.
+/// Allocates `len` entries to sort an index in, and half as many for the result.
+#[inline(never)]
 fn index_room(
     cache: &Cache,
     file: &mut impl OpenFile,
     len: usize,
 ) -> Result<(Entries, Entries), End> {
     let may_sleep = file.may_sleep();
+    let entries = |len| Entries::new(&cache.quota, file.user(), len, may_sleep);
+    let room = match Binary::bytes_with(len / 2) <= module::cache_limit() / 2 {
+        true => entries(len).and_then(|room| Ok((room, entries(len / 2)?))),
+        false => Err(End::Budget),
+    };
 
-    if Binary::bytes_with(len / 2) > module::cache_limit() / 2 {
-        return Err(End::Budget);
+    if room.is_err() {
+        (cache.failures).remember(
+            file.identity(),
+            is_settled(file),
+            Job::Index,
+            Obstacle::Room(len),
+        );
     }
-    Ok((
-        Entries::new(&cache.quota, file.user(), len, may_sleep)?,
-        Entries::new(&cache.quota, file.user(), len / 2, may_sleep)?,
-    ))
+    room
 }
 
 /// Fails if what stopped `job` before would stop it now.
@@ -156,7 +163,8 @@ pub(super) fn check_obstacle(cache: &Cache, file: &mut impl OpenFile, job: Job) 
     }
 }
 
-/// Remembers that `job`, begun with so many `reads` left, has failed. Tells whether that was worth it.
+/// Remembers that `job`, which began with so many `reads` left, has failed, if it was expensive.
+/// Returns whether it was.
 #[cold]
 #[inline(never)]
 pub(super) fn note_failure(
@@ -166,7 +174,7 @@ pub(super) fn note_failure(
     reads: usize,
     end: End,
 ) -> bool {
-    let is_dear = reads.saturating_sub(file.reads_left()) >= DEAR_READS;
+    let is_expensive = reads.saturating_sub(file.reads_left()) >= EXPENSIVE_READS;
     let obstacle = match file.failure() {
         None => Obstacle::Contents(end),
         // Walks arrive with slightly different budgets, which is no reason to try again.
@@ -174,10 +182,10 @@ pub(super) fn note_failure(
         Some((_, offset)) => Obstacle::Page(offset),
     };
 
-    if is_dear {
+    if is_expensive {
         cache
             .failures
             .remember(file.identity(), is_settled(file), job, obstacle);
     }
-    is_dear
+    is_expensive
 }
