@@ -84,7 +84,8 @@ bench:
 	@$(TEST_ENV) --with bench tools/bench/run
 
 bench-quick:
-	@$(TEST_ENV) --with bench tools/bench/run counts allocations sampling --only perl python3 --rows
+	@$(TEST_ENV) --with bench tools/bench/run counts sampling --rows --jobs 2 --check \
+		--only java node go musl perl sqlite3 python3 gcc clang
 
 clean:
 	rm -rf build
@@ -110,5 +111,5 @@ help:
 	@echo 'make stress         run the long versions of the stress tests'
 	@echo 'make fuzz           fuzz the walker, for an hour of CPU time a target; T=NAME picks some'
 	@echo 'make bench          measure ustack beside its peers'
-	@echo 'make bench-quick    measure a walk, a sample and an allocation'
+	@echo 'make bench-quick    measure a sample of each program, and fail if a target is missed'
 	@echo 'make clean          remove build/'

@@ -13,6 +13,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 OUT = "build/bench"
+OUT_ARM64 = "build/bench-arm64"
 KERNEL, NO_WAIT = "unwinder=0", "unwinder=2"
 LOAD = f"modprobe ustack; insmod {OUT}/module/ustack_bench.ko"
 UNLOAD = "rmmod ustack_bench ustack"
@@ -22,20 +23,20 @@ options = argparse.Namespace()
 # The verdicts so far on targets that were not met.
 misses: list[str] = []
 
-_WITHOUT_TOOL = {**os.environ, "USTACK_TOOL": "0", "MAKEFLAGS": ""}
+WITHOUT_TOOL = {**os.environ, "USTACK_TOOL": "0", "MAKEFLAGS": ""}
 
 
 @functools.cache
 def build() -> None:
     jobs = f"-j{os.cpu_count()}"
     for command in (["tools/build"], ["make", "-s", jobs, "-f", "tools/bench/programs/Makefile"]):
-        subprocess.run(command, check=True, env=_WITHOUT_TOOL)
+        subprocess.run(command, check=True, env=WITHOUT_TOOL)
 
 
 def in_guest(*arguments: str) -> str:
     """The output of tools/vm."""
     command = ["tools/vm", *arguments]
-    return subprocess.check_output(command, stdin=subprocess.DEVNULL, env=_WITHOUT_TOOL, text=True)
+    return subprocess.check_output(command, stdin=subprocess.DEVNULL, env=WITHOUT_TOOL, text=True)
 
 
 def traced(what: str, *settings: str, library: str = "") -> str:
@@ -104,7 +105,6 @@ def verdict(value: float | Sequence[float], limit: float | Sequence[float]) -> s
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     cells = [[f"{c:,}" if isinstance(c, int) else str(c) for c in row] for row in (head, *rows)]
     widths = [max(len(row[i]) for row in cells if i < len(row)) for i in range(len(head))]
-    for name, *rest in cells:
-        line = [name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])]
-        print("  ".join(line).rstrip())
-    print(flush=True)
+    lines = ([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])] for name, *rest in cells)
+    # One write, since several threads may be printing tables.
+    print("".join("  ".join(line).rstrip() + "\n" for line in lines) + "\n", end="", flush=True)

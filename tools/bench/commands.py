@@ -3,11 +3,12 @@
 
 from pathlib import Path
 
-from bench import OUT
+from bench import OUT, OUT_ARM64
 from stacks import workloads
 
 SOURCES = Path(__file__).resolve().parent / "programs"
-PRODUCTS = Path(__file__).resolve().parents[2] / OUT
+CHECKOUT = SOURCES.parents[2]
+PRODUCTS = CHECKOUT / OUT
 GO_SOURCES = [
     f"/usr/share/go/src/go/{name}.go"
     for name in (
@@ -19,8 +20,8 @@ GO_SOURCES = [
 ACORN = """
 const file = "/usr/share/nodejs/acorn/dist/acorn.js";
 const acorn = require(file), source = require("fs").readFileSync(file, "utf8");
-for (let n = 0; n < 4; n++)
-    acorn.parse(source, {ecmaVersion: 2020, locations: true});
+for (let n = 0; n < 2; n++)
+    acorn.parse(source, {ecmaVersion: 2020});
 """
 SQL = """
 CREATE TABLE orders(id INTEGER PRIMARY KEY, customer TEXT, amount REAL);
@@ -49,4 +50,20 @@ PROGRAMS = {
     "python3": ["python3", "-c", workloads.PYTHON, "3"],
     "gcc": _compile("gcc"),
     "clang": _compile("clang"),
+}
+LARGER = {
+    # A package that imports no other, so that none has to be compiled first.
+    "go-compile": [
+        *("env", "-C", "/usr/share/go/src/math/bits", "go", "tool", "compile", "-std"),
+        *("-p", "math/bits", "-o", "/tmp/bits.o", "bits.go", "bits_errors.go", "bits_tables.go"),
+    ],
+    "rustc": [
+        *("rustc", "--edition=2021", "--emit=obj", "--out-dir=/tmp"),
+        str(workloads.HERE / "programs/words.rs"),
+    ],
+}
+ALL = PROGRAMS | LARGER
+# That guest has no C compilers.
+ON_ARM64 = {name: it for name, it in PROGRAMS.items() if name not in ("gcc", "clang")} | {
+    "musl": [f"{CHECKOUT / OUT_ARM64}/concordance", *PROGRAMS["musl"][1:]]
 }

@@ -13,8 +13,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bench import OUT, Figure, Script, build
-from commands import PRODUCTS
+from bench import Figure, Script, build
+from commands import PRODUCTS, SOURCES
+from guests import NATIVE, Guest
 
 STATS = "/sys/kernel/debug/ustack/stats"
 CACHE_BYTES = f"sed -n 's/^cache_bytes //p' {STATS}"
@@ -24,6 +25,7 @@ PERIOD = 250_000
 # Each recording's period is this much longer than the last, so that it stops at other places.
 PERIOD_STEP = 101
 DEFERRED, AT_ONCE = "fp,defer", "fp"
+MOST_RUNS_TO_COMPILE = 10
 
 QUIET_GUEST = """
 export PYTHONHASHSEED=0 PERL_HASH_SEED=0
@@ -33,12 +35,6 @@ echo never >/sys/kernel/mm/transparent_hugepage/enabled
 echo 8 >/proc/sys/vm/percpu_pagelist_high_fraction
 damon=/sys/module/damon_stat/parameters/enabled
 [ ! -e $damon ] || echo N >$damon
-# virtiofs asks the host each time that a name is missing, and an overlay remembers. perf has work
-# to do at each such wait, which would raise every row alike and so flatter the ratios.
-mkdir /run/empty
-for folder in /etc /usr/bin /usr/include /usr/lib /usr/libexec /usr/share; do
-    mount -t overlay -o lowerdir=$folder:/run/empty overlay $folder
-done
 """
 
 
@@ -88,11 +84,15 @@ class Recording:
     def longest_walk(self) -> int:
         return max(self.walks, default=0)
 
-    def whole(self, mode: str = DEFERRED) -> float:
+    @property
+    def whole(self) -> float:
         """The share of stacks that reached their outermost frame, by the module's counters."""
-        return self.counters["end_outermost" if mode == DEFERRED else "atomic_end_outermost"] / (
-            self.stacks
-        )
+        return self.counters["end_outermost"] / self.stacks
+
+    @property
+    def in_tool(self) -> int:
+        """The instructions of the recording program's own threads. sampled.c sleeps."""
+        return 0
 
     def added_a_sample(self, alone: "Recording", *kinds: Kind) -> float:
         """Of the kinds in ADDED, unless others are named."""
@@ -114,29 +114,62 @@ class Recording:
         self.counters.subtract({name: int(value) for name, value in lines("before")})
 
 
+class ToolRecording(Recording):
+    """A run under ustack record, which prints the command's CPU time and then its samples."""
+
+    @property
+    def samples(self) -> int:
+        return self.printed[1] - self.samples_in_walks
+
+    @property
+    def stacks(self) -> int:
+        return self.counters["walks"]
+
+    @property
+    def depth(self) -> float:
+        frames = sum(count for name, count in self.counters.items() if name.startswith("frames_"))
+        return frames / self.stacks
+
+    @property
+    def in_tool(self) -> int:
+        return self.printed[0]
+
+
 class Recorder:
     """The recordings of one boot."""
 
-    def __init__(self) -> None:
+    def __init__(self, guest: Guest = NATIVE) -> None:
         build()
+        self.guest = guest
         self.recordings: list[Recording] = []
         self.period = PERIOD
         self.temporary = tempfile.TemporaryDirectory(dir=PRODUCTS)
         self.folder = Path(self.temporary.name)
         self.script = Script()
-        self.script.do(QUIET_GUEST)
+        self.script.do(QUIET_GUEST + guest.mounts)
         self.copy("/proc/kallsyms", "kallsyms")
 
     def copy(self, path: str, name: str) -> None:
         """Copy a file of the guest's to the host. The copy is empty if there is no such file."""
-        self.script.do(f"{{ [ ! -e {path} ] || cat {path}; }} >{shlex.quote(str(self.folder))}/{name}")
+        copy = shlex.quote(str(self.folder / name))
+        self.script.do(f"{{ [ ! -e {path} ] || cat {path}; }} >{copy}")
 
     def record(self, words: list[str], mode: str = DEFERRED) -> Recording:
-        command = shlex.join([f"{OUT}/sampled", mode, str(self.period), *words])
+        command = [f"{self.guest.out}/sampled", mode, str(self.period), *words]
+        return self._add(Recording, shlex.join(command))
+
+    def record_with_tool(self, words: list[str]) -> Recording:
+        tool = ["ustack", "record", "-F", str(10**9 // self.period), "-o", "/tmp/out.folded", "--"]
+        command = [*tool, f"{SOURCES}/watched", f"{self.guest.out}/sampled", "none", "0", *words]
+        count = "awk '{ samples += $NF } END { print samples }' /tmp/out.folded"
+        quietly = "2>/tmp/errors || { cat /tmp/errors >&2; exit 1; }"
+        return self._add(ToolRecording, f"{shlex.join(command)} {quietly}; {count}")
+
+    def _add(self, kind: type[Recording], command: str) -> Recording:
         self.period += PERIOD_STEP
         self.copy("/proc/modules", "modules")
         self.copy(STATS, f"before-{len(self.recordings)}")
-        recording = Recording(self.script.measure(command))
+        recording = kind(self.script.measure(command))
         self.copy(STATS, f"after-{len(self.recordings)}")
         self.recordings.append(recording)
         return recording
@@ -151,8 +184,16 @@ class Recorder:
         """Bring a program's files and their tables into the page cache."""
         self.record(words, "rehearse")
 
+    def run_until_compiled(self, words: list[str]) -> None:
+        """The worker goes on with a file only while a process maps it."""
+        pages = f"$(grep background_pages {STATS})"
+        self.script.do(f"for _ in $(seq {MOST_RUNS_TO_COMPILE}); do last={pages}")
+        self.script.do(f"{shlex.join(words)} >/dev/null; {WAIT_FOR_TABLES}")
+        self.script.do(f'[ "{pages}" != "$last" ] || break; done')
+
     def run(self) -> None:
-        self.script.run("--icount", "--plugin", f"{PRODUCTS}/instructions.so,folder={self.folder}")
+        plugin = f"{PRODUCTS}/instructions.so,folder={self.folder}"
+        self.script.run("--arch", self.guest.arch, "--icount", "--plugin", plugin)
         for number, recording in enumerate(self.recordings):
             recording.read(self.folder, number)
 
@@ -161,7 +202,9 @@ class Baseline:
     """A program's runs without ustack, and the price of frame pointers in the same boot."""
 
     def __init__(self, recorder: Recorder, command: list[str], mode: str = DEFERRED) -> None:
-        spins = f"{OUT}/descends"
+        spins = f"{recorder.guest.out}/descends"
+        recorder.rehearse([spins])
+        recorder.rehearse(command)
         self.spin_alone = recorder.record([spins], "none")
         self.shallow, self.deep = (recorder.record([spins, it], mode) for it in ("8", "108"))
         self.alone = recorder.record(command, "none")

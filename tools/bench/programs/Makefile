@@ -11,7 +11,7 @@ LIBRARIES := plain sframe pointers large huge large_unindexed huge_unindexed
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all module
+.PHONY: all module arm64
 
 all: module $(addprefix $(OUT)/,$(PROGRAMS) exits concordance $(PLUGINS) $(SOURCES) $(LIBRARIES:%=%-0.so))
 $(shell mkdir -p $(OUT)/module)
@@ -29,6 +29,18 @@ $(OUT)/exits: $(SRC)/exits.S
 	gcc -nostdlib -static -o $@ $<
 $(OUT)/concordance: $(SRC)/concordance.c
 	musl-gcc -O2 -Wall -Werror -static -o $@ $<
+
+# ARM64_SYSTEM is the folder with the packages of tools/packages/foreign/bench.txt.
+ARM64_MUSL = $(ARM64_SYSTEM)/usr/lib/aarch64-linux-musl
+arm64: $(addprefix $(OUT)-arm64/,sampled descends concordance)
+$(OUT)-arm64/%: $(SRC)/%.c $(SRC)/plugin.h
+	mkdir -p $(@D)
+	aarch64-linux-gnu-gcc -O2 -Wall -Werror -fno-omit-frame-pointer -o $@ $<
+$(OUT)-arm64/concordance: $(SRC)/concordance.c
+	mkdir -p $(@D)
+	sed -E 's,/usr/(lib|include)/aarch64-linux-musl,$(ARM64_SYSTEM)&,g' \
+		$(ARM64_MUSL)/musl-gcc.specs >$@.specs
+	aarch64-linux-gnu-gcc -specs $@.specs -O2 -Wall -Werror -static -o $@ $<
 
 # What the compilers compile while they are sampled.
 STACKS := tools/testing/guest/stacks

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * sampled none | fp | fp,defer | dwarf | rehearse PERIOD COMMAND...
+ * sampled none | idle | fp | fp,defer | dwarf | rehearse PERIOD COMMAND...
  *
  * Runs a command between two marks for instructions.c, under the event that
  * "perf record -e cpu-clock -c PERIOD --call-graph MODE" opens. perf itself takes
  * longer to start than the commands take to run. The guest has one CPU.
+ *
+ * With none and idle there is no event. idle is for commands that mostly sleep,
+ * and does without keep_cpu_busy().
  *
  * A rehearsal takes no samples. Afterwards it reads each file that the command had
  * mapped as code, so that their tables are in the page cache.
@@ -211,20 +214,23 @@ int main(int argc, char **argv)
 {
 	struct perf_event_mmap_page *ring = NULL;
 	pid_t command, filler;
+	bool may_idle;
 	int status;
 
 	if (argc < 4)
-		errx(2, "usage: sampled none | fp | fp,defer | dwarf | rehearse PERIOD COMMAND...");
+		errx(2, "usage: sampled MODE PERIOD COMMAND...");
 	command = prepare(argv + 3);
-	if (strcmp(argv[1], "none"))
+	may_idle = !strcmp(argv[1], "idle");
+	if (!may_idle && strcmp(argv[1], "none"))
 		ring = record(command, argv[1], atol(argv[2]));
 	sleep(SETTLE_SECONDS);
-	filler = keep_cpu_busy();
+	filler = may_idle ? 0 : keep_cpu_busy();
 
 	mark();
 	kill(command, SIGCONT);
 	waitpid(command, &status, 0);
-	kill(filler, SIGKILL);
+	if (filler)
+		kill(filler, SIGKILL);
 	sleep(SETTLE_SECONDS);
 	mark();
 

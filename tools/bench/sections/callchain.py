@@ -1,11 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """Instructions that ustack_callchain adds to a sample and to execve, and its dearest walks."""
 
-import shlex
-
-from bench import LOAD, OUT, Script, options, table, traced, verdict
-from commands import PROGRAMS
-from recordings import STATS, WAIT_FOR_TABLES, Recorder
+from bench import LOAD, OUT, Script, each_in_its_guest, options, table, traced, verdict
+from commands import ALL, PROGRAMS
+from recordings import AT_ONCE, WAIT_FOR_TABLES, Baseline, Recorder
+from ways import Comparison, by_callchain, print_summary
 
 CALLCHAIN = "unwinder=3"
 EXECS = 200
@@ -38,56 +37,33 @@ def walks() -> None:
     )
 
 
-def run_until_compiled(script: Script, command: list[str]) -> None:
-    """The worker goes on with a file only while a process maps it."""
-    pages = f"$(grep background_pages {STATS})"
-    script.do(f'last=; while [ "{pages}" != "$last" ]; do last={pages}')
-    script.do(f"{shlex.join(command)} >/dev/null; {WAIT_FOR_TABLES}; done")
-
-
-def samples() -> None:
-    """A frame's price to the kernel is measured too: that of its walk, and of writing it out."""
+def execs() -> None:
     recorder = Recorder()
     executes = ["sh", "-c", f"for n in $(seq {EXECS}); do /usr/bin/true; done"]
-    commands = {name: PROGRAMS[name] for name in options.only}
-    commands |= {f"{depth} frames": [f"{OUT}/descends", str(depth)] for depth in (8, 108)}
-
-    for command in (*commands.values(), executes):
-        recorder.record(command, "none")
-    alone = {name: recorder.record(it, "none") for name, it in commands.items()}
-    kernel = {name: recorder.record(it, "fp") for name, it in commands.items()}
-    execs = [recorder.record(executes, "none")]
-
+    recorder.rehearse(executes)
+    runs = [recorder.record(executes, "none")]
     recorder.script.do(f"modprobe ustack_callchain; {WAIT_FOR_TABLES}")
-    ours = {}
-    for name in options.only:
-        run_until_compiled(recorder.script, PROGRAMS[name])
-        ours[name] = recorder.record(PROGRAMS[name], "fp")
-    run_until_compiled(recorder.script, executes)
-    execs.append(recorder.record(executes, "none"))
+    recorder.run_until_compiled(executes)
+    runs.append(recorder.record(executes, "none"))
     recorder.run()
 
-    added = {name: kernel[name].added_a_sample(alone[name]) for name in commands}
-    step = (added["108 frames"] - added["8 frames"]) / 100
-    rows = []
-    for name, recording in ours.items():
-        missed = recording.depth - kernel[name].depth
-        pointers, own = added[name] + step * missed, recording.added_a_sample(alone[name])
-        rows.append(
-            (name, recording.samples, f"{recording.depth:.1f}", round(pointers))
-            + (round(own), f"{own / pointers:.2f}", verdict(own / pointers, 1.2))
-        )
-    table(("a sample", "samples", "frames", "frame pointers", "ustack", "ratio", "target"), rows)
-    without, loaded = (each.instructions.total() // EXECS for each in execs)
+    without, loaded = (each.by_kind.total() // EXECS for each in runs)
     table(
         ("", "not loaded", "loaded", "added"),
-        [
-            ("a frame more, by frame pointer", "", "", round(step)),
-            ("fork, execve and exit of true", without, loaded, loaded - without),
-        ],
+        [("fork, execve and exit of true", without, loaded, loaded - without)],
     )
 
 
+def samples(name: str) -> Comparison:
+    recorder = Recorder()
+    comparison = by_callchain(recorder, name, ALL[name], Baseline(recorder, ALL[name], AT_ONCE))
+    recorder.run()
+    comparison.print_details()
+    return comparison
+
+
 def run() -> None:
-    walks()
-    samples()
+    if not options.only:
+        walks()
+        execs()
+    print_summary("ustack_callchain", list(each_in_its_guest(samples, options.only or PROGRAMS)))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from bench import OUT, in_guest, table, verdict
 from commands import PROGRAMS
+from guests import NATIVE
 from recordings import QUIET_GUEST
 
 # Under --icount a nanosecond of CPU time is an instruction, so this is a minute.
@@ -129,7 +130,7 @@ def run() -> None:
     subprocess.run(["make", "-s", "-f", "tools/bench/programs/Makefile", *SOURCES], check=True)
     subprocess.run(["tools/build"], check=True)
     python = f"PYTHONPATH=tools/bench:tools/testing/guest python3 {__file__}"
-    print(in_guest("--icount", "--", "sh", "-ec", QUIET_GUEST + python), end="")
+    print(in_guest("--icount", "--", "sh", "-ec", QUIET_GUEST + NATIVE.mounts + python), end="")
 
 
 if __name__ == "__main__":

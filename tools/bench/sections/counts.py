@@ -20,6 +20,10 @@ EMPTY_CACHE = {
     "4,256 functions, no index": ("large_unindexed", None),
     "40,256 functions, no index": ("huge_unindexed", None),
 }
+# The functions in each of the stack's libraries, where those have no index.
+UNINDEXED = {"large_unindexed": 4_256, "huge_unindexed": 40_256}
+LIBRARIES = 4
+INDEXING = 500
 
 
 def run() -> None:
@@ -35,8 +39,10 @@ def run() -> None:
         for name, (what, settings, library, limit) in WARM.items()
     ]
     first = [("a new process, its libraries seen", script.measure(traced("first"), 9), 12_000)]
+    empty = {}
     for name, (library, most) in EMPTY_CACHE.items():
         figure = script.measure(traced("first", library=library), before=f"{UNLOAD}; {LOAD}")
+        empty[library] = figure
         first.append((f"an empty cache, {name}", figure, most or 0))
     script.run("--icount")
 
@@ -53,5 +59,13 @@ def run() -> None:
         (
             (name, figure.value, verdict(figure.value, limit) if limit else "linear")
             for name, figure, limit in first
+        ),
+    )
+    table(
+        ("indexing", "a function", f"a function in each of {LIBRARIES} libraries", "target"),
+        (
+            (f"{functions:,} functions", round(each / LIBRARIES), each, verdict(each, INDEXING))
+            for library, functions in UNINDEXED.items()
+            for each in [round((empty[library].value - empty["plain"].value) / functions)]
         ),
     )

@@ -8,7 +8,7 @@ from collections import Counter
 from pathlib import Path
 
 from bench import options, table
-from commands import PROGRAMS
+from commands import ALL, PROGRAMS
 from recordings import Recorder, Recording
 
 # Functions that add fewer instructions to a sample share one row.
@@ -39,7 +39,7 @@ class Symbols:
 
 def profile(program: str) -> None:
     """Each program has its own boot, because a module's addresses change when it is reloaded."""
-    recorder, command = Recorder(), PROGRAMS[program]
+    recorder, command = Recorder(), ALL[program]
     recorder.rehearse(command)
     alone = recorder.record(command, "none")
     runs = {"kernel": recorder.record(command)}
@@ -59,7 +59,7 @@ def profile(program: str) -> None:
         [
             ("samples", *(each.samples for each in runs.values())),
             ("frames", *(f"{each.depth:.1f}" for each in runs.values())),
-            ("whole", "", *(f"{each.whole():.2%}" for each in list(runs.values())[1:])),
+            ("whole", "", *(f"{each.whole:.2%}" for each in list(runs.values())[1:])),
             ("longest walk", *(each.longest_walk for each in runs.values())),
             ("all but unwinding the kernel's stack", *totals),
             ("in ustack's modules", *ours),
@@ -76,5 +76,5 @@ def profile(program: str) -> None:
 
 
 def run() -> None:
-    for program in options.only:
+    for program in options.only or PROGRAMS:
         profile(program)
