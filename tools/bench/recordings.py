@@ -64,6 +64,8 @@ class Recording:
     # The instructions of each walk.
     walks: list[int] = field(default_factory=list)
     samples_in_walks: int = 0
+    # The run with no samples to subtract, if it is not the Baseline's.
+    alone: "Recording | None" = None
     # How much each of the module's counters grew.
     counters: Counter[str] = field(default_factory=Counter)
 
@@ -160,7 +162,7 @@ class Recorder:
 
     def record_with_tool(self, words: list[str]) -> Recording:
         tool = ["ustack", "record", "-F", str(10**9 // self.period), "-o", "/tmp/out.folded", "--"]
-        command = [*tool, f"{SOURCES}/watched", f"{self.guest.out}/sampled", "none", "0", *words]
+        command = [*tool, f"{SOURCES}/watched", f"{self.guest.out}/sampled", "brief", "0", *words]
         count = "awk '{ samples += $NF } END { print samples }' /tmp/out.folded"
         quietly = "2>/tmp/errors || { cat /tmp/errors >&2; exit 1; }"
         return self._add(ToolRecording, f"{shlex.join(command)} {quietly}; {count}")
@@ -213,7 +215,7 @@ class Baseline:
     def a_sample(self, recording: Recording) -> float:
         """All that a sample adds in a recording of the program."""
         kernel_stack = self.kernel.added_a_sample(self.alone, Kind.KERNEL_STACK)
-        return recording.added_a_sample(self.alone) + kernel_stack
+        return recording.added_a_sample(recording.alone or self.alone) + kernel_stack
 
     def a_frame(self, *kinds: Kind) -> float:
         """The price of one more frame, by frame pointer."""

@@ -42,7 +42,7 @@ class Comparison:
         return (
             *(label, it.samples, f"{it.depth:.1f}" if it.stacks else ""),
             *(round(added), f"{added / self.frame_pointers:.2f}"),
-            *(round(it.added_a_sample(self.baseline.alone, kind)) for kind in kinds),
+            *(round(it.added_a_sample(it.alone or self.baseline.alone, kind)) for kind in kinds),
             *(it.longest_walk, f"{it.whole:.2%}" if it.counters else ""),
         )
 
@@ -79,8 +79,10 @@ def by_callchain(recorder: Recorder, name: str, command: list[str], base: Baseli
 
 def by_tool(recorder: Recorder, name: str, command: list[str], base: Baseline) -> Comparison:
     """ustack record."""
+    alone = recorder.record(command, "brief")
     recorder.script.do("modprobe ustack_bpf")
     empty, kept = recorder.record_with_tool(command), recorder.record_with_tool(command)
+    empty.alone = kept.alone = alone
     recorder.script.do("rmmod ustack_bpf ustack")
     return Comparison(name, base, empty, kept)
 

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * sampled none | idle | fp | fp,defer | dwarf | rehearse PERIOD COMMAND...
+ * sampled none | idle | brief | fp | fp,defer | dwarf | rehearse PERIOD COMMAND...
  *
  * Runs a command between two marks for instructions.c, under the event that
  * "perf record -e cpu-clock -c PERIOD --call-graph MODE" opens. perf itself takes
  * longer to start than the commands take to run. The guest has one CPU.
  *
- * With none and idle there is no event. idle is for commands that mostly sleep,
- * and does without keep_cpu_busy().
+ * With none, idle and brief there is no event. idle is for commands that mostly
+ * sleep, and does without keep_cpu_busy(). brief does not wait for work that the
+ * kernel has put off, since a timer of the whole CPU would go on firing meanwhile.
  *
  * A rehearsal takes no samples. Afterwards it reads each file that the command had
  * mapped as code, so that their tables are in the page cache.
@@ -214,16 +215,17 @@ int main(int argc, char **argv)
 {
 	struct perf_event_mmap_page *ring = NULL;
 	pid_t command, filler;
-	bool may_idle;
+	bool may_idle, is_brief;
 	int status;
 
 	if (argc < 4)
 		errx(2, "usage: sampled MODE PERIOD COMMAND...");
 	command = prepare(argv + 3);
 	may_idle = !strcmp(argv[1], "idle");
-	if (!may_idle && strcmp(argv[1], "none"))
+	is_brief = !strcmp(argv[1], "brief");
+	if (!may_idle && !is_brief && strcmp(argv[1], "none"))
 		ring = record(command, argv[1], atol(argv[2]));
-	sleep(SETTLE_SECONDS);
+	sleep(is_brief ? 0 : SETTLE_SECONDS);
 	filler = may_idle ? 0 : keep_cpu_busy();
 
 	mark();
@@ -231,7 +233,7 @@ int main(int argc, char **argv)
 	waitpid(command, &status, 0);
 	if (filler)
 		kill(filler, SIGKILL);
-	sleep(SETTLE_SECONDS);
+	sleep(is_brief ? 0 : SETTLE_SECONDS);
 	mark();
 
 	if (status)

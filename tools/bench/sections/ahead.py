@@ -2,6 +2,7 @@
 """Instructions that kernel threads take to compile tables ahead, for ustack_callchain."""
 
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -16,7 +17,7 @@ PROGRAMS = {
     "python3": (["python3", "-c"], "import signal", "import signal; signal.pause()"),
     "bpftrace": (["bpftrace", "-q", "-e"], "BEGIN { exit() }", "BEGIN { }"),
 }
-REHEARSES = "modprobe ustack_callchain early=0; sleep 0; grep -q . /proc/modules"
+HELPERS = "modprobe --version; sleep 0; grep -q . /proc/modules"
 LOADS = ["sh", "-c", "modprobe ustack_callchain; exec sleep inf"]
 
 
@@ -43,9 +44,11 @@ def measure(guest: Guest, names: list[str]) -> None:
     commands = {}
     for name in names:
         command, ends, waits = PROGRAMS[name]
-        recorder.rehearse([*command, ends])
+        recorder.rehearse([name, "--version"])
+        recorder.script.do(f"{shlex.join([*command, ends])} >/dev/null")
         commands[name] = until_compiled(name, [*command, waits])
-    recorder.rehearse(["sh", "-ec", f"{REHEARSES}; rmmod ustack_callchain ustack"])
+    recorder.rehearse(["sh", "-ec", HELPERS])
+    recorder.script.do("modprobe ustack_callchain early=0; rmmod ustack_callchain ustack")
 
     runs = {"loading the module": recorder.record(until_compiled("idle", LOADS), "idle")}
     runs["nothing new"] = recorder.record(idle, "idle")
