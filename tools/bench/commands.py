@@ -54,8 +54,9 @@ PROGRAMS = {
 LARGER = {
     # A package that imports no other, so that none has to be compiled first.
     "go-compile": [
-        *("env", "-C", "/usr/share/go/src/math/bits", "go", "tool", "compile", "-std"),
-        *("-p", "math/bits", "-o", "/tmp/bits.o", "bits.go", "bits_errors.go", "bits_tables.go"),
+        *("env", "-C", "/usr/share/go/src/unicode", "go", "tool", "compile", "-std"),
+        *("-p", "unicode", "-o", "/tmp/unicode.o"),
+        *("casetables.go", "digit.go", "graphic.go", "letter.go", "tables.go"),
     ],
     "rustc": [
         *("rustc", "--edition=2021", "--emit=obj", "--out-dir=/tmp"),
