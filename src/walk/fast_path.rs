@@ -3,8 +3,6 @@
 //! The loop that nearly all frames go through: their rule is of a common kind, and their words lie
 //! close to those of the frame before. It follows few registers, and leaves all else to the walker.
 
-use core::slice::IterMut;
-
 use crate::walk::cursor::{Cursor, FastRule};
 use crate::walk::lookup::{self, NoRule, Site};
 use crate::walk::machine::{Address, Position, WordSize};
@@ -12,6 +10,8 @@ use crate::walk::output::Output;
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::process::Process;
 use crate::walk::recent::Recent;
+
+const FRAME_POINTER: FastRule = FastRule::new(PackedRule::FRAME_POINTER);
 
 /// Where the fast path has stopped.
 #[derive(Clone, Copy)]
@@ -88,27 +88,25 @@ pub(super) fn recent_frames(
     word_at: &impl Fn(Address) -> Option<u64>,
     out: &mut Output<'_>,
 ) -> (Pause, Position) {
-    let mut next =
-        (recent.get(cursor.ip, position)).filter(|_| out.write(cursor.ip, cursor.sp()).is_some());
-
-    while let Some(rule) = next {
+    while let Some(rule) = recent.get(cursor.ip, position) {
+        if out.write(cursor.ip, cursor.sp()).is_none() {
+            break;
+        }
         if let Err(pause) = leave(cursor, rule, word_at, out) {
             return (pause, position);
         }
-        let (addresses, pointers) = out.room();
-        let (tag, room, left);
-
-        (tag, room) = (rule.run_tag(), addresses.len());
-        (left, next) = match pointers {
-            [] => one_method(cursor, tag, recent, word_at, addresses, |_, _| {}),
-            pointers => one_method(cursor, tag, recent, word_at, addresses, |left, sp| {
-                if let Some(place) = pointers.get_mut(room.wrapping_sub(left)) {
-                    *place = sp.0;
-                }
+        let (done, is_last) = match out.room() {
+            (addresses, []) => run_of(rule, cursor, recent, word_at, addresses, |_, _| {}),
+            (addresses, pointers) => run_of(rule, cursor, recent, word_at, addresses, |i, sp| {
+                pointers.get_mut(i).into_iter().for_each(|it| *it = sp.0)
             }),
         };
+
         position = Position::AfterCall;
-        out.advance(room.wrapping_sub(left));
+        out.advance(done.wrapping_add(is_last.into()));
+        if is_last {
+            return (Pause::Outermost, position);
+        }
     }
     (Pause::Miss, position)
 }
@@ -142,71 +140,61 @@ fn leave(
     Ok(())
 }
 
-/// Writes and leaves frames for as long as their rules are recent, and have the method of `sp_tag`.
+/// Writes and leaves frames for as long as their rules are recent, and have the method of `like`.
 ///
-/// Returns how many of `addresses` are still free, and the rule of the next frame if that is recent
-/// and has been written. `keep_sp` is given the same count.
-#[inline(never)]
-fn one_method<'a>(
+/// Returns how many frames it left, and whether the next, which it has written, is the outermost.
+#[inline(always)]
+fn run_of(
+    like: &FastRule,
     cursor: &mut Cursor,
-    sp_tag: u8,
-    recent: &'a Recent<'_>,
+    recent: &Recent<'_>,
     word_at: &impl Fn(Address) -> Option<u64>,
     addresses: &mut [u64],
-    mut keep_sp: impl FnMut(usize, Address),
-) -> (usize, Option<&'a FastRule>) {
-    const FRAME_POINTER: FastRule = FastRule::new(PackedRule::FRAME_POINTER);
-
-    let (mut own, mut slots) = (*cursor, addresses.iter_mut());
-
-    // Each loop is specialised for its rules, so that its values fit into registers.
-    let next = match sp_tag == FRAME_POINTER.run_tag() {
-        true => frames(
-            &mut own,
-            recent,
-            &mut slots,
-            &mut keep_sp,
-            |cursor, rule| {
-                rule.tag() == FRAME_POINTER.tag()
-                    && cursor.step(&FRAME_POINTER, true, word_at).is_some()
-            },
-        ),
-        false => frames(
-            &mut own,
-            recent,
-            &mut slots,
-            &mut keep_sp,
-            |cursor, rule| match rule.tag() == sp_tag {
-                true => cursor.step(rule, false, word_at).is_some(),
-                false => rule.sp_tag() == sp_tag && cursor.step(rule, true, word_at).is_some(),
-            },
-        ),
-    };
-
-    *cursor = own;
-    (
-        slots.len().wrapping_add(next.is_some().into()),
-        next.flatten(),
-    )
+    keep_sp: impl FnMut(usize, Address),
+) -> (usize, bool) {
+    match like.run_tag() {
+        tag if tag == FRAME_POINTER.run_tag() => {
+            frames::<true>(cursor, recent, word_at, tag, addresses, keep_sp)
+        }
+        tag => frames::<false>(cursor, recent, word_at, tag, addresses, keep_sp),
+    }
 }
 
-/// Writes frames for as long as their rules are recent and `step` leaves them.
-///
-/// Returns the rule of the last, if it is recent, or else nothing if the slots have run out.
-#[inline(always)]
-fn frames<'a>(
+/// The loop of [`run_of`]. It has its own copy for frame `RECORDS`, whose rule is a constant, and
+/// each copy has few enough values to keep them all in registers.
+#[inline(never)]
+fn frames<const RECORDS: bool>(
     cursor: &mut Cursor,
-    recent: &'a Recent<'_>,
-    slots: &mut IterMut<'_, u64>,
-    keep_sp: &mut impl FnMut(usize, Address),
-    step: impl Fn(&mut Cursor, &FastRule) -> bool,
-) -> Option<Option<&'a FastRule>> {
+    recent: &Recent<'_>,
+    word_at: &impl Fn(Address) -> Option<u64>,
+    sp_tag: u8,
+    addresses: &mut [u64],
+    mut keep_sp: impl FnMut(usize, Address),
+) -> (usize, bool) {
+    let (tag, mut index) = (if RECORDS { FRAME_POINTER.tag() } else { sp_tag }, 0);
+
     loop {
-        keep_sp(slots.len(), cursor.sp());
-        *slots.next()? = cursor.ip.0;
-        match recent.get(cursor.ip, Position::AfterCall) {
-            Some(rule) if step(cursor, rule) => {}
-            rule => return Some(rule),
+        let rule = loop {
+            let Some(address) = addresses.get_mut(index) else {
+                return (index, false);
+            };
+            *address = cursor.ip.0;
+            keep_sp(index, cursor.sp());
+            let rule = match recent.get(cursor.ip, Position::AfterCall) {
+                Some(rule) if rule.tag() != tag => break rule,
+                Some(_) if RECORDS => &FRAME_POINTER,
+                Some(rule) => rule,
+                None => return (index, false),
+            };
+            if cursor.step(rule, RECORDS, word_at).is_none() {
+                return (index, false);
+            }
+            index = index.wrapping_add(1);
+        };
+
+        if RECORDS || rule.sp_tag() != tag || cursor.step(rule, true, word_at).is_none() {
+            return (index, rule.head().is_kind(Kind::Outermost));
         }
+        index = index.wrapping_add(1);
     }
 }

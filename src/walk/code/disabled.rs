@@ -8,7 +8,8 @@
 
 use core::ops::Range;
 
-use crate::walk::code::{Around, Glance};
+use crate::walk::code::around::Around;
+use crate::walk::code::glance::Glance;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::PackedRule;
 use crate::walk::rows::Rows;

@@ -119,7 +119,9 @@ impl Scratch {
                 }
             };
 
-            if step != 0 {
+            let next = location.wrapping_add(own::code_len(&state, step));
+
+            if next != location {
                 let Some(rule) = self.packer.pack(&state) else {
                     break;
                 };
@@ -130,7 +132,7 @@ impl Scratch {
                     start: location,
                     rule,
                 };
-                location = location.wrapping_add(own::code_len(&state, step));
+                location = next;
             }
             bytes = rest;
             #[cfg(not(any(target_arch = "aarch64", CONFIG_ARM64)))]
