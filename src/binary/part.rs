@@ -182,8 +182,13 @@ impl Part {
         let mut row = row.flatten().unwrap_or(0);
         let mut rule = words.rule(row);
 
-        if !rule.holds_at(position) {
-            row = words.point(links, in_page, position, word).unwrap_or(0);
+        if !rule.holds_at(position) || (rule, position) == (PackedRule::FRAMED, Position::AfterCall)
+        {
+            let coarse = if rule == PackedRule::FRAMED { row } else { 0 };
+
+            row = words
+                .point(links, in_page, position, word)
+                .unwrap_or(coarse);
             rule = words.rule(row);
         }
         if let (Some(long), Kind::Long) = (long, rule.kind()) {

@@ -16,6 +16,7 @@ use crate::deferred::{cookie, entry, slots};
 use crate::stats::Counter;
 use crate::sys::task::Current;
 use crate::target::budget::WaitPolicy;
+use crate::unwind::current;
 use crate::unwind::options::Wanted;
 use crate::unwind::trace::{Stack, Trace};
 
@@ -71,7 +72,10 @@ fn deliver(task: &Current, slot: &Slot) {
             Some((_, stack)) => stack,
             None => {
                 let (wanted, policy) = combined_options(pending.tracers);
-                entry::stack(task, slot, &pending, wanted, policy)
+
+                entry::stack(task, slot, &pending, policy, |registers| {
+                    current::walk(task, registers, None, wanted, policy)
+                })
             }
         };
         serve(record, &pending, &stack);

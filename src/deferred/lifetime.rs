@@ -8,6 +8,7 @@ use crate::sys::marks::Mark;
 use crate::sys::module;
 use crate::sys::task::Current;
 use crate::target::budget::WaitPolicy;
+use crate::unwind::current;
 
 /// Walks now for this entry's requests, and keeps the stack for the work, which is queued.
 ///
@@ -30,7 +31,9 @@ fn capture(task: &Current, slot: &Slot, may_sleep: bool) {
         }
         (
             pending.cookie,
-            entry::stack(task, slot, &pending, wanted, policy),
+            entry::stack(task, slot, &pending, policy, |registers| {
+                current::walk_shared(task, registers, None, wanted, policy)
+            }),
         )
     });
     slot.captured.set(Some(captured));

@@ -33,7 +33,8 @@ pub(super) fn file(vma: &VmaRef) -> Option<&File> {
 pub(super) fn name(vma: &VmaRef) -> Option<&CStr> {
     // SAFETY: The mapping keeps its operations. Theirs returns null or a static string.
     unsafe {
-        let name = (*vma.as_ptr()).vm_ops.as_ref()?.name?(vma.as_ptr());
+        let get_name = (*vma.as_ptr()).vm_ops.as_ref()?.name?;
+        let name = get_name(vma.as_ptr());
 
         (!name.is_null()).then(|| CStr::from_char_ptr(name))
     }

@@ -11,9 +11,10 @@ use crate::target::memory::UserMemory;
 use crate::target::rules::{Known, Rules};
 use crate::walk::arch::{FP, IP, SP};
 use crate::walk::code::{self, Around, Glance};
-use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
-use crate::walk::packed::{self, PackedRule};
-use crate::walk::process::{Code, Frame, Process};
+use crate::walk::fast_path::Ready;
+use crate::walk::machine::{Address, Caller, Frame, Memory, Position, Registers, WordSize};
+use crate::walk::packed::PackedRule;
+use crate::walk::process::{Code, Process};
 use crate::walk::recent::{Recent, RecentRules};
 use crate::walk::rule::Rule;
 use crate::walk::source::FileOffset;
@@ -31,7 +32,19 @@ pub(crate) struct Start<'a> {
     pub(crate) from: Option<&'a [u64; 3]>,
 }
 
-impl Start<'_> {
+impl<'a> Start<'a> {
+    pub(crate) fn new(
+        thread: Thread<'a>,
+        registers: &'a UserRegisters,
+        from: Option<&'a [u64; 3]>,
+    ) -> Self {
+        Self {
+            thread,
+            registers,
+            from,
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn frame(&self) -> Frame {
         let mut frame = self.registers.frame(&self.thread);
@@ -83,13 +96,6 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
         }
     }
 
-    fn recent(&mut self) -> Option<Recent<'_>> {
-        Some(Recent {
-            rules: self.recent.as_deref_mut()?,
-            salt: self.salt,
-        })
-    }
-
     /// The placement of a frame that has been looked up.
     fn placement(&mut self, ip: Address, position: Position) -> Option<Placement> {
         Some(self.known.space.find(ip.instruction(position))?.placement)
@@ -136,42 +142,27 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
     }
 
     #[inline(always)]
-    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
+    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Ready)> {
         let (rules, salt) = (self.recent.as_deref_mut()?, self.salt);
 
-        Some((Recent { rules, salt }, self.known.memory.nearby()))
+        Some((Recent { rules, salt }, &mut self.known))
     }
 
     #[inline(never)]
     fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {
-        let word = self.known.word;
-        let (offset, key) = match self.mapping(ip.instruction(position))? {
-            Some(it) if it.placement.kind == Kind::File => {
-                (it.placement.offset_of(ip.0), it.key(ip))
-            }
+        self.offset = match self.mapping(ip.instruction(position))? {
+            Some(it) if it.placement.kind == Kind::File => FileOffset(it.placement.offset_of(ip.0)),
             Some(_) => return Ok(Code::Generated),
             None => return Ok(Code::None),
         };
-        // A new process makes the same calls in the same files as the one before it.
-        let key = key.filter(|_| (position, word) == (Position::AfterCall, WordSize::Eight));
 
-        if let Some(rule) = key.and_then(|key| self.recent()?.get_keyed(key)) {
-            return Ok(Code::Compiled(rule));
-        }
-        self.offset = FileOffset(offset);
-        let Some(rule) = self.known.search_table(ip, position) else {
-            return Ok(match self.rules.compile(&mut self.known, ip, position)? {
+        Ok(match self.known.search_table(ip, position) {
+            Some(rule) => Code::Compiled(rule),
+            None => match self.rules.compile(&mut self.known, ip, position)? {
                 PackedRule::NONE => Code::None,
                 rule => Code::Compiled(rule),
-            });
-        };
-
-        if let (Some(key), Some(mut recent)) = (key, self.recent()) {
-            if !rule.is_kind(packed::Kind::Long) {
-                recent.insert_keyed(key, rule);
-            }
-        }
-        Ok(Code::Compiled(rule))
+            },
+        })
     }
 
     fn unpack(&mut self, rule: PackedRule) -> Result<Rule, End> {
@@ -222,9 +213,8 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
             return None;
         }
         self.known.budget.spend(Cost::AROUND).ok()?;
-        self.mapping(ip.instruction(position)).ok()?;
         let (known, is_probed) = (&mut self.known, self.is_probed);
-        let placement = &known.space.hinted(ip.instruction(position))?.placement;
+        let placement = &known.space.find(ip.instruction(position))?.placement;
         let around = (!is_probed).then(|| known.memory.code_around(placement, ip));
 
         around.flatten().or_else(|| self.fetch_around(ip, position))

@@ -16,7 +16,7 @@ use crate::walk::recent::RecentRules;
 
 const TABLES_A_CPU: u32 = 2;
 /// An estimate of the walks after which having no table has cost as much as making one.
-const WALKS_BEFORE_TABLE: u8 = 16;
+const WALKS_BEFORE_TABLE: u8 = 4;
 
 static TABLES: AtomicU32 = AtomicU32::new(0);
 

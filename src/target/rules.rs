@@ -11,9 +11,10 @@ use crate::target::budget::{Budget, Cost};
 use crate::target::memory::UserMemory;
 use crate::target::space::Space;
 use crate::walk::code::Around;
+use crate::walk::fast_path::Ready;
 use crate::walk::machine::{Address, Position, WordSize};
-use crate::walk::packed::PackedRule;
-use crate::walk::source::FileOffset;
+use crate::walk::packed::{Kind, PackedRule};
+use crate::walk::recent::Recent;
 use crate::walk::tables::Evaluator;
 use crate::walk::trace::End;
 
@@ -69,26 +70,62 @@ pub(crate) trait Rules<const ATOMIC: bool> {
     fn finish(&mut self) {}
 }
 
+impl<const ATOMIC: bool> Ready for &mut Known<'_, ATOMIC> {
+    #[inline(always)]
+    fn reader(&self) -> impl Fn(Address) -> Option<u64> {
+        self.memory.nearby()
+    }
+
+    #[inline(always)]
+    fn row(&mut self, recent: &mut Recent<'_>, ip: Address, position: Position) -> PackedRule {
+        let Some(mapping) = self.space.find(ip.instruction(position)) else {
+            return PackedRule::NONE;
+        };
+        // A new process makes the same calls in the same files as the one before it.
+        let key = mapping.key(ip).filter(|_| position == Position::AfterCall);
+
+        if let Some(row) = key.and_then(|key| recent.get_keyed(key)) {
+            return row;
+        }
+        let search = || mapping.search(self.cache, (ip, position, WordSize::Eight), None);
+        let row = paid::<ATOMIC>(&mut self.budget, search);
+
+        if row == PackedRule::NONE || row.is_kind(Kind::Long) {
+            return PackedRule::NONE;
+        }
+        key.into_iter()
+            .for_each(|key| recent.insert_keyed(key, row));
+        row
+    }
+}
+
 impl<const ATOMIC: bool> Known<'_, ATOMIC> {
     /// The rule that the table of a known mapping's file has for a frame, if any.
-    #[inline(never)]
     pub(super) fn search_table(&mut self, ip: Address, position: Position) -> Option<PackedRule> {
-        let mapping = self.space.find(ip.instruction(position))?;
-        let (handle, offset) = (
-            mapping.binary?,
-            FileOffset(mapping.placement.offset_of(ip.0)),
+        let (mapping, long) = (
+            self.space.find(ip.instruction(position))?,
+            &mut self.evaluator.long,
         );
+        let search = || mapping.search(self.cache, (ip, position, self.word), Some(long));
 
-        self.budget.spend(Cost::TABLE).ok()?;
-        let long = Some(&mut self.evaluator.long);
-        let rule = self
-            .cache
-            .look_up(handle, offset, position, self.word, long);
-
-        // Points are searched after the rows, and are guesses. The rule holds, paid for or not.
-        if ATOMIC && rule.method().is_guess() && rule != PackedRule::FRAMED {
-            let _ = self.budget.spend(Cost::POINTS);
-        }
-        (rule != PackedRule::NONE).then_some(rule)
+        Some(paid::<ATOMIC>(&mut self.budget, search)).filter(|&rule| rule != PackedRule::NONE)
     }
+}
+
+/// Runs a `search` of a table, if the walk can pay for it. Only an atomic walk has to.
+#[inline(always)]
+fn paid<const ATOMIC: bool>(
+    budget: &mut Budget<'_>,
+    search: impl FnOnce() -> PackedRule,
+) -> PackedRule {
+    if ATOMIC && budget.spend(Cost::TABLE).is_err() {
+        return PackedRule::NONE;
+    }
+    let rule = search();
+
+    // Points are searched after the rows, and are guesses. The rule holds, paid for or not.
+    if ATOMIC && rule.method().is_guess() && rule != PackedRule::FRAMED {
+        let _ = budget.spend(Cost::POINTS);
+    }
+    rule
 }

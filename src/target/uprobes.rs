@@ -7,8 +7,7 @@ use crate::target::arch;
 use crate::target::process::LiveProcess;
 use crate::target::rules::Rules;
 use crate::walk::arch::{IP, SP};
-use crate::walk::machine::{Address, Position};
-use crate::walk::process::Frame;
+use crate::walk::machine::{Address, Frame, Position};
 use crate::walk::trace::End;
 
 /// An instruction pointer and a stack pointer.

@@ -17,6 +17,7 @@ use crate::sys::task::Current;
 use crate::sys::{mm, user};
 use crate::target::atomic::{AtomicRules, Miss};
 use crate::target::budget::WaitPolicy;
+use crate::target::process::Start;
 use crate::target::recent::RecentTable;
 use crate::unwind::options::Options;
 use crate::unwind::trace::Stack;
@@ -204,10 +205,8 @@ pub(super) fn walk_in(
     };
     let mut rules = AtomicRules::new(depth);
     let walk = Walk {
-        thread: **task,
+        start: Start::new(**task, task.registers(), from),
         mm,
-        registers: task.registers(),
-        from,
         wanted,
         policy: WaitPolicy::Atomic,
     };

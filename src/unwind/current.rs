@@ -2,14 +2,14 @@
 
 //! Walks the current task.
 //!
-//! An inlined walk adds all of its state to the caller's stack frame. So callers share the copy in
-//! [`walk_shared`], except for the one that [`walk_now_inlined`] is for.
+//! Only the paths that each sample takes have a walk inlined. The others share [`walk_shared`].
 
 use crate::sys::arch::UserRegisters;
 use crate::sys::marks::Mark;
 use crate::sys::mm::{CodeArea, Kind};
 use crate::sys::task::Current;
 use crate::target::budget::{Budget, WaitPolicy};
+use crate::target::process::Start;
 use crate::unwind::options::{Options, Wanted};
 use crate::unwind::trace::Stack;
 use crate::unwind::walk::Walk;
@@ -36,8 +36,9 @@ pub(super) fn live_registers(task: &Current) -> Option<&UserRegisters> {
     (!task.is_marked(Mark::EXEC)).then(|| task.registers())
 }
 
+/// Walks from `registers`, or `from` a return address, a stack pointer and a frame pointer.
 #[inline(always)]
-fn walk(
+pub(crate) fn walk(
     task: &Current,
     registers: Option<&UserRegisters>,
     from: Option<&[u64; 3]>,
@@ -46,10 +47,8 @@ fn walk(
 ) -> Stack {
     match registers.zip(task.mm()) {
         Some((registers, mm)) => Walk {
-            thread: **task,
+            start: Start::new(**task, registers, from),
             mm,
-            registers,
-            from,
             wanted,
             policy: allowed(task, policy),
         }
@@ -58,9 +57,9 @@ fn walk(
     }
 }
 
-/// Walks from `registers`, or `from` a return address, a stack pointer and a frame pointer.
+/// As [`walk`], in a frame of its own.
 #[inline(never)]
-pub(super) fn walk_shared(
+pub(crate) fn walk_shared(
     task: &Current,
     registers: Option<&UserRegisters>,
     from: Option<&[u64; 3]>,
@@ -68,16 +67,6 @@ pub(super) fn walk_shared(
     policy: WaitPolicy<'_>,
 ) -> Stack {
     walk(task, registers, from, wanted, policy)
-}
-
-/// Walks from `registers`.
-pub(crate) fn walk_from(
-    task: &Current,
-    registers: &UserRegisters,
-    wanted: Wanted,
-    policy: WaitPolicy<'_>,
-) -> Stack {
-    walk_shared(task, Some(registers), None, wanted, policy)
 }
 
 /// Walks for a caller anywhere in the kernel that may sleep.

@@ -6,9 +6,7 @@ use kernel::mm::MmWithUser;
 
 use crate::binary::cache::Cache;
 use crate::stats::Counter;
-use crate::sys::arch::UserRegisters;
 use crate::sys::sync::Global;
-use crate::sys::task::Thread;
 use crate::target::budget::{Budget, WaitPolicy};
 use crate::target::memory::UserMemory;
 use crate::target::process::{LiveProcess, Start};
@@ -18,10 +16,11 @@ use crate::unwind::trace::Stack;
 use crate::unwind::workspace::{Lease, WalkRoom};
 use crate::walk::machine::Address;
 use crate::walk::output::{Outcome, Output};
+use crate::walk::packed::PackedRule;
 use crate::walk::recent::Recent;
 use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
-use crate::walk::walker::Begun;
+use crate::walk::walker::Progress;
 
 /// The cache that all walks share.
 pub(crate) static CACHE: Global<Cache> = Global::new();
@@ -29,13 +28,9 @@ pub(crate) static CACHE: Global<Cache> = Global::new();
 /// One walk that is asked for.
 #[derive(Clone, Copy)]
 pub(super) struct Walk<'a> {
-    pub(super) thread: Thread<'a>,
+    pub(super) start: Start<'a>,
     /// The thread's address space.
     pub(super) mm: &'a MmWithUser,
-    /// Where to start.
-    pub(super) registers: &'a UserRegisters,
-    /// In their place, a return address and the stack and frame pointers that go with it.
-    pub(super) from: Option<&'a [u64; 3]>,
     pub(super) wanted: Wanted,
     pub(super) policy: WaitPolicy<'a>,
 }
@@ -71,23 +66,8 @@ impl<'a> Walk<'a> {
         rules: &mut R,
         depth: usize,
     ) -> Option<Walked> {
-        let Self {
-            thread,
-            mm,
-            registers,
-            from,
-            wanted,
-            policy,
-        } = self;
-        let (start, word) = (
-            Start {
-                thread,
-                registers,
-                from,
-            },
-            registers.word_size(),
-        );
-        let (space, state) = room.spaces.enter::<ATOMIC>(mm, CACHE.get())?;
+        let (start, wanted, word) = (self.start, self.wanted, self.start.registers.word_size());
+        let (space, state) = room.spaces.enter::<ATOMIC>(self.mm, CACHE.get())?;
         let stack_pointers = match wanted.stack_pointers {
             true => &mut *room.stack_pointers,
             false => &mut [],
@@ -97,35 +77,44 @@ impl<'a> Walk<'a> {
             &mut room.methods,
             stack_pointers,
         );
-        let sp = from.map_or(registers.sp(), |&[_, sp, _]| Address(sp));
-        let memory = UserMemory::new((mm, &state), thread.is_current(), &mut room.spans, sp);
-        let (mut walk, salt) = (Begun::new(&start.frame(), word, out), space.salt());
+        let sp = (start.from).map_or(start.registers.sp(), |&[_, sp, _]| Address(sp));
+        let (mut walk, salt) = (Progress::new(&start.frame(), word, out), space.salt());
+        let mut known = Known {
+            memory: UserMemory::new(
+                (self.mm, &state),
+                start.thread.is_current(),
+                &mut room.spans,
+                sp,
+            ),
+            cache: CACHE.get(),
+            space,
+            evaluator: &mut room.evaluator,
+            budget: Budget::new(self.policy, depth),
+            word,
+            misses: 0,
+        };
 
         // A frame that a probe has stopped may look like any other.
-        let recent = (room.recent.rules.as_deref_mut()).filter(|_| state.probed == 0);
-        if let Some(outcome) =
-            recent.and_then(|rules| walk.follow(&Recent { rules, salt }, &memory.nearby()))
+        if let Some(rules) = room
+            .recent
+            .rules
+            .as_deref_mut()
+            .filter(|_| state.probed == 0)
         {
-            return Some(Walked {
-                outcome,
-                misses: 0,
-                has_used_up_budget: false,
-            });
-        }
+            let fast_path = (Recent { rules, salt }, &mut known);
 
-        if !ATOMIC && room.recent.rules.is_none() {
-            room.recent.note_walk(policy);
+            if let Some(outcome) = walk.follow(fast_path, PackedRule::NONE) {
+                return Some(Walked {
+                    outcome,
+                    misses: 0,
+                    has_used_up_budget: false,
+                });
+            }
+        } else if !ATOMIC && room.recent.rules.is_none() {
+            room.recent.note_walk(self.policy);
         }
         let mut process = LiveProcess {
-            known: Known {
-                memory,
-                cache: CACHE.get(),
-                space,
-                evaluator: &mut room.evaluator,
-                budget: Budget::new(policy, depth),
-                word,
-                misses: 0,
-            },
+            known,
             rules,
             recent: room.recent.rules.as_deref_mut(),
             salt,
@@ -134,7 +123,7 @@ impl<'a> Walk<'a> {
             is_probed: state.probed != 0,
             offset: FileOffset(0),
         };
-        let outcome = { walk }.finish(&mut process, &mut room.state, word);
+        let outcome = walk.finish(&mut process, &mut room.state, word);
         let misses = process.known.misses;
 
         // The budget holds the module for as long as the walk may sleep, so it is dropped later.

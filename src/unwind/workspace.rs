@@ -2,14 +2,15 @@
 
 //! All the memory that one walk needs, and the pool that it comes from.
 //!
-//! Each CPU keeps one idle workspace. A walk takes it along, so it may sleep and migrate, and
-//! whoever comes meanwhile makes another.
+//! Each CPU keeps one idle workspace. A walk takes it along, so it may sleep and migrate. Whoever
+//! comes meanwhile takes the one spare that all CPUs share, or makes another.
 
 use kernel::prelude::*;
 
 use crate::sys::alloc::{self, Array};
 use crate::sys::module;
 use crate::sys::percpu::PerCpuBox;
+use crate::sys::sync::BoxCell;
 use crate::target::budget::{Budget, WaitPolicy};
 use crate::target::memory::KnownSpans;
 use crate::target::recent::RecentTable;
@@ -22,6 +23,7 @@ use crate::walk::walker::State;
 
 // SAFETY: It is the only one.
 static IDLE: PerCpuBox<Workspace> = unsafe { PerCpuBox::new() };
+static SPARE: BoxCell<Workspace> = BoxCell::new();
 
 pub(super) struct Workspace {
     pub(super) room: WalkRoom,
@@ -92,6 +94,10 @@ impl Workspace {
         wanted: Wanted,
         policy: WaitPolicy<'_>,
     ) -> Option<KBox<Self>> {
+        let mut old = old.or_else(|| SPARE.swap(None));
+        if let Some(spare) = old.take_if(|it| it.has_room(wanted)) {
+            return Some(spare);
+        }
         let mut budget = Budget::new(policy, 0);
         let mut new = Self::new(wanted, budget.may_sleep()).ok()?;
 
@@ -138,16 +144,21 @@ impl Drop for Lease {
 #[inline(always)]
 fn give_back(workspace: Option<KBox<Workspace>>) {
     if let Some(other) = workspace.and_then(|own| IDLE.swap(Some(own))) {
-        free_one(other);
+        keep_spare(other);
     }
 }
 
-/// Frees `other`, or the idle workspace that took its place if `other` has recent rules to lose.
+/// Of `other` and the workspace that took its place, keeps those that have recent rules to lose.
 #[cold]
 #[inline(never)]
-fn free_one(other: KBox<Workspace>) {
+fn keep_spare(other: KBox<Workspace>) {
     if other.room.recent.rules.is_some() {
-        drop(IDLE.swap(Some(other)));
+        let own = IDLE.swap(Some(other));
+
+        SPARE.swap(
+            own.filter(|it| it.room.recent.rules.is_some())
+                .or_else(|| SPARE.swap(None)),
+        );
     }
 }
 
@@ -175,5 +186,6 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         IDLE.clear();
+        SPARE.swap(None);
     }
 }

@@ -3,112 +3,75 @@
 //! The loop that nearly all frames go through: their rule is of a common kind, and their words lie
 //! close to those of the frame before. It follows few registers, and leaves all else to the walker.
 
+use core::mem::{replace, take};
+use core::ops::ControlFlow;
+
 use crate::walk::cursor::{Cursor, FastRule};
-use crate::walk::lookup::{self, NoRule, Site};
-use crate::walk::machine::{Address, Position, WordSize};
+use crate::walk::machine::{Address, Position};
 use crate::walk::output::Output;
 use crate::walk::packed::{Kind, PackedRule};
-use crate::walk::process::Process;
 use crate::walk::recent::Recent;
 
 const FRAME_POINTER: FastRule = FastRule::new(PackedRule::FRAME_POINTER);
 
-/// Where the fast path has stopped.
-#[derive(Clone, Copy)]
-pub(super) enum Stop {
-    /// It has written the outermost frame.
-    Outermost,
-    /// At a frame that it has not looked up.
-    Frame,
-    /// At a frame that it has looked up, with this result, and cannot leave.
-    Found(Result<PackedRule, NoRule>),
+/// What is to be had at little cost. Where it has no answer, that costs time and nothing else.
+pub trait Ready {
+    /// A reader of the stack's eight-byte words near the last one that the walker has read.
+    fn reader(&self) -> impl Fn(Address) -> Option<u64>;
+
+    /// A frame's row in a table that is compiled, unless it is long, or else [`PackedRule::NONE`].
+    fn row(&mut self, recent: &mut Recent<'_>, ip: Address, position: Position) -> PackedRule;
 }
 
-/// Why [`recent_frames`] has returned.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Pause {
-    Outermost,
-    /// The next frame's rule is not recent, or there is no room for the frame.
-    Miss,
-    /// The next frame's rule is not of a common kind, or its words are not near.
-    Stuck,
-}
-
-/// Writes and leaves frames from `cursor` on, for as long as it can.
-#[inline(never)]
-pub(super) fn run(
-    process: &mut impl Process,
-    cursor: &mut Cursor,
-    mut position: Position,
-    out: &mut Output<'_>,
-) -> Stop {
-    // A frame that a probe has stopped may look like any other. A return address cannot.
-    if position != Position::AfterCall && process.is_probed() {
-        return Stop::Frame;
-    }
-    loop {
-        let pause = (process.fast_path())
-            .map(|(recent, word_at)| recent_frames(cursor, position, &recent, &word_at, out));
-        let (ip, sp, found_by) = (cursor.ip, cursor.sp(), out.method());
-
-        match pause {
-            Some((Pause::Outermost, _)) => return Stop::Outermost,
-            Some((Pause::Miss, now)) if !process.is_probed() && out.write(ip, sp).is_some() => {
-                position = now
-            }
-            _ => return Stop::Frame,
-        }
-        let found = lookup::find(process, (ip, position), found_by, |process| Site {
-            ip,
-            sp,
-            fp: cursor.fp(process).ok().flatten(),
-            position,
-            found_by,
-            word: WordSize::Eight,
-            features: cursor.features(),
-        });
-        let (Ok(rule), Some((_, word_at))) = (found, process.fast_path()) else {
-            return Stop::Found(found);
-        };
-
-        match leave(cursor, &FastRule::new(rule), &word_at, out) {
-            Ok(()) => position = Position::AfterCall,
-            Err(Pause::Outermost) => return Stop::Outermost,
-            Err(_) => return Stop::Found(found),
-        }
-    }
-}
-
-/// Writes and leaves frames for as long as their rules are recent. Gives the next one's position.
+/// Writes and leaves frames for as long as it can. The first one's rule may have been `found`.
+///
+/// It breaks once it has written the outermost frame. Otherwise it gives the row of the frame that it
+/// has stopped at, if it has looked that up.
 #[inline(always)]
-pub(super) fn recent_frames(
-    cursor: &mut Cursor,
-    mut position: Position,
-    recent: &Recent<'_>,
-    word_at: &impl Fn(Address) -> Option<u64>,
+pub(super) fn run(
+    (mut recent, mut ready): (Recent<'_>, impl Ready),
+    (cursor, position): (&mut Cursor, &mut Position),
+    mut found: PackedRule,
     out: &mut Output<'_>,
-) -> (Pause, Position) {
-    while let Some(rule) = recent.get(cursor.ip, position) {
-        if out.write(cursor.ip, cursor.sp()).is_none() {
+) -> ControlFlow<(), PackedRule> {
+    while out.write(cursor.ip, cursor.sp()).is_some() {
+        let known = match take(&mut found) {
+            PackedRule::NONE => recent.get(cursor.ip, *position).copied(),
+            found => Some(FastRule::new(found)),
+        };
+        let rule = match known {
+            Some(rule) => rule,
+            None => match ready.row(&mut recent, cursor.ip, *position) {
+                row if !row.settles(out.method()) => return ControlFlow::Continue(row),
+                row => recent.insert(cursor.ip, *position, row).0,
+            },
+        };
+        let word_at = &ready.reader();
+
+        if rule.head().is_kind(Kind::Outermost) {
+            out.advance(1);
+            return ControlFlow::Break(());
+        }
+        if leave(cursor, &rule, word_at, out).is_none() {
             break;
         }
-        if let Err(pause) = leave(cursor, rule, word_at, out) {
-            return (pause, position);
+        // Return addresses that are not recent come in runs.
+        if replace(position, Position::AfterCall) == Position::AfterCall && known.is_none() {
+            continue;
         }
         let (done, is_last) = match out.room() {
-            (addresses, []) => run_of(rule, cursor, recent, word_at, addresses, |_, _| {}),
-            (addresses, pointers) => run_of(rule, cursor, recent, word_at, addresses, |i, sp| {
-                pointers.get_mut(i).into_iter().for_each(|it| *it = sp.0)
+            (ips, []) => run_of(&rule, cursor, &recent, word_at, ips, |_, _| {}),
+            (ips, sps) => run_of(&rule, cursor, &recent, word_at, ips, |index, sp| {
+                sps.get_mut(index).into_iter().for_each(|it| *it = sp.0)
             }),
         };
 
-        position = Position::AfterCall;
         out.advance(done.wrapping_add(is_last.into()));
         if is_last {
-            return (Pause::Outermost, position);
+            return ControlFlow::Break(());
         }
     }
-    (Pause::Miss, position)
+    ControlFlow::Continue(PackedRule::NONE)
 }
 
 /// Leaves the frame that has just been written, which may have been found in any way.
@@ -118,26 +81,18 @@ fn leave(
     rule: &FastRule,
     word_at: &impl Fn(Address) -> Option<u64>,
     out: &mut Output<'_>,
-) -> Result<(), Pause> {
+) -> Option<()> {
     let (sp, head) = (cursor.sp(), rule.head());
 
-    if head.is_kind(Kind::Outermost) {
-        out.advance(1);
-        return Err(Pause::Outermost);
-    }
-    if !(head.is_kind(Kind::FromSp) || head.is_kind(Kind::FromFp)) {
-        return Err(Pause::Stuck);
-    }
-    let exact_sp = cursor
-        .first_step(rule, head.is_kind(Kind::FromFp), out.method(), word_at)
-        .ok_or(Pause::Stuck)?;
+    (head.is_kind(Kind::FromSp) || head.is_kind(Kind::FromFp)).then_some(())?;
+    let exact_sp = cursor.first_step(rule, head.is_kind(Kind::FromFp), out.method(), word_at)?;
 
     out.advance(1);
     if exact_sp != sp {
         out.correct_last_sp(exact_sp);
     }
     out.set_method(head.method());
-    Ok(())
+    Some(())
 }
 
 /// Writes and leaves frames for as long as their rules are recent, and have the method of `like`.

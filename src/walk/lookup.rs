@@ -42,29 +42,31 @@ pub(super) enum NoRule {
     Last(End),
 }
 
-/// Finds the rule for the frame at `ip`, and adds it to the recent ones.
-///
-/// `site` describes the frame, and is called only if a table's row does not settle it.
+/// Finds the rule for a frame, and adds it to the recent ones. Its table's `row` may be known.
 #[inline(always)]
-pub(super) fn find<P: Process>(
-    process: &mut P,
-    (ip, position): (Address, Position),
-    found_by: Method,
-    site: impl FnOnce(&mut P) -> Site,
+pub(super) fn find(
+    process: &mut impl Process,
+    site: &Site,
+    row: PackedRule,
 ) -> Result<PackedRule, NoRule> {
-    match process.look_up(ip, position) {
-        Ok(Code::Compiled(rule)) if !found_by.is_guess() && !rule.is(PackedRule::IN_FRAMED) => {
-            remember(process, ip, position, rule);
+    let code = match row {
+        PackedRule::NONE => process.look_up(site.ip, site.position),
+        row => Ok(Code::Compiled(row)),
+    };
+
+    match code {
+        Ok(Code::Compiled(rule)) if rule.settles(site.found_by) => {
+            remember(process, site.ip, site.position, rule);
             Ok(rule)
         }
-        code => site(process).guess(process, code),
+        code => site.guess(process, code),
     }
 }
 
 /// Adds a rule to the recent ones. Tells whether it has replaced another for the same frame.
 #[inline(always)]
 fn remember(process: &mut impl Process, ip: Address, position: Position, rule: PackedRule) -> bool {
-    (process.fast_path()).is_some_and(|(mut recent, _)| recent.insert(ip, position, rule))
+    (process.fast_path()).is_some_and(|(mut recent, _)| recent.insert(ip, position, rule).1)
 }
 
 /// Reads the code of a frame whose frame pointer was taken on trust, and has led nowhere.

@@ -2,7 +2,7 @@
 
 //! The state that a walk starts from: registers and memory.
 
-use crate::walk::arch::{Register, REGISTER_COUNT};
+use crate::walk::arch::{Features, Register, IP, LINK, REGISTER_COUNT};
 use crate::walk::trace::End;
 pub use crate::walk::word::WordSize;
 
@@ -95,6 +95,38 @@ impl Registers {
             *place = value.unwrap_or(0);
             self.known &= !(1 << register.0);
             self.known |= u64::from(value.is_some()) << register.0;
+        }
+    }
+}
+
+/// One frame's state.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    /// The registers, as far as they are known. The instruction and stack pointers must be.
+    pub registers: Registers,
+    /// Whether the instruction pointer is a return address.
+    pub position: Position,
+    /// What is the same in all frames of the thread.
+    pub features: Features,
+}
+
+impl Frame {
+    /// A return address whose registers are all unknown.
+    pub const UNKNOWN: Self = Self {
+        registers: Registers::unknown(),
+        position: Position::AfterCall,
+        features: Features::NONE,
+    };
+
+    /// Strips the signature off a return address. It is called whenever the registers have changed.
+    pub(super) fn settle(&mut self) {
+        let registers = &mut self.registers;
+
+        if LINK.is_some() {
+            registers.set(IP, registers.get(IP).map(|it| self.features.strip(it)));
+        }
+        if let Some((register, value)) = self.features.constant() {
+            registers.set(register, registers.get(register).or(Some(value)));
         }
     }
 }

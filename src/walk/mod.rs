@@ -19,7 +19,7 @@ pub mod arch;
 pub mod caller;
 pub mod code;
 mod cursor;
-mod fast_path;
+pub mod fast_path;
 pub mod long;
 mod lookup;
 pub mod machine;

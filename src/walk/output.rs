@@ -73,12 +73,6 @@ impl<'a> Output<'a> {
         (self.len, self.run_start, self.method) = (0, 1, Method::Registers);
     }
 
-    /// Forgets the frames that were found since [`Output::end`] gave `earlier`.
-    pub(super) fn rewind(&mut self, earlier: Outcome) {
-        (self.len, self.run_start, self.method) =
-            (earlier.len, earlier.run_start, earlier.run_method);
-    }
-
     /// Writes the next frame, if there is room. It counts only after [`Output::advance`].
     #[inline(always)]
     pub(super) fn write(&mut self, ip: Address, sp: Address) -> Option<()> {

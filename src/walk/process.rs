@@ -2,9 +2,9 @@
 
 //! What the walker needs to know of the process that it walks.
 
-use crate::walk::arch::{Features, IP, LINK};
 use crate::walk::code::{Around, Glance};
-use crate::walk::machine::{Address, Caller, Memory, Position, Registers};
+use crate::walk::fast_path::Ready;
+use crate::walk::machine::{Address, Caller, Frame, Memory, Position, Registers};
 use crate::walk::packed::PackedRule;
 use crate::walk::recent::Recent;
 use crate::walk::rule::Rule;
@@ -26,10 +26,8 @@ pub trait Process: Memory {
     /// The innermost frame.
     fn first_frame(&self) -> Frame;
 
-    /// This CPU's recent rules, if it has any, and a cheap reader of eight-byte words.
-    ///
-    /// The reader may fail for any word that is not near the last one that [`Memory::read`] gave.
-    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)>;
+    /// What the fast path needs, unless this walk has no recent rules.
+    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Ready)>;
 
     /// Finds the code of a frame, and in a file its rule, which may have to be compiled first.
     fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End>;
@@ -50,7 +48,7 @@ pub trait Process: Memory {
         false
     }
 
-    /// The code around the address of a frame in an executable mapping, unless it cannot be read.
+    /// The code around an address in a mapping that walks have been in, unless it cannot be read.
     fn code_around(&mut self, _ip: Address, _: Position) -> Option<Around> {
         None
     }
@@ -82,37 +80,5 @@ pub trait Process: Memory {
     /// The stack pointer that the program started with.
     fn initial_sp(&self) -> Option<Address> {
         None
-    }
-}
-
-/// One frame's state.
-#[derive(Clone, Debug)]
-pub struct Frame {
-    /// The registers, as far as they are known. The instruction and stack pointers must be.
-    pub registers: Registers,
-    /// Whether the instruction pointer is a return address.
-    pub position: Position,
-    /// What is the same in all frames of the thread.
-    pub features: Features,
-}
-
-impl Frame {
-    /// A return address whose registers are all unknown.
-    pub const UNKNOWN: Self = Self {
-        registers: Registers::unknown(),
-        position: Position::AfterCall,
-        features: Features::NONE,
-    };
-
-    /// Strips the signature off a return address. It is called whenever the registers have changed.
-    pub(super) fn settle(&mut self) {
-        let registers = &mut self.registers;
-
-        if LINK.is_some() {
-            registers.set(IP, registers.get(IP).map(|it| self.features.strip(it)));
-        }
-        if let Some((register, value)) = self.features.constant() {
-            registers.set(register, registers.get(register).or(Some(value)));
-        }
     }
 }

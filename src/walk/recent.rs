@@ -63,18 +63,22 @@ impl Recent<'_> {
         Some(&pair.iter().find(|entry| entry.key == key)?.rule)
     }
 
-    /// Keeps the rule for a frame. Tells whether the frame had a different one.
+    /// Keeps the rule for a frame. Also tells whether the frame had a different one.
     #[inline(always)]
-    pub(super) fn insert(&mut self, ip: Address, position: Position, rule: PackedRule) -> bool {
-        let (key, rule) = (self.key(ip, position), FastRule::new(rule));
+    pub(super) fn insert(
+        &mut self,
+        ip: Address,
+        at: Position,
+        rule: PackedRule,
+    ) -> (FastRule, bool) {
+        let (key, rule) = (self.key(ip, at), FastRule::new(rule));
         let Some([first, second]) = self.rules.pairs.get_mut(index(key)) else {
-            return false;
+            return (rule, false);
         };
-        let entry = match position {
+        let entry = match at {
             _ if first.key == key => first,
-            _ if second.key == key => second,
             // A timer seldom stops twice at one instruction, so such an entry is the next to go.
-            Position::Exact => second,
+            _ if second.key == key || at == Position::Exact => second,
             _ => {
                 *second = *first;
                 first
@@ -82,7 +86,7 @@ impl Recent<'_> {
         };
         let old = core::mem::replace(entry, Entry { key, rule });
 
-        old.key == key && old.rule != rule
+        (rule, old.key == key && old.rule != rule)
     }
 
     /// The rule that is kept under `key`, if any.

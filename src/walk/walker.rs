@@ -2,23 +2,26 @@
 
 //! The walk loop.
 //!
-//! Most walks are over when the fast path returns. The general code here leaves each frame that the
-//! fast path gives up on, and then goes back to it. A walk starts again if a frame needs a register
-//! that the fast path did not follow, if the fast path has guessed its way out of the program's entry
-//! code, or if a frame pointer that was taken on trust turns out to be wrong.
+//! Most walks are over when the fast path first returns. The loop here takes each frame that the fast
+//! path stops at, finds its rule, leaves it if the fast path cannot, and goes back to the fast path.
+//!
+//! A walk starts again if a frame needs a register that the fast path did not follow, if the fast
+//! path has guessed its way out of the program's entry code, or if a frame pointer that was taken on
+//! trust turns out to be wrong.
 
 use core::mem::take;
+use core::ops::ControlFlow;
 
 use crate::walk::arch::{ELF_MACHINE_32, FP, GOROUTINE, IP, LINK, RESULT, SP};
 use crate::walk::caller;
 use crate::walk::code::Glance;
 use crate::walk::cursor::Cursor;
-use crate::walk::fast_path::{self, Pause};
+use crate::walk::fast_path::{self, Ready};
 use crate::walk::lookup::{self, NoRule, Site};
-use crate::walk::machine::{Address, Position, Registers, WordSize};
+use crate::walk::machine::{Address, Frame, Position, Registers, WordSize};
 use crate::walk::output::{Outcome, Output};
 use crate::walk::packed::PackedRule;
-use crate::walk::process::{Frame, Process};
+use crate::walk::process::Process;
 use crate::walk::recent::Recent;
 use crate::walk::rule::{Action, Row, Rule, Saved};
 use crate::walk::stacks::Stacks;
@@ -32,96 +35,91 @@ const ENTRY_FRAME: core::ops::RangeInclusive<i64> = -48..=64;
 /// No stack lies below this.
 const LOWEST_STACK: u64 = 1 << 16;
 
-/// The result of a lookup that the fast path has made for the frame to write next, if any.
-type Found = Option<Result<PackedRule, NoRule>>;
-
 /// What a walk keeps outside the fast path. It is too large for a kernel stack.
 pub struct State {
-    /// The frame to write next.
+    /// The last frame that was needed with all its registers.
     frame: Frame,
+    /// The index of `frame`. Until there is one, the other fields are those of an earlier walk.
+    index: Option<usize>,
     /// Where the walk has been since the last signal frame.
     stacks: Stacks,
+    /// The first frame's [`GOROUTINE`].
+    goroutine: Option<u64>,
 }
 
 impl State {
     /// Makes room for one walk at a time.
     pub const NEW: Self = Self {
         frame: Frame::UNKNOWN,
+        index: None,
         stacks: Stacks::NONE,
+        goroutine: None,
     };
 }
 
-/// A walk that has got as far as the recent rules lead.
-pub struct Begun<'a> {
+/// How far a walk has got.
+pub struct Progress<'a> {
     out: Output<'a>,
-    /// Where it is, unless it cannot use the fast path.
-    cursor: Option<(Cursor, Position)>,
+    /// The frame to write next, unless only [`State::frame`] can describe it.
+    cursor: Option<Cursor>,
+    position: Position,
+    /// That frame's row, if the fast path has looked it up.
+    row: PackedRule,
 }
 
-impl<'a> Begun<'a> {
-    /// A walk of 64-bit code, from `first`, or else of 32-bit code, which has no fast path.
+impl<'a> Progress<'a> {
+    /// Starts a walk from `first`. 32-bit code has no fast path.
     #[inline(always)]
     pub fn new(first: &Frame, word: WordSize, out: Output<'a>) -> Self {
-        let cursor =
-            Cursor::of(&first.registers, first.features).filter(|_| word == WordSize::Eight);
-
         Self {
             out,
-            cursor: cursor.map(|it| (it, first.position)),
+            cursor: Cursor::of(first).filter(|_| word == WordSize::Eight),
+            position: first.position,
+            row: PackedRule::NONE,
         }
     }
 
-    /// Follows the recent rules, and gives the outcome if they lead to the outermost frame.
+    /// Goes on by the fast path, and gives the outcome if that leads to the outermost frame.
     ///
-    /// That takes no [`Process`], which costs as much to set up as several frames do.
+    /// This takes no [`Process`], which costs as much to set up as several frames do. The next
+    /// frame's rule may have been `found`.
     #[inline(always)]
     pub fn follow(
         &mut self,
-        recent: &Recent<'_>,
-        word_at: &impl Fn(Address) -> Option<u64>,
+        fast_path: (Recent<'_>, impl Ready),
+        found: PackedRule,
     ) -> Option<Outcome> {
-        let (cursor, position) = self.cursor.as_mut()?;
-        let pause;
+        let frame = (self.cursor.as_mut()?, &mut self.position);
 
-        (pause, *position) =
-            fast_path::recent_frames(cursor, *position, recent, word_at, &mut self.out);
-        (pause == Pause::Outermost).then(|| self.out.end(End::Outermost))
+        match fast_path::run(fast_path, frame, found, &mut self.out) {
+            ControlFlow::Break(()) => return Some(self.out.end(End::Outermost)),
+            ControlFlow::Continue(row) => self.row = row,
+        }
+        None
     }
 
     /// Walks to the end.
     #[inline(always)]
-    pub fn finish(
-        &mut self,
-        process: &mut impl Process,
-        state: &mut State,
-        word: WordSize,
-    ) -> Outcome {
-        let stop = (self.cursor.as_mut())
-            .map(|(cursor, position)| fast_path::run(process, cursor, *position, &mut self.out));
-        let end = match stop {
-            Some(fast_path::Stop::Outermost) => End::Outermost,
-            _ => Walk {
-                process,
-                frame: &mut state.frame,
-                stacks: &mut state.stacks,
-                out: &mut self.out,
-                goroutine: None,
-                word,
-                uses_fast_path: word == WordSize::Eight,
-                lost_registers: false,
-            }
-            .finish(stop.zip(self.cursor.as_ref().map(|it| &it.0))),
+    pub fn finish(self, process: &mut impl Process, state: &mut State, word: WordSize) -> Outcome {
+        let mut walk = Walk {
+            process,
+            state,
+            word,
+            uses_fast_path: word == WordSize::Eight,
+            has_lost_registers: self.out.len() != 0,
+            at: self,
         };
+        let end = walk.finish();
 
-        self.out.end(end)
+        walk.at.out.end(end)
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stop {
     End(End),
-    /// A table needs a register that is not known.
-    Register,
+    /// The walk needs what the fast path does not follow: a register, or the stacks it has been on.
+    Lacking,
 }
 
 impl From<End> for Stop {
@@ -131,240 +129,294 @@ impl From<End> for Stop {
 }
 
 struct Walk<'a, 'b, P> {
+    at: Progress<'b>,
     process: &'a mut P,
-    frame: &'a mut Frame,
-    stacks: &'a mut Stacks,
-    out: &'a mut Output<'b>,
-    /// The first frame's [`GOROUTINE`].
-    goroutine: Option<u64>,
+    state: &'a mut State,
     word: WordSize,
     uses_fast_path: bool,
     /// Whether the fast path has left a frame, and so has dropped registers that rules may need.
-    lost_registers: bool,
+    has_lost_registers: bool,
 }
 
 impl<P: Process> Walk<'_, '_, P> {
-    /// Goes on from where the fast path has stopped, if it has run, and starts again if need be.
-    #[cold]
+    /// Goes on to the end, and starts again if need be.
     #[inline(never)]
-    fn finish(&mut self, begun: Option<(fast_path::Stop, &Cursor)>) -> End {
-        self.load_first_frame();
-        let first_position = self.frame.position;
-        let mut start = begun.map_or(Ok(None), |(stop, cursor)| self.resume(stop, cursor, 0));
+    fn finish(&mut self) -> End {
         let (mut may_reconsider, mut may_glance) = (true, self.word == WordSize::Four);
 
+        self.state.index = None;
         loop {
-            let (end, lacks_register) = match start.map_or_else(Stop::End, |found| self.run(found))
-            {
-                Stop::End(end) => (end, false),
-                Stop::Register => (End::NoRule, true),
+            // Each step writes a frame, so the room for frames bounds the loop.
+            let stop = match self.step() {
+                Ok(()) => continue,
+                Err(Stop::End(End::Outermost)) => return End::Outermost,
+                Err(stop) => stop,
+            };
+            let (end, mut row) = match stop {
+                Stop::End(end) => (end, PackedRule::NONE),
+                Stop::Lacking => (End::NoRule, PackedRule::NONE),
             };
 
-            start = Ok(None);
-            if end == End::NoRule && take(&mut may_reconsider) && self.reconsider(first_position) {
+            if end == End::NoRule && take(&mut may_reconsider) && self.reconsider() {
                 // The fast path will find the better rule.
-            } else if (lacks_register || (end == End::NoRule && self.has_guessed_to_the_top()))
-                && take(&mut self.lost_registers)
+            } else if (stop == Stop::Lacking
+                || (end == End::NoRule && self.has_guessed_to_the_top()))
+                && take(&mut self.has_lost_registers)
             {
                 self.uses_fast_path = false;
-            } else if (end, self.out.len()) == (End::BadTable, 1) && take(&mut may_glance) {
+            } else if (end, self.at.out.len()) == (End::BadTable, 1) && take(&mut may_glance) {
                 // The table of glibc's 32-bit `memcpy` misses a push.
                 let Some(rule) = self.glance_at_first_frame() else {
                     return end;
                 };
-                start = Ok(Some(Ok(rule)));
+                row = rule;
             } else {
                 return end;
             }
-            self.out.clear();
+            self.at.out.clear();
             self.load_first_frame();
+            self.take_frame();
+            self.at.row = row;
         }
+    }
+
+    /// Finds the rule of the next frame, and leaves that and as many more as the fast path can.
+    #[inline(always)]
+    fn step(&mut self) -> Result<(), Stop> {
+        let (rule, before) = (self.enter()?, self.at.out.len());
+
+        self.follow(rule)?;
+        if self.at.out.len() == before {
+            self.leave(rule)?;
+            self.follow(PackedRule::NONE)?;
+        }
+        Ok(())
+    }
+
+    /// Leaves as many frames as the fast path can. The first one's rule may have been `found`.
+    #[inline(never)]
+    fn follow(&mut self, found: PackedRule) -> Result<(), Stop> {
+        let sp = |at: &Progress<'_>| at.cursor.map(|it| it.sp()).unwrap_or_default();
+        let (at, state) = (&mut self.at, &*self.state);
+        let (from, before) = (sp(at), at.out.len());
+
+        // A frame that a probe has stopped may look like any other. A return address cannot.
+        if found == PackedRule::NONE
+            && at.position != Position::AfterCall
+            && self.process.is_probed()
+        {
+            return Ok(());
+        }
+        let outcome = (self.process.fast_path()).and_then(|it| at.follow(it, found));
+
+        self.has_lost_registers |= at.out.len() != before;
+        // The fast path only moves up, and does not know where the walk has been.
+        if state.index.is_some() && state.stacks.has_passed_any(from, sp(at)) {
+            return Err(Stop::Lacking);
+        }
+        outcome.map_or(Ok(()), |_| Err(End::Outermost.into()))
     }
 
     #[inline(never)]
     fn load_first_frame(&mut self) {
-        (*self.frame, *self.stacks) = (self.process.first_frame(), Stacks::NONE);
+        let state = &mut *self.state;
 
+        (state.frame, state.index, state.stacks) =
+            (self.process.first_frame(), Some(0), Stacks::NONE);
         #[cfg(not(any(target_arch = "aarch64", CONFIG_ARM64)))]
         if self.word == WordSize::Four {
             for (from, to) in crate::walk::arch::MOVED_32 {
-                self.frame.registers.set(to, self.frame.registers.get(from));
+                state
+                    .frame
+                    .registers
+                    .set(to, state.frame.registers.get(from));
             }
         }
-        self.frame.settle();
-        self.goroutine = GOROUTINE.and_then(|it| self.frame.registers.get(it));
+        state.frame.settle();
+        state.goroutine = GOROUTINE.and_then(|it| state.frame.registers.get(it));
     }
 
-    /// Walks to the end. The lookup for the next frame may have been made, and have `found` this.
-    fn run(&mut self, mut found: Found) -> Stop {
-        // Each round writes a frame, so the room for frames bounds the loop.
-        loop {
-            let rule = match self.enter(found) {
-                Ok(rule) => rule,
-                Err(end) => return end.into(),
-            };
-            if let Err(stop) = self.leave(rule) {
-                return stop;
-            }
-            found = match self.fast_path() {
-                Ok(found) => found,
-                Err(end) => return end.into(),
-            };
+    /// Makes [`State::frame`] the frame to write next, with the registers that are still known.
+    #[inline(never)]
+    fn load_frame(&mut self) -> Result<(), End> {
+        if self.state.index.is_none() {
+            self.load_first_frame();
         }
+        let (state, index) = (&mut *self.state, Some(self.at.out.len()));
+
+        if let Some(cursor) = self.at.cursor.as_ref().filter(|_| state.index != index) {
+            let (fp, registers) = (cursor.fp(self.process)?, &mut state.frame.registers);
+
+            state.stacks.pass(Address(value(registers, SP)?));
+            registers.forget_all();
+            registers.set(IP, Some(cursor.ip.0));
+            registers.set(SP, Some(cursor.sp().0));
+            registers.set(FP, fp.map(|it| it.0));
+            state.frame.settle();
+            (state.frame.position, state.index) = (Position::AfterCall, index);
+        }
+        Ok(())
+    }
+
+    /// Goes on from [`State::frame`], which has changed.
+    fn take_frame(&mut self) {
+        let (at, frame) = (&mut self.at, &self.state.frame);
+
+        at.cursor = Cursor::of(frame).filter(|_| self.uses_fast_path);
+        (at.position, at.row) = (frame.position, PackedRule::NONE);
+        self.state.index = Some(at.out.len());
+    }
+
+    /// The frame to write next, as the lookup needs it.
+    #[inline(never)]
+    fn site(&mut self) -> Result<Site, End> {
+        if self.process.is_probed() {
+            self.load_frame()?;
+            self.process.undo_probes(&mut self.state.frame)?;
+            self.take_frame();
+        }
+        let (ip, sp, fp, features) = match &self.at.cursor {
+            Some(it) => (
+                it.ip,
+                it.sp(),
+                it.fp(self.process).ok().flatten(),
+                it.features(),
+            ),
+            None => {
+                self.load_frame()?;
+                let Frame {
+                    registers,
+                    features,
+                    ..
+                } = &self.state.frame;
+                let (ip, sp) = (value(registers, IP)?, value(registers, SP)?);
+
+                (
+                    Address(ip),
+                    Address(sp),
+                    registers.get(FP).map(Address),
+                    *features,
+                )
+            }
+        };
+
+        Ok(Site {
+            ip,
+            sp,
+            fp,
+            position: self.at.position,
+            found_by: self.at.out.method(),
+            word: self.word,
+            features,
+        })
+    }
+
+    /// Writes the next frame and finds its rule. The frame is counted only if it has none.
+    #[inline(always)]
+    fn enter(&mut self) -> Result<PackedRule, End> {
+        let (site, out) = (&self.site()?, &mut self.at.out);
+
+        // Some runtimes start a thread with a null return address. But beyond a guess, or by a row
+        // that only holds for calls, the zero may be any word of the stack.
+        if site.ip.0 == 0 && site.position == Position::AfterCall {
+            return Err(match out.last(Position::Exact) {
+                _ if out.has_guessed() => End::NoRule,
+                Some((_, Position::Exact)) => End::BadTable,
+                _ => End::Outermost,
+            });
+        }
+        out.write(site.ip, site.sp).ok_or(End::Depth)?;
+        let found = match (self.word, ELF_MACHINE_32) {
+            (WordSize::Four, None) => Err(NoRule::Last(End::NoRule)),
+            _ => lookup::find(self.process, site, take(&mut self.at.row)),
+        };
+
+        found.map_err(|why| match why {
+            NoRule::NoFrame if site.found_by.is_guess() => End::NoRule,
+            NoRule::NoFrame => End::BadTable,
+            NoRule::Last(end) => {
+                out.advance(1);
+                end
+            }
+        })
     }
 
     fn glance_at_first_frame(&mut self) -> Option<PackedRule> {
-        let (ip, position) = self.out.last(Position::Exact)?;
+        let (ip, position) = self.at.out.last(Position::Exact)?;
 
         self.process.glance(ip, position, Glance::PLAIN)
     }
 
     /// Tells whether the last frame has been given a better rule.
-    fn reconsider(&mut self, first_position: Position) -> bool {
-        (self.out.last(first_position))
-            .is_some_and(|(ip, position)| lookup::reconsider(self.process, ip, position))
+    fn reconsider(&mut self) -> bool {
+        (self.last_frame()).is_some_and(|(ip, at)| lookup::reconsider(self.process, ip, at))
     }
 
-    /// Leaves as many frames as the fast path can.
-    fn fast_path(&mut self) -> Result<Found, End> {
-        let cursor = Cursor::of(&self.frame.registers, self.frame.features);
-        let Some(mut cursor) = cursor.filter(|_| self.uses_fast_path) else {
-            return Ok(None);
-        };
-        let (before, from) = (self.out.end(End::NoRule), cursor.sp());
-        let stop = fast_path::run(self.process, &mut cursor, self.frame.position, self.out);
-
-        // The fast path only moves up, and does not know where the walk has been.
-        if self.stacks.has_passed_any(from, cursor.sp()) {
-            self.out.rewind(before);
-            self.uses_fast_path = false;
-            return Ok(None);
-        }
-        self.resume(stop, &cursor, before.len)
-    }
-
-    /// Takes over from the fast path, which has gone from `self.frame`, at index `from`, to `cursor`.
-    fn resume(
-        &mut self,
-        stop: fast_path::Stop,
-        cursor: &Cursor,
-        from: usize,
-    ) -> Result<Found, End> {
-        let found = match stop {
-            fast_path::Stop::Outermost => return Err(End::Outermost),
-            fast_path::Stop::Frame => None,
-            fast_path::Stop::Found(found) => Some(found),
-        };
-
-        if self.out.len() != from {
-            let (fp, registers) = (cursor.fp(self.process)?, &mut self.frame.registers);
-
-            self.stacks.pass(Address(value(registers, SP)?));
-            registers.forget_all();
-            registers.set(IP, Some(cursor.ip.0));
-            registers.set(SP, Some(cursor.sp().0));
-            registers.set(FP, fp.map(|it| it.0));
-            self.frame.settle();
-            (self.frame.position, self.lost_registers) = (Position::AfterCall, true);
-        }
-        Ok(found)
-    }
-
-    /// Writes the next frame and finds its rule, unless the fast path has `found` that.
     #[inline(never)]
-    fn enter(&mut self, found: Found) -> Result<PackedRule, End> {
-        if self.process.is_probed() {
-            self.process.undo_probes(self.frame)?;
-        }
-        let (registers, position) = (&self.frame.registers, self.frame.position);
-        let (ip, sp) = (
-            Address(value(registers, IP)?),
-            Address(value(registers, SP)?),
-        );
-        let found_by = self.out.method();
-
-        // Some runtimes start a thread with a null return address. But beyond a guess, or by a row
-        // that only holds for calls, the zero may be any word of the stack.
-        if ip.0 == 0 && position == Position::AfterCall {
-            return Err(match self.out.last(Position::Exact) {
-                _ if self.out.has_guessed() => End::NoRule,
-                Some((_, Position::Exact)) => End::BadTable,
-                _ => End::Outermost,
-            });
-        }
-        self.out.write(ip, sp).ok_or(End::Depth)?;
-        if self.word == WordSize::Four && ELF_MACHINE_32.is_none() {
-            self.out.advance(1);
-            return Err(End::NoRule);
-        }
-        let found = found.unwrap_or_else(|| {
-            lookup::find(self.process, (ip, position), found_by, |_| Site {
-                ip,
-                sp,
-                fp: registers.get(FP).map(Address),
-                position,
-                found_by,
-                word: self.word,
-                features: self.frame.features,
-            })
-        });
-
-        self.out
-            .advance(usize::from(!matches!(found, Err(NoRule::NoFrame))));
-        self.stacks.pass(sp);
-        found.map_err(|why| match why {
-            NoRule::NoFrame if found_by.is_guess() => End::NoRule,
-            NoRule::NoFrame => End::BadTable,
-            NoRule::Last(end) => end,
-        })
+    fn last_frame(&self) -> Option<(Address, Position)> {
+        self.at.out.last(self.process.first_frame().position)
     }
 
-    /// Leaves the frame that has just been written.
+    /// Counts the frame that has just been written, and leaves it by any rule.
     #[inline(never)]
     fn leave(&mut self, rule: PackedRule) -> Result<(), Stop> {
-        let rule = &self.process.unpack(rule)?;
-        let (is_guess, sp) = (
-            rule.method.is_guess(),
-            Address(value(&self.frame.registers, SP)?),
-        );
+        let loaded = self.load_frame();
+
+        self.at.cursor = None;
+        self.at.out.advance(1);
+        let rule = &loaded.and_then(|()| self.process.unpack(rule))?;
+        let (is_guess, found_by) = (rule.method.is_guess(), self.at.out.method());
+        let sp = Address(value(&self.state.frame.registers, SP)?);
 
         if is_guess && self.is_entry_frame(rule, sp) {
             return Err(End::Outermost.into());
         }
-        let found_by = self.out.method();
-        if let Some(exact) = caller::exact_sp(found_by, rule, &self.frame.registers, self.process)?
-        {
+        let State { frame, stacks, .. } = &mut *self.state;
+
+        stacks.pass(sp);
+        if let Some(exact) = caller::exact_sp(found_by, rule, &frame.registers, self.process)? {
             // A chain of frame records may lead back to one that has been passed.
-            if exact < sp && !self.stacks.move_to(sp, exact) {
+            if exact < sp && !stacks.move_to(sp, exact) {
                 return Err(End::NoRule.into());
             }
-            self.frame.registers.set(SP, Some(exact.0));
-            self.out.correct_last_sp(exact);
+            frame.registers.set(SP, Some(exact.0));
+            self.at.out.correct_last_sp(exact);
         }
         self.execute(rule, sp).map_err(|end| match end {
-            End::NoRule if !is_guess => Stop::Register,
+            End::NoRule if !is_guess => Stop::Lacking,
             // The frame pointer's register is data in much code.
             End::Unreadable if is_guess => End::NoRule.into(),
             end => end.into(),
-        })
+        })?;
+        self.take_frame();
+        Ok(())
     }
 
     /// Moves to the caller of the frame at `sp`, by any rule.
     fn execute(&mut self, rule: &Rule, sp: Address) -> Result<(), End> {
-        let (registers, word, process) = (&mut self.frame.registers, self.word, &mut *self.process);
+        let (
+            State {
+                frame,
+                stacks,
+                goroutine,
+                ..
+            },
+            out,
+        ) = (&mut *self.state, &mut self.at.out);
+        let (registers, word, process) = (&mut frame.registers, self.word, &mut *self.process);
         let mut signal = matches!(rule.action, Action::Signal | Action::Interrupted);
 
         match rule.action {
             Action::Outermost => return Err(End::Outermost),
             Action::Signal => {
-                let frame = Address(value(registers, SP)?).offset(rule.row.cfa.offset.into());
+                let at = Address(value(registers, SP)?).offset(rule.row.cfa.offset.into());
 
-                caller::restore_signal_frame(frame, registers, word, process)?;
+                caller::restore_signal_frame(at, registers, word, process)?;
             }
             Action::AfterClone if value(registers, RESULT)? == 0 => return Err(End::Outermost),
             Action::AfterClone => execute(&Row::function_entry(word), registers, word, process)?,
             Action::Evaluate => signal = evaluate(registers, process)?,
-            Action::ToGoroutine => caller::to_goroutine(rule, self.goroutine, registers, process)?,
+            Action::ToGoroutine => caller::to_goroutine(rule, *goroutine, registers, process)?,
             Action::FromSp | Action::FromFp | Action::General | Action::Interrupted => {
                 // Most code keeps data in that register.
                 if rule.method == Method::FramePointer && value(registers, FP)? < LOWEST_STACK {
@@ -391,20 +443,20 @@ impl<P: Process> Walk<'_, '_, P> {
             }
             _ => {}
         }
-        self.frame.settle();
+        frame.settle();
 
         if signal {
             // The interrupted stack may lie anywhere.
-            *self.stacks = Stacks::NONE;
-            self.out.set_method(Method::Signal);
-            self.frame.position = Position::Exact;
+            *stacks = Stacks::NONE;
+            out.set_method(Method::Signal);
+            frame.position = Position::Exact;
             return Ok(());
         }
-        let to = Address(value(&self.frame.registers, SP)?);
+        let to = Address(value(&frame.registers, SP)?);
         let makes_progress = match to == sp {
             // Only code that stopped in mid-function can have its return address in a register.
-            true => used_register || self.frame.position != Position::AfterCall,
-            false => self.stacks.move_to(sp, to),
+            true => used_register || frame.position != Position::AfterCall,
+            false => stacks.move_to(sp, to),
         };
 
         if !makes_progress {
@@ -414,8 +466,8 @@ impl<P: Process> Walk<'_, '_, P> {
                 End::BadTable
             });
         }
-        self.out.set_method(rule.method);
-        self.frame.position = Position::AfterCall;
+        out.set_method(rule.method);
+        frame.position = Position::AfterCall;
         Ok(())
     }
 
@@ -434,7 +486,7 @@ impl<P: Process> Walk<'_, '_, P> {
         let Some(distance) = self.distance_from_top(sp) else {
             return false;
         };
-        let (process, frame) = (&mut *self.process, &self.frame);
+        let (process, frame) = (&mut *self.process, &self.state.frame);
         let may_be_caller = |process: &mut P, word: Result<u64, End>| {
             word.map_or(true, |it| {
                 process.is_code(Address(frame.features.strip(it)).offset(-1), true)
@@ -453,9 +505,10 @@ impl<P: Process> Walk<'_, '_, P> {
 
     /// Whether the last frame was left by a guess, for one at the very top of the stack.
     fn has_guessed_to_the_top(&self) -> bool {
-        let sp = self.frame.registers.get(SP).map(Address);
+        let loaded = || self.state.frame.registers.get(SP).map(Address);
+        let sp = self.at.cursor.map(|it| it.sp()).or_else(loaded);
 
-        self.out.method().is_guess() && sp.and_then(|sp| self.distance_from_top(sp)).is_some()
+        self.at.out.method().is_guess() && sp.and_then(|sp| self.distance_from_top(sp)).is_some()
     }
 }
 

@@ -7,8 +7,7 @@ use kernel::bindings;
 use crate::sys::c;
 use crate::sys::task::Thread;
 use crate::walk::arch::{Features, FP, IP, LR, REGISTER_COUNT, SP, SYSCALL_LEN, VG};
-use crate::walk::machine::{Address, Position, Registers, WordSize};
-use crate::walk::process::Frame;
+use crate::walk::machine::{Address, Frame, Position, Registers, WordSize};
 
 /// In `pstate`: the exception level, and whether the code is 32-bit.
 const LEVEL: u64 = 0xf;

@@ -6,8 +6,7 @@ use kernel::bindings;
 
 use crate::sys::task::Thread;
 use crate::walk::arch::{Features, REGISTER_COUNT, SYSCALL_LEN};
-use crate::walk::machine::{Address, Position, Registers, WordSize};
-use crate::walk::process::Frame;
+use crate::walk::machine::{Address, Frame, Position, Registers, WordSize};
 
 /// The code segment of 32-bit processes.
 const USER32_CS: u16 = 0x23;

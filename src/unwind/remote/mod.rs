@@ -19,6 +19,7 @@ use crate::sys::sync::rcu_read_lock;
 use crate::sys::task::{self, Asleep, Thread};
 use crate::sys::time::Deadline;
 use crate::sys::{alloc, mm, task_work};
+use crate::target::process::Start;
 use crate::unwind::options::Options;
 use crate::unwind::remote::by_interrupt::ByInterrupt;
 use crate::unwind::remote::by_task_work::ByTaskWork;
@@ -127,10 +128,8 @@ fn walk_sleeper(thread: Thread<'_>, mm: &MmWithUser, request: &Request) -> Resul
     let stack = match is_gone {
         true => Stack::empty(End::StackGone),
         false => Walk {
-            thread,
+            start: Start::new(thread, &before.registers, request.from.as_ref()),
             mm,
-            registers: &before.registers,
-            from: request.from.as_ref(),
             wanted: request.options.wanted(),
             policy: request.policy(),
         }

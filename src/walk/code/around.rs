@@ -44,17 +44,6 @@ impl Around {
         (self.0.get(Self::BEFORE.wrapping_sub(back)..)).unwrap_or_default()
     }
 
-    /// The bytes from the address on, and then zeros.
-    pub fn ahead(&self) -> [u8; 2 * Self::BEFORE] {
-        let mut bytes = [0; 2 * Self::BEFORE];
-
-        bytes
-            .split_at_mut(Self::BEFORE)
-            .0
-            .copy_from_slice(self.from(0));
-        bytes
-    }
-
     /// A hash of the bytes, to detect a JIT compiler rewriting them.
     pub fn hash(&self, seed: u64) -> u64 {
         self.0.chunks_exact(8).fold(seed, |hash, word| {

@@ -3,7 +3,7 @@
 //! arm64, where the return address is in the link register or anywhere in the frame.
 
 use crate::walk::arch::{Features, FP, IP, LR, SP};
-use crate::walk::machine::{Address, Registers};
+use crate::walk::machine::{Address, Frame};
 use crate::walk::packed::{Kind, PackedRule, FP_TAG};
 use crate::walk::trace::Method;
 
@@ -89,7 +89,9 @@ pub(in crate::walk) struct Cursor {
 
 impl Cursor {
     #[inline(always)]
-    pub(in crate::walk) fn of(registers: &Registers, features: Features) -> Option<Self> {
+    pub(in crate::walk) fn of(frame: &Frame) -> Option<Self> {
+        let (registers, features) = (&frame.registers, frame.features);
+
         Some(Self {
             ip: Address(registers.get(IP)?),
             sp: Address(registers.get(SP)?),

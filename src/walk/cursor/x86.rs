@@ -3,7 +3,7 @@
 //! x86-64, where the return address lies just below the frame address.
 
 use crate::walk::arch::{Features, FP, IP, SP};
-use crate::walk::machine::{Address, Registers};
+use crate::walk::machine::{Address, Frame};
 use crate::walk::packed::{Kind, PackedRule, FP_TAG};
 use crate::walk::trace::Method;
 
@@ -67,7 +67,7 @@ pub(in crate::walk) struct Cursor {
 
 impl Cursor {
     #[inline(always)]
-    pub(in crate::walk) fn of(registers: &Registers, _: Features) -> Option<Self> {
+    pub(in crate::walk) fn of(Frame { registers, .. }: &Frame) -> Option<Self> {
         Some(Self {
             ip: Address(registers.get(IP)?),
             below_sp: Address(registers.get(SP)?).offset(-8),

@@ -161,6 +161,12 @@ impl PackedRule {
         !self.is_kind(Kind::None) && (position != Position::Exact || !self.is(Self::CALLS_ONLY))
     }
 
+    /// Whether this row needs no look at the code, for a frame that was `found_by` some method.
+    #[inline(always)]
+    pub(super) fn settles(self, found_by: Method) -> bool {
+        !(self == Self::NONE || self.is(Self::IN_FRAMED) || found_by.is_guess())
+    }
+
     /// Whether `mark` is set.
     #[inline(always)]
     pub(super) fn is(self, mark: u64) -> bool {

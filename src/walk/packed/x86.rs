@@ -76,6 +76,32 @@ impl PackedRule {
 
     const FOUR_BYTES: u64 = 1 << 6;
 
+    /// A guess of `kind`, whose frame address is `offset` above its base and `saved_fp` above where
+    /// the frame pointer is saved. The other registers are lost.
+    #[cfg(CONFIG_USTACK_MACHINE_CODE)]
+    pub(in crate::walk) fn guessed(
+        kind: Kind,
+        offset: i32,
+        saved_fp: Option<i32>,
+        word: WordSize,
+    ) -> Option<Self> {
+        let usual = Self::frame_pointer(word);
+        let mut rule = Self(usual.0 & !Self::KIND | kind as u64).with_offset(offset as u32)?;
+
+        rule = match saved_fp {
+            Some(below) if below.checked_rem(word as i32) != Some(0) => return None,
+            Some(below) => {
+                rule.with_saved(Slot::FP, below.checked_div(word as i32)?.try_into().ok()?)?
+            }
+            None => rule.with_bits(Slot::FP, 0),
+        };
+        Some(if rule == usual {
+            usual
+        } else {
+            rule.with_method(Method::Guess)
+        })
+    }
+
     /// This rule, which has only a kind and a method, with `row`.
     #[inline(always)]
     pub(super) fn with_row(self, row: &Row, word: WordSize) -> Option<Self> {

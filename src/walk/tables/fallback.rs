@@ -164,7 +164,7 @@ impl Compiler<'_> {
                 (None, _) | (_, Guessing::Point) => false,
                 (Some(gap), Guessing::Rows) if self.framed_row(scratch, at, &gap)? => true,
                 // A function has few return addresses, and their points cost less than its rows.
-                (_, Guessing::Rows) if position == Position::AfterCall => false,
+                _ if position == Position::AfterCall => false,
                 (Some(gap), _) => self.sweep(scratch, at, &gap).map(|()| true)?,
             };
             rule = Rows::rule(&scratch.rows);

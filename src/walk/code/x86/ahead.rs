@@ -6,15 +6,20 @@
 //! depth first, and fall through where they can, since compilers lay the likely one out straight.
 
 use crate::walk::code::x86::effect::Effect;
+use crate::walk::code::x86::layout::{guessed_rule, Layout};
 use crate::walk::code::x86::path::{Path, Step, COLD_DISTANCE, SWITCH_DOUBT};
 use crate::walk::code::x86::planted;
 use crate::walk::code::x86::reader::{CodeReader, Skip, MAX_WORK};
 use crate::walk::code::x86::visited::Visited;
+use crate::walk::machine::WordSize;
 use crate::walk::rule::{Action, Rule};
 use crate::walk::trace::{End, Method};
 
 /// How many paths wait to be followed.
 const MAX_PENDING: usize = 96;
+
+/// How many blocks of one search [`Ahead::learn`] keeps the layouts of.
+const MAX_PASSED: usize = 256;
 
 const MAX_DOUBT: u16 = 16 * SWITCH_DOUBT;
 
@@ -26,6 +31,11 @@ pub(super) struct Ahead {
     pub(super) blocks: Visited<Option<i32>, 1024>,
     /// The same at the first call.
     pub(super) first_call: Option<i32>,
+    /// The layouts that a sweep has found so far. A path that meets one need go no further.
+    pub(super) known: Visited<Layout, 1024>,
+    /// The last blocks that were entered beyond doubt, each with its stack pointer, as a ring.
+    passed: [(u64, i32); MAX_PASSED],
+    passed_count: usize,
 }
 
 impl Ahead {
@@ -35,6 +45,9 @@ impl Ahead {
             len: 0,
             blocks: Visited::new(None),
             first_call: None,
+            known: Visited::new(Layout::entry(WordSize::Eight)),
+            passed: [(0, 0); MAX_PASSED],
+            passed_count: 0,
         }
     }
 
@@ -46,11 +59,14 @@ impl Ahead {
         origin: u64,
         is_after_call: bool,
     ) -> Result<Option<(Rule, bool)>, End> {
-        let (word, limit) = (code.word, code.work().wrapping_add(MAX_WORK));
+        let (word, limit) = (
+            code.word,
+            MAX_WORK.max(code.work().wrapping_add(MAX_WORK / 4)),
+        );
         let (mut path, mut doubtful) = (Path::new(origin), None);
 
         code.limit = limit;
-        (self.len, self.first_call) = (0, None);
+        (self.len, self.first_call, self.passed_count) = (0, None, 0);
         self.blocks.clear();
         self.enter(&path);
         if is_after_call {
@@ -60,9 +76,8 @@ impl Ahead {
             let found = match self.step(code, &mut path)? {
                 Step::Next => continue,
                 Step::Abandon => None,
-                Step::ReturnAt(place, is_sure) => {
-                    (path.returns(place, word)).map(|(rule, is_plain)| (rule, is_sure && is_plain))
-                }
+                Step::ReturnAt(place, is_sure) => (path.returns(place, word))
+                    .map(|(cfa, fp, is_plain)| (guessed_rule(cfa, fp, word), is_sure && is_plain)),
                 Step::Framed => Some((Rule::frame_pointer(word), true)),
                 Step::Outermost => {
                     Some((Rule::without_row(Method::Guess, Action::Outermost), false))
@@ -94,7 +109,22 @@ impl Ahead {
         if is_new {
             self.blocks.insert(path.at, path.sp_in_frame());
         }
+        if let Some(place) = self.passed.get_mut(self.passed_count % MAX_PASSED) {
+            if is_new && path.doubt == 0 && path.is_untouched() {
+                (*place, self.passed_count) =
+                    ((path.at, path.sp), self.passed_count.wrapping_add(1));
+            }
+        }
         is_new
+    }
+
+    /// Keeps the layouts of the blocks that the last search has passed, given that of its origin.
+    pub(super) fn learn(&mut self, origin: Layout, word: WordSize) {
+        for &(at, sp) in self.passed.iter().take(self.passed_count) {
+            if let Some(layout) = origin.after(Effect::MoveSp(sp), word) {
+                self.known.insert(at, layout);
+            }
+        }
     }
 
     /// Keeps a path for later. If there is no room, it takes the place of an earlier one.
@@ -157,6 +187,9 @@ impl Ahead {
                 taken.doubt = path
                     .doubt
                     .wrapping_add((distance.unsigned_abs() >= COLD_DISTANCE as u32).into());
+                if self.known.get(taken.at).is_some() {
+                    core::mem::swap(path, &mut taken);
+                }
                 self.put(taken);
             }
             // A prologue that sets up the usual frame says as much as an epilogue.
@@ -182,6 +215,10 @@ impl Ahead {
             },
         }
 
+        let known = starts_block.then(|| self.known.get(path.at)).flatten();
+        if let Some(end) = known.and_then(|layout| path.meet(&layout, word)) {
+            return Ok(end);
+        }
         let is_new = match starts_block {
             true => self.enter(path),
             false => self.blocks.get(path.at).is_none(),

@@ -55,7 +55,7 @@ impl Behind {
         (reach, found): (u64, Option<&Rule>),
     ) -> Result<Option<Rule>, End> {
         let count = self.find_starts(code, origin.saturating_sub(reach), origin)?;
-        let (word, limit) = (code.word, code.work().wrapping_add(MAX_WORK / 2));
+        let (word, limit) = (code.word, code.work().wrapping_add(MAX_WORK / 4));
 
         for number in (0..count).rev().take(MAX_STARTS) {
             let Some(&Some(start)) = self.starts.get(number % MAX_STARTS) else {

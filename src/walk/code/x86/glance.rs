@@ -5,16 +5,15 @@
 //! It needs no memory and stops at a limit, so any walk can afford it. Where it is not sure, it
 //! leaves the frame to the analysis in [`super::guess`].
 
-use crate::walk::code::x86::decode::decode;
+use crate::walk::arch::SP;
 use crate::walk::code::x86::effect::Effect;
-use crate::walk::code::x86::layout::pops_fp_last;
 use crate::walk::code::x86::path::{Path, Step, COLD_DISTANCE, SWITCH_DOUBT};
 use crate::walk::code::x86::planted;
 use crate::walk::code::x86::reader::{CodeReader, Skip};
 use crate::walk::code::{Around, Glance};
 use crate::walk::machine::{Position, WordSize};
-use crate::walk::packed::PackedRule;
-use crate::walk::rule::Action;
+use crate::walk::packed::{Kind, PackedRule};
+use crate::walk::rule::Cfa;
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::End;
 
@@ -44,13 +43,16 @@ impl Exits {
 /// Whether the instruction at an address of 64-bit code may be a part of a prologue or an epilogue
 /// in which the frame pointer is the caller's, and the return address is not on top of the stack.
 pub fn changes_frame(code: &Around) -> bool {
-    let bytes = &code.ahead();
-    let effect = decode(bytes, WordSize::Eight).map(|it| it.effect(bytes, WordSize::Eight));
-
-    matches!(
-        effect,
-        Some(Effect::StoreFp(_) | Effect::SetFp(_) | Effect::MoveSp(1..))
-    )
+    match code.from(0) {
+        // `pop`, of any register but the frame pointer.
+        [0x58..=0x5b | 0x5e | 0x5f | 0x9d, ..] | [0x41, 0x58..=0x5f, ..] => true,
+        // `add $SIZE, %rsp`, `sub $-128, %rsp` and `mov %rsp, %rbp`.
+        [0x48, 0x81 | 0x83, 0xc4, ..] | [0x48, 0x83, 0xec, 0x80, ..] => true,
+        [0x48, 0x89, 0xe5, ..] | [0x48, 0x8b, 0xec, ..] => true,
+        // `mov %rbp, PLACE(%rsp)`, and `lea PLACE(%rsp)` into either register.
+        [0x48, 0x89 | 0x8d, 0x2c | 0x6c | 0xac | 0x64 | 0xa4, 0x24, ..] => true,
+        _ => false,
+    }
 }
 
 /// The rule for the frame whose address is at `offset`, if one path shows it.
@@ -183,14 +185,14 @@ fn follow(
 /// The origin's rule if `path` is sure of it, and the return address is at `place`.
 ///
 /// If the frame pointer points to where its old value is saved, the function has set it up.
-#[inline(never)]
 fn returns(glance: &Glance, path: &Path, place: i32, word: WordSize) -> Option<PackedRule> {
-    let (rule, is_sure) = (path.returns(place, word)).filter(|it| it.0.action == Action::FromSp)?;
+    let (cfa, saved_fp, is_sure) = path
+        .returns(place, word)
+        .filter(|it| it.0 == Cfa::at(SP, it.0.offset))?;
+    let record = place.wrapping_sub(word as i32) as u64;
 
-    match pops_fp_last(&rule, word)
-        && glance.fp_distance == Some(place.wrapping_sub(word as i32) as u64)
-    {
+    match saved_fp == Some((word as i32).wrapping_mul(2)) && glance.fp_distance == Some(record) {
         true => Some(PackedRule::frame_pointer(word)),
-        false => PackedRule::new(&rule, word).filter(|_| is_sure),
+        false => PackedRule::guessed(Kind::FromSp, cfa.offset, saved_fp, word).filter(|_| is_sure),
     }
 }

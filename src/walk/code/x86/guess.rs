@@ -7,10 +7,9 @@
 
 use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::behind::Behind;
-use crate::walk::code::x86::layout::{pops_fp_last, Layout};
+use crate::walk::code::x86::layout::pops_fp_last;
 use crate::walk::code::x86::planted;
 use crate::walk::code::x86::reader::{CodeReader, MAX_WORK};
-use crate::walk::code::x86::visited::Visited;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::rule::{Action, Rule, Saved};
 use crate::walk::source::{FileOffset, Source};
@@ -25,8 +24,6 @@ const FARTHEST: u64 = 1 << 14;
 pub struct Scratch {
     pub(super) ahead: Ahead,
     behind: Behind,
-    /// For [`super::sweep`]: the layouts at the targets of the jumps that it has passed.
-    pub(super) targets: Visited<Layout>,
 }
 
 impl Scratch {
@@ -35,7 +32,6 @@ impl Scratch {
         Self {
             ahead: Ahead::new(),
             behind: Behind::new(),
-            targets: Visited::new(Layout::entry(WordSize::Eight)),
         }
     }
 }
@@ -62,6 +58,7 @@ pub fn guess(
     if let Some(rule) = planted::rule(&code.around(origin)?, origin, position, word) {
         return Ok(rule);
     }
+    scratch.ahead.known.clear();
     let ahead = scratch
         .ahead
         .search(code, origin, position == Position::AfterCall)?;
@@ -78,7 +75,7 @@ pub fn guess(
 /// The rule at `origin`. The code behind it is asked if the search ahead has not `found` a sure one.
 pub(super) fn settle(
     code: &mut CodeReader<'_>,
-    Scratch { ahead, behind, .. }: &mut Scratch,
+    Scratch { ahead, behind }: &mut Scratch,
     origin: u64,
     found: &Option<(Rule, bool)>,
 ) -> Result<Option<Rule>, End> {
@@ -105,7 +102,7 @@ pub(super) fn settle(
 /// runtimes move the stack pointer between frames.
 fn frame_pointer(
     code: &mut CodeReader<'_>,
-    Scratch { ahead, behind, .. }: &mut Scratch,
+    Scratch { ahead, behind }: &mut Scratch,
     origin: u64,
     found: &Rule,
 ) -> Result<Option<Rule>, End> {

@@ -5,6 +5,7 @@
 use crate::walk::arch::{self, CALLEE_SAVED};
 use crate::walk::code::x86::effect::{Effect, BP};
 use crate::walk::machine::WordSize;
+use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
 use crate::walk::trace::Method;
 
@@ -52,6 +53,17 @@ impl Layout {
         };
 
         guessed_rule(cfa, self.saved_fp, word)
+    }
+
+    /// The same rule, or [`PackedRule::NONE`] if it does not fit.
+    pub(super) fn packed(&self, word: WordSize) -> PackedRule {
+        let (kind, below) = self
+            .fp
+            .map_or((Kind::FromSp, self.sp), |_| (Kind::FromFp, self.fp));
+
+        below
+            .and_then(|it| PackedRule::guessed(kind, it, self.saved_fp, word))
+            .unwrap_or_default()
     }
 
     /// The layout after an instruction, unless the frame address is lost with it.

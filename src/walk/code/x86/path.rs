@@ -4,10 +4,11 @@
 
 use crate::walk::arch::{self, Register};
 use crate::walk::code::x86::effect::{Effect, BP, SP};
-use crate::walk::code::x86::layout::guessed_rule;
+use crate::walk::code::x86::layout::Layout;
 use crate::walk::machine::WordSize;
 use crate::walk::nospec;
-use crate::walk::rule::{Cfa, Rule};
+use crate::walk::packed::PackedRule;
+use crate::walk::rule::Cfa;
 use crate::walk::trace::End;
 
 /// The doubt of going on behind a computed jump, which is right if that is a `switch`. That of a far
@@ -209,8 +210,25 @@ impl Path {
         (is_inside && self.doubt < SWITCH_DOUBT).then_some(self.sp)
     }
 
-    /// The origin's rule if the return address is at `place`, and whether that is beyond doubt.
-    pub(super) fn returns(&self, place: i32, word: WordSize) -> Option<(Rule, bool)> {
+    /// Ends the path at an instruction whose `layout` is known, if that settles the origin's.
+    pub(super) fn meet(&mut self, layout: &Layout, word: WordSize) -> Option<Step> {
+        if self.is_untouched() && layout.packed(word) == PackedRule::frame_pointer(word) {
+            return Some(Step::Framed);
+        }
+        let size = layout.sp?;
+
+        if let Some(below) = layout.saved_fp {
+            self.load_fp(size.wrapping_sub(below));
+        }
+        Some(Step::ReturnAt(
+            self.sp.wrapping_add(size).wrapping_sub(word as i32),
+            true,
+        ))
+    }
+
+    /// If the return address is at `place`: the origin's frame address, how far below it the frame
+    /// pointer is saved, and whether that is beyond doubt.
+    pub(super) fn returns(&self, place: i32, word: WordSize) -> Option<(Cfa, Option<i32>, bool)> {
         let top = place.wrapping_add(word as i32);
         let (cfa, is_sure) = match self.base {
             Base::Register(SP | BP) if place < 0 => return None,
@@ -230,9 +248,8 @@ impl Path {
             Some((_, false)) => false,
             None => is_sure && self.doubt < SWITCH_DOUBT,
         };
-        let saved_fp = self.loaded.map(|at| top.wrapping_sub(at));
 
-        Some((guessed_rule(cfa, saved_fp, word), is_sure))
+        Some((cfa, self.loaded.map(|at| top.wrapping_sub(at)), is_sure))
     }
 }
 

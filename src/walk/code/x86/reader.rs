@@ -12,7 +12,7 @@ use crate::walk::source::Source;
 use crate::walk::trace::End;
 
 /// The most work of one search. The unit is decoding one instruction.
-pub(super) const MAX_WORK: usize = 1 << 11;
+pub(super) const MAX_WORK: usize = 1 << 12;
 /// The work of one read of the source.
 const WORK_A_READ: usize = 2;
 

@@ -16,7 +16,6 @@ use crate::walk::code::x86::reader::{CodeReader, Skip, MAX_WORK};
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::PackedRule;
 use crate::walk::rows::Rows;
-use crate::walk::rule::Rule;
 use crate::walk::source::Source;
 use crate::walk::trace::{End, Method};
 
@@ -26,8 +25,6 @@ const LEAD: u64 = 256;
 const SETTLING: u64 = 48;
 /// How many instructions without an effect it passes at a time.
 const MAX_SKIPPED: usize = 32;
-/// With so much work done, it analyses no more.
-const MAX_SWEEP_WORK: usize = 2 * MAX_WORK;
 
 /// What is known at an instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +53,7 @@ pub(in crate::walk) fn sweep(
     while at < settled {
         code.next(&mut at)?;
     }
-    scratch.targets.clear();
+    scratch.ahead.known.clear();
 
     // What the instruction before has left, what kind it was, and where any padding since starts.
     let (mut carried, mut before, mut row_start) = (None, Effect::Trap, at);
@@ -73,7 +70,7 @@ pub(in crate::walk) fn sweep(
         let mut planted = None;
 
         if is_seam {
-            if let Some(layout) = scratch.targets.get(start) {
+            if let Some(layout) = scratch.ahead.known.get(start) {
                 (carried, before) = (Some(State::Layout(layout)), Effect::None);
             }
             planted = planted::rule(&code.around(start)?, start, Position::AfterCall, word);
@@ -122,20 +119,19 @@ pub(in crate::walk) fn sweep(
             Some(_) => carried,
             None => solve(code, scratch, start, last.0, &mut is_in_dead_ends)?,
         };
-        let state = state.unwrap_or_else(|| State::Rule(pack(&Rule::frame_pointer(word), word)));
+        let state = state.unwrap_or(State::Rule(PackedRule::frame_pointer(word)));
         let rule = match state {
             _ if state == last.0 && planted.is_none() => last.1,
-            State::Layout(layout) => pack(&layout.rule(word), word),
+            State::Layout(layout) => layout.packed(word),
             State::Rule(rule) => rule,
         };
 
         last = (state, rule);
         rows.append(row_start, rule);
-        if let (Effect::Jump(to @ 0..) | Effect::Branch(to @ 0..), State::Layout(layout)) =
-            (effect, state)
-        {
-            if at.wrapping_add_signed(to.into()) < wanted.end {
-                (scratch.targets).insert(at.wrapping_add_signed(to.into()), layout);
+        if let (Effect::Jump(to) | Effect::Branch(to), State::Layout(layout)) = (effect, state) {
+            (scratch.ahead.known).insert(at.wrapping_add_signed(to.into()), layout);
+            if !effect.ends_block() {
+                scratch.ahead.known.insert(at, layout);
             }
         }
         carried = match (state, effect) {
@@ -155,10 +151,6 @@ pub(in crate::walk) fn sweep(
     Ok(())
 }
 
-fn pack(rule: &Rule, word: WordSize) -> PackedRule {
-    PackedRule::new(rule, word).unwrap_or(PackedRule::NONE)
-}
-
 /// The state at `at`, if the analysis tells. That of the instruction `before` may well be the same.
 #[inline(never)]
 fn solve(
@@ -168,14 +160,23 @@ fn solve(
     before: State,
     is_in_dead_ends: &mut bool,
 ) -> Result<Option<State>, End> {
-    if code.work() >= MAX_SWEEP_WORK {
+    if code.work() >= MAX_WORK {
         return Ok(Some(State::Rule(PackedRule::NONE)));
     }
     let ahead = scratch.ahead.search(code, at, false)?;
 
+    let is_framed = matches!(before, State::Layout(Layout { fp: Some(_), .. }));
+
     // A function's calls that never return lie side by side, and one search behind serves them all.
-    if core::mem::replace(is_in_dead_ends, ahead.is_none()) && ahead.is_none() {
+    if core::mem::replace(is_in_dead_ends, ahead.is_none()) && ahead.is_none() && is_framed {
         return Ok(Some(before));
+    }
+    match &ahead {
+        Some((rule, true)) => {
+            (Layout::of(rule).into_iter()).for_each(|it| scratch.ahead.learn(it, code.word))
+        }
+        _ if code.work() >= MAX_WORK => return Ok(Some(State::Rule(PackedRule::NONE))),
+        _ => {}
     }
     let found = settle(code, scratch, at, &ahead)?;
 

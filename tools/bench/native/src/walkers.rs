@@ -9,9 +9,8 @@ use framehop::{ExplicitModuleSectionInfo, Module, Unwinder};
 use libc::{ucontext_t, REG_RBP, REG_RIP, REG_RSP};
 use object::{Object, ObjectSection, ObjectSegment};
 use ustack_host::process::{walk, Mapping, Space, Stack, Thread};
-use ustack_host::walk::machine::{Position, Registers, WordSize};
+use ustack_host::walk::machine::{Frame, Position, Registers, WordSize};
 use ustack_host::walk::output::Output;
-use ustack_host::walk::process::Frame;
 use ustack_host::walk::trace::Method;
 
 pub const DEPTH: usize = 1024;

@@ -183,6 +183,14 @@ impl Image {
         self.cache.size().1
     }
 
+    /// What the table has for a frame of 64-bit code, unless that is long.
+    pub fn row(&self, offset: FileOffset, position: Position) -> Option<PackedRule> {
+        let handle = Handle::of(&self.binary)?;
+        let row = (self.cache).look_up(handle, offset, position, WordSize::Eight, None);
+
+        (!row.is_kind(crate::walk::packed::Kind::Long)).then_some(row)
+    }
+
     /// The rule for a frame, from the table or else compiled. It is not `FRAMED` if `is_fine`.
     pub fn packed_rule(
         &self,

@@ -6,25 +6,43 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use crate::walk::code::{self, Around, Glance};
-use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
+use crate::walk::fast_path::Ready;
+use crate::walk::machine::{Address, Caller, Frame, Memory, Position, Registers, WordSize};
 use crate::walk::output::{Outcome, Output};
 use crate::walk::packed::PackedRule;
-use crate::walk::process::{Code, Frame, Process};
+use crate::walk::process::{Code, Process};
 use crate::walk::recent::{self, Recent};
 use crate::walk::rule::Rule;
 use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
-use crate::walk::walker::{Begun, State};
+use crate::walk::walker::{Progress, State};
 use crate::{Bytes, Image};
 
 /// Walks from the process's first frame, as the module does.
 #[inline(always)]
 pub fn walk(process: &mut impl Process, word: WordSize, out: Output<'_>) -> Outcome {
-    let mut walk = Begun::new(&process.first_frame(), word, out);
-    let outcome =
-        (process.fast_path()).and_then(|(recent, word_at)| walk.follow(&recent, &word_at));
+    let mut walk = Progress::new(&process.first_frame(), word, out);
+    let outcome = (process.fast_path()).and_then(|it| walk.follow(it, PackedRule::NONE));
 
     outcome.unwrap_or_else(|| walk.finish(process, &mut { State::NEW }, word))
+}
+
+/// The fast path's reader of words, and its source of rows.
+pub struct Closures<W, R>(pub W, pub R);
+
+impl<W, R> Ready for Closures<W, R>
+where
+    W: Fn(Address) -> Option<u64>,
+    R: FnMut(Address, Position) -> Option<PackedRule>,
+{
+    #[inline(always)]
+    fn reader(&self) -> impl Fn(Address) -> Option<u64> {
+        &self.0
+    }
+
+    fn row(&mut self, _: &mut Recent<'_>, ip: Address, position: Position) -> PackedRule {
+        self.1(ip, position).unwrap_or_default()
+    }
 }
 
 /// An executable mapping.
@@ -179,12 +197,17 @@ impl Process for Thread<'_> {
     }
 
     #[inline(always)]
-    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
-        let stack = self.stack;
+    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Ready)> {
+        let (stack, Space { mappings, recent }) = (self.stack, &mut *self.space);
 
-        Some((self.space.recent.borrow(), move |at: Address| {
-            stack.get(at.0).map(u64::from_le_bytes)
-        }))
+        let word_at = move |at: Address| stack.get(at.0).map(u64::from_le_bytes);
+        let row = |ip, position| {
+            let mapping = find(mappings, ip, position).filter(|it| !it.is_generated)?;
+
+            mapping.file.row(mapping.offset_of(ip), position)
+        };
+
+        Some((recent.borrow(), Closures(word_at, row)))
     }
 
     fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {

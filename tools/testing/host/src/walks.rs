@@ -4,14 +4,16 @@
 
 use std::rc::Rc;
 
+use crate::process::Closures;
 use crate::process::{walk, Mapping, Space, Stack, Thread};
 use crate::properties::{wrap, Table};
 use crate::walk::arch::{Features, IP, REGISTER_COUNT};
 use crate::walk::code::{Around, Glance};
-use crate::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
+use crate::walk::fast_path::Ready;
+use crate::walk::machine::{Address, Caller, Frame, Memory, Position, Registers, WordSize};
 use crate::walk::output::Output;
 use crate::walk::packed::PackedRule;
-use crate::walk::process::{Code, Frame, Process};
+use crate::walk::process::{Code, Process};
 use crate::walk::recent::Recent;
 use crate::walk::rule::Rule;
 use crate::walk::trace::{End, Method};
@@ -74,8 +76,8 @@ impl<P: Process> Process for Cold<'_, P> {
         self.process.first_frame()
     }
 
-    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
-        None::<(_, fn(_) -> _)>
+    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Ready)> {
+        None::<(_, Closures<fn(_) -> _, fn(_, _) -> _>)>
     }
 
     fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {

@@ -6,8 +6,7 @@ use std::rc::Rc;
 
 use ustack_host::process::{Mapping, Space, Stack, Thread};
 use ustack_host::walk::arch::{Features, FP, IP, LR, REGISTER_COUNT, SP};
-use ustack_host::walk::machine::{Position, Registers, WordSize};
-use ustack_host::walk::process::Frame;
+use ustack_host::walk::machine::{Frame, Position, Registers, WordSize};
 use ustack_host::walk::trace::{End, Method};
 use ustack_host::walks::{check_walk_among, checked_trace};
 use ustack_host::Image;

@@ -5,12 +5,14 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use ustack_host::process::Closures;
 use ustack_host::process::RecentRules;
 use ustack_host::walk::arch::{Register, CALLEE_SAVED, FP, IP, SP};
 use ustack_host::walk::code::Around;
-use ustack_host::walk::machine::{Address, Caller, Memory, Position, Registers, WordSize};
+use ustack_host::walk::fast_path::Ready;
+use ustack_host::walk::machine::{Address, Caller, Frame, Memory, Position, Registers, WordSize};
 use ustack_host::walk::packed::PackedRule;
-use ustack_host::walk::process::{Code, Frame, Process};
+use ustack_host::walk::process::{Code, Process};
 use ustack_host::walk::recent::Recent;
 use ustack_host::walk::rule::{Action, Cfa, Row, Rule, Saved};
 use ustack_host::walk::trace::{End, Method};
@@ -240,14 +242,21 @@ impl Process for Simulator {
     }
 
     /// Now and then something is not at hand.
-    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Fn(Address) -> Option<u64>)> {
+    fn fast_path(&mut self) -> Option<(Recent<'_>, impl Ready)> {
         let (memory, missing, near) = (&self.memory, self.random.u64(..32), self.last_read);
         let word_at = move |at: Address| {
             (memory.get(&at.0).copied())
                 .filter(|_| at.0 / 8 % 32 != missing && at.0.abs_diff(near) < 1 << 20)
         };
 
-        (self.random.u8(..16) != 0).then_some((self.recent.borrow(), word_at))
+        let (sites, word) = (&self.sites, self.word);
+        let row = move |ip: Address, _| {
+            let site = sites.get(&ip.0).filter(|_| ip.0 % 4 != missing % 4)?;
+
+            PackedRule::new(&site.rule.ok()?, word)
+        };
+
+        (self.random.u8(..16) != 0).then_some((self.recent.borrow(), Closures(word_at, row)))
     }
 
     fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {
