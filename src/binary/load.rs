@@ -10,7 +10,7 @@ use crate::sys::alloc::{self, Arc, UniqueArc};
 use crate::sys::module;
 use crate::sys::sync::rcu_read_lock;
 use crate::walk::source::{FileOffset, Source};
-use crate::walk::tables::Tables;
+use crate::walk::tables::{Buffer, Tables};
 use crate::walk::trace::End;
 
 /// Work that fails after fewer reads than these is cheap enough to do again.
@@ -67,11 +67,11 @@ pub fn load(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End>
 #[inline(never)]
 fn parse(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End> {
     let may_sleep = file.may_sleep();
-    let mut binary = allocate(file.identity(), may_sleep)?;
+    let (mut binary, mut buffer) = allocate(file.identity(), may_sleep)?;
 
-    binary.tables.parse_in_place(file)?;
+    binary.tables.parse_in_place(file, &mut buffer)?;
     if binary.tables.needs_index() {
-        file.while_indexing(|file| index(cache, file, &mut binary))?;
+        file.while_indexing(|file| index(cache, file, &mut binary, &mut buffer))?;
     }
     let binary = Arc::from(binary);
 
@@ -81,12 +81,19 @@ fn parse(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End> {
     }
 }
 
-/// A binary with no tables yet. Building it takes a large frame, which must be gone before any read.
+/// A binary with no tables yet, and its buffer. They take a large frame, which must be gone before any read.
 #[inline(never)]
-fn allocate(file: &Identity, may_sleep: bool) -> Result<UniqueArc<Binary>, End> {
+fn allocate(
+    file: &Identity,
+    may_sleep: bool,
+) -> Result<(UniqueArc<Binary>, UniqueArc<Buffer>), End> {
     let binary = Binary::new(file, &Tables::default(), Ok(Entries::default()));
+    let buffer = UniqueArc::new(Buffer::default(), alloc::gfp(may_sleep));
 
-    UniqueArc::new(binary, alloc::gfp(may_sleep)).or(Err(End::NoMemory))
+    (UniqueArc::new(binary, alloc::gfp(may_sleep))
+        .ok()
+        .zip(buffer.ok()))
+    .ok_or(End::NoMemory)
 }
 
 /// Whether the file's identity names the bytes that were read, and no others.
@@ -97,7 +104,12 @@ pub(super) fn is_settled(file: &impl OpenFile) -> bool {
 /// Builds the index of `binary`. Fails only if another try could do better: a fault of the file's
 /// own is kept in the place of its index.
 #[inline(never)]
-fn index(cache: &Cache, file: &mut impl OpenFile, binary: &mut Binary) -> Result<(), End> {
+fn index(
+    cache: &Cache,
+    file: &mut impl OpenFile,
+    binary: &mut Binary,
+    buffer: &mut Buffer,
+) -> Result<(), End> {
     if let Some(Obstacle::Contents(end)) = cache.failures.find(file.identity(), Job::Index) {
         binary.index = Err(end);
         return Ok(());
@@ -105,11 +117,11 @@ fn index(cache: &Cache, file: &mut impl OpenFile, binary: &mut Binary) -> Result
     check_obstacle(cache, file, Job::Index)?;
 
     let reads = file.reads_left();
-    let scanned = match binary.tables.index_len(file) {
+    let scanned = match binary.tables.index_len(file, buffer) {
         Ok(len) => {
             let (mut room, mut index) = index_room(cache, file, len)?;
 
-            (binary.tables.build_index(file, &mut room.array)).map(|used| {
+            (binary.tables.build_index(file, buffer, &mut room.array)).map(|used| {
                 index.array.truncate(used);
                 (index.array.iter_mut().zip(room.array.iter())).for_each(|(to, from)| *to = *from);
                 binary.index = Ok(index);

@@ -3,6 +3,7 @@
 //! Memory that can be freed in any context but an NMI.
 
 use core::alloc::Layout;
+use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
 use kernel::alloc::{allocator::KVmalloc, flags, Allocator, NumaNode};
@@ -58,6 +59,30 @@ pub(crate) unsafe trait Template: Sized + 'static {
         unsafe {
             ptr::copy_nonoverlapping(Self::TEMPLATE, room.as_mut_ptr(), 1);
             Ok(room.assume_init())
+        }
+    }
+}
+
+/// Room in a larger object for a value that borrows, and so cannot be a field, but is large for a
+/// kernel stack.
+pub(crate) struct Arena(MaybeUninit<[u64; 52]>);
+
+impl Arena {
+    pub(crate) const NEW: Self = Self(MaybeUninit::uninit());
+
+    /// Keeps `value` here while `job` runs, and then drops it.
+    #[inline(always)]
+    pub(crate) fn with<T, R>(&mut self, value: T, job: impl FnOnce(&mut T) -> R) -> R {
+        const { assert!(size_of::<T>() <= size_of::<Self>() && align_of::<T>() <= align_of::<Self>()) };
+        let place = self.0.as_mut_ptr().cast::<T>();
+
+        // SAFETY: A `T` fits. It is written before it is used, and is dropped after that.
+        unsafe {
+            place.write(value);
+            let result = job(&mut *place);
+
+            place.drop_in_place();
+            result
         }
     }
 }

@@ -163,6 +163,12 @@ impl Placement {
     }
 }
 
+/// Whether `address` is in an executable mapping, or in one that is being changed. For any context.
+#[inline(never)]
+pub(crate) fn may_be_code(mm: &MmWithUser, address: u64) -> bool {
+    vma::with_copy(mm, address, |_| ()) != Err(EFAULT)
+}
+
 /// Holds the mappings of `mm`, unless its process has exited. If it exits meanwhile, another task
 /// tears them down.
 pub(crate) fn hold(mm: &Mm) -> Option<ARef<MmWithUserAsync>> {

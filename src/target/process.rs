@@ -3,7 +3,7 @@
 //! A live process, as the walker sees it.
 
 use crate::sys::arch::UserRegisters;
-use crate::sys::mm::{Kind, Placement};
+use crate::sys::mm::{self, Kind, Placement};
 use crate::sys::task::Thread;
 use crate::target::budget::{Budget, Cost, EXPRESSION_STEPS};
 use crate::target::mapping::Mapping;
@@ -12,7 +12,7 @@ use crate::target::rules::{Known, Rules};
 use crate::walk::arch::{FP, IP, SP};
 use crate::walk::code::{self, Around, Glance};
 use crate::walk::fast_path::Ready;
-use crate::walk::machine::{Address, Caller, Frame, Memory, Position, Registers, WordSize};
+use crate::walk::machine::{Address, Frame, Memory, Position, Registers, WordSize};
 use crate::walk::packed::PackedRule;
 use crate::walk::process::{Code, Process};
 use crate::walk::recent::{Recent, RecentRules};
@@ -165,15 +165,16 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
         })
     }
 
-    fn unpack(&mut self, rule: PackedRule) -> Result<Rule, End> {
+    #[inline(never)]
+    fn unpack(&mut self, packed: PackedRule, rule: &mut Rule) -> Result<(), End> {
         self.known.budget.spend(Cost::SLOW_FRAME)?;
-        if self.known.evaluator.has_expressions(rule) {
+        if self.known.evaluator.has_expressions(packed) {
             self.pay_for_expressions()?;
         }
-        self.known.evaluator.rule(rule, self.offset)
+        (self.known.evaluator.rule(packed, self.offset)).map(|it| *rule = it)
     }
 
-    fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
+    fn evaluate(&mut self, ip: Address, registers: &mut Registers) -> Result<bool, End> {
         self.pay_for_expressions()?;
         let known = &mut self.known;
 
@@ -200,7 +201,7 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
         known.space.get(address).is_some()
             || (is_thorough
                 && (known.budget.spend(Cost::MAPPING).is_err()
-                    || Placement::peek_lockless(known.memory.mm, address.0, |_, _| ()) != Ok(None)))
+                    || mm::may_be_code(known.memory.mm, address.0)))
     }
 
     fn is_generated(&mut self, address: Address) -> bool {
@@ -208,18 +209,29 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
     }
 
     #[inline(always)]
-    fn code_around(&mut self, ip: Address, position: Position) -> Option<Around> {
+    fn code_around(
+        &mut self,
+        ip: Address,
+        position: Position,
+        is_thorough: bool,
+    ) -> Option<Around> {
         if self.rules.spare(&self.known.budget) == 0 {
             return None;
         }
         self.known.budget.spend(Cost::AROUND).ok()?;
         let (known, is_probed) = (&mut self.known, self.is_probed);
         let placement = &known.space.find(ip.instruction(position))?.placement;
-        let around = (!is_probed).then(|| known.memory.code_around(placement, ip));
 
-        around.flatten().or_else(|| self.fetch_around(ip, position))
+        match (!is_probed)
+            .then(|| known.memory.code_around(placement, ip))
+            .flatten()
+        {
+            None if is_thorough => self.fetch_around(ip, position),
+            around => around,
+        }
     }
 
+    #[inline(never)]
     fn glance(
         &mut self,
         ip: Address,
@@ -242,7 +254,7 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
         rule.ok()?
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn analyse(&mut self, ip: Address, position: Position) -> Result<PackedRule, End> {
         let (placement, known) = (
             self.placement(ip, position).ok_or(End::NoRule)?,

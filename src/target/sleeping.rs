@@ -66,40 +66,42 @@ impl SleepingRules {
         self.open = None;
     }
 
-    /// Opens the mapping of a file that holds `address`, unless it is open.
-    fn keep_open(&mut self, known: &mut Known<'_, false>, address: Address) -> Result<(), End> {
-        match &self.open {
-            Some(open) if open.placement.contains(address.0) && open.binary.is_some() => Ok(()),
-            _ => self.open(known, address),
-        }
-    }
-
-    /// Opens the executable mapping that holds `address`, if there is one, and makes it known.
+    /// Opens the executable mapping that holds `address`, if there is one and it is not open.
     #[inline(never)]
     fn open(&mut self, known: &mut Known<'_, false>, address: Address) -> Result<(), End> {
-        self.finish();
-        self.open = OpenMapping::at(known.memory.mm, address, &mut known.budget)?;
-        let Some(open) = &mut self.open else {
+        if !(self.open.as_ref()).is_some_and(|it| it.placement.contains(address.0)) {
+            self.finish();
+            self.open = OpenMapping::at(known.memory.mm, address, &mut known.budget)?;
+        }
+        Ok(())
+    }
+
+    /// As [`SleepingRules::open`], and also loads the mapping's binary and makes the mapping known.
+    #[inline(never)]
+    fn load(&mut self, known: &mut Known<'_, false>, address: Address) -> Result<(), End> {
+        self.open(known, address)?;
+        let Some(open) = self.open.as_mut().filter(|it| it.binary.is_none()) else {
             return Ok(());
         };
-
         let mut loaded = Ok(());
+
         if open.placement.kind == Kind::File {
-            let binary = load(
-                known.cache,
-                &mut open.reader(&mut self.pages, &mut known.budget),
-            );
+            let reader = &mut open.reader(&mut self.pages, &mut known.budget);
 
-            loaded = binary.map(|binary| open.binary = Some(binary));
+            loaded = load(known.cache, reader).map(|binary| open.binary = Some(binary));
         }
-        let mapping = match &open.binary {
-            Some(binary) => Mapping::of_file(open.placement, open.identity.stamp(), binary),
-            None => Mapping::bare(open.placement),
-        };
-
-        (known.space).insert(&mapping, || Some(alloc::gfp(known.budget.may_sleep())))?;
-        loaded
+        add_open_mapping(known, open).and(loaded)
     }
+}
+
+#[inline(never)]
+fn add_open_mapping(known: &mut Known<'_, false>, open: &OpenMapping) -> Result<(), End> {
+    let mapping = match &open.binary {
+        Some(binary) => Mapping::of_file(open.placement, open.identity.stamp(), binary),
+        None => Mapping::bare(open.placement),
+    };
+
+    (known.space).insert(&mapping, || Some(alloc::gfp(known.budget.may_sleep())))
 }
 
 /// Makes a mapping known without opening it. That fails if the cache lacks its file's binary.
@@ -117,7 +119,13 @@ fn add_cached_mapping(known: &mut Known<'_, false>, address: Address) -> Option<
 
 impl Rules<false> for SleepingRules {
     fn add_mapping(&mut self, known: &mut Known<'_, false>, address: Address) -> Result<(), End> {
-        add_cached_mapping(known, address).map_or_else(|| self.open(known, address), Ok)
+        add_cached_mapping(known, address).map_or_else(
+            || {
+                self.finish();
+                self.load(known, address)
+            },
+            Ok,
+        )
     }
 
     #[inline(never)]
@@ -128,7 +136,7 @@ impl Rules<false> for SleepingRules {
         position: Position,
     ) -> Result<PackedRule, End> {
         known.misses = known.misses.wrapping_add(1);
-        self.keep_open(known, ip.instruction(position))?;
+        self.load(known, ip.instruction(position))?;
         let Some(
             open @ OpenMapping {
                 binary: Some(binary),
@@ -162,7 +170,7 @@ impl Rules<false> for SleepingRules {
         let source = &mut known.memory.code(placement, &mut known.budget);
         let rule = code::guess(source, scratch, offset, position, known.word)?;
 
-        known.evaluator.long.pack(&rule, known.word)
+        rule.keep(&mut known.evaluator.long, known.word)
     }
 
     #[inline(never)]
@@ -172,7 +180,7 @@ impl Rules<false> for SleepingRules {
         ip: Address,
         position: Position,
     ) -> Option<Around> {
-        self.keep_open(known, ip.instruction(position)).ok()?;
+        self.open(known, ip.instruction(position)).ok()?;
         let open = self.open.as_ref()?;
         let offset = FileOffset(open.placement.offset_of(ip.0));
 

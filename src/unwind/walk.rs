@@ -16,8 +16,6 @@ use crate::unwind::trace::Stack;
 use crate::unwind::workspace::{Lease, WalkRoom};
 use crate::walk::machine::Address;
 use crate::walk::output::{Outcome, Output};
-use crate::walk::packed::PackedRule;
-use crate::walk::recent::Recent;
 use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
 use crate::walk::walker::Progress;
@@ -67,6 +65,9 @@ impl<'a> Walk<'a> {
         depth: usize,
     ) -> Option<Walked> {
         let (start, wanted, word) = (self.start, self.wanted, self.start.registers.word_size());
+        if !ATOMIC && room.recent.rules.is_none() {
+            room.recent.note_walk(self.policy);
+        }
         let (space, state) = room.spaces.enter::<ATOMIC>(self.mm, CACHE.get())?;
         let stack_pointers = match wanted.stack_pointers {
             true => &mut *room.stack_pointers,
@@ -78,63 +79,41 @@ impl<'a> Walk<'a> {
             stack_pointers,
         );
         let sp = (start.from).map_or(start.registers.sp(), |&[_, sp, _]| Address(sp));
-        let (mut walk, salt) = (Progress::new(&start.frame(), word, out), space.salt());
-        let mut known = Known {
-            memory: UserMemory::new(
-                (self.mm, &state),
-                start.thread.is_current(),
-                &mut room.spans,
-                sp,
-            ),
-            cache: CACHE.get(),
-            space,
-            evaluator: &mut room.evaluator,
-            budget: Budget::new(self.policy, depth),
-            word,
-            misses: 0,
-        };
-
-        // A frame that a probe has stopped may look like any other.
-        if let Some(rules) = room
-            .recent
-            .rules
-            .as_deref_mut()
-            .filter(|_| state.probed == 0)
-        {
-            let fast_path = (Recent { rules, salt }, &mut known);
-
-            if let Some(outcome) = walk.follow(fast_path, PackedRule::NONE) {
-                return Some(Walked {
-                    outcome,
-                    misses: 0,
-                    has_used_up_budget: false,
-                });
-            }
-        } else if !ATOMIC && room.recent.rules.is_none() {
-            room.recent.note_walk(self.policy);
-        }
-        let mut process = LiveProcess {
-            known,
+        let progress = Progress::new(&start.frame(), word, out);
+        let is_current = start.thread.is_current();
+        let process = LiveProcess {
+            salt: space.salt(),
+            known: Known {
+                memory: UserMemory::new((self.mm, &state), is_current, &mut room.spans, sp),
+                cache: CACHE.get(),
+                space,
+                evaluator: &mut room.evaluator,
+                budget: Budget::new(self.policy, depth),
+                word,
+                misses: 0,
+            },
             rules,
             recent: room.recent.rules.as_deref_mut(),
-            salt,
             start,
             start_stack: Address(state.start_stack as u64),
             is_probed: state.probed != 0,
             offset: FileOffset(0),
         };
-        let outcome = walk.finish(&mut process, &mut room.state, word);
-        let misses = process.known.misses;
 
-        // The budget holds the module for as long as the walk may sleep, so it is dropped later.
-        process.rules.finish();
-        if misses != 0 {
-            Counter::CACHE_MISSES.add(misses);
-        }
-        Some(Walked {
-            outcome,
-            misses,
-            has_used_up_budget: process.known.budget.left() == 0,
-        })
+        Some(room.arena.with((process, progress), |(process, progress)| {
+            let outcome = progress.finish(process, &mut room.state);
+            let misses = process.known.misses;
+
+            // The budget holds the module for as long as the walk may sleep, so it is dropped later.
+            process.rules.finish();
+            if misses != 0 {
+                Counter::CACHE_MISSES.add(misses);
+            }
+            Walked {
+                outcome,
+                misses,
+                has_used_up_budget: process.known.budget.left() == 0,
+            }
+        }))
     }
 }

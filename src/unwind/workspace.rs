@@ -7,7 +7,7 @@
 
 use kernel::prelude::*;
 
-use crate::sys::alloc::{self, Array};
+use crate::sys::alloc::{self, Arena, Array};
 use crate::sys::module;
 use crate::sys::percpu::PerCpuBox;
 use crate::sys::sync::BoxCell;
@@ -42,6 +42,7 @@ pub(super) struct WalkRoom {
     pub(super) spans: KnownSpans,
     pub(super) evaluator: Evaluator,
     pub(super) state: State,
+    pub(super) arena: Arena,
 }
 
 impl Workspace {
@@ -60,6 +61,7 @@ impl Workspace {
                 spans: const { KnownSpans::new() },
                 evaluator: const { Evaluator::new() },
                 state: State::NEW,
+                arena: Arena::NEW,
             }),
             rules: const { SleepingRules::new() },
         });

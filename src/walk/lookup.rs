@@ -59,7 +59,13 @@ pub(super) fn find(
             remember(process, site.ip, site.position, rule);
             Ok(rule)
         }
-        code => site.guess(process, code),
+        // The analysis is the deepest part of a walk, so no other frame of the lookup lies above it.
+        code => site.guess(process, code, None).unwrap_or_else(|| {
+            let analysed = process.analyse(site.ip, site.position);
+
+            site.guess(process, code, Some(analysed))
+                .unwrap_or(Err(NoRule::Last(End::NoRule)))
+        }),
     }
 }
 
@@ -99,43 +105,43 @@ impl Site {
     }
 
     /// The rule for a frame that has no row, or whose return address was guessed.
+    ///
+    /// There is no answer if the frame's function must be `analysed` first.
     #[inline(never)]
     fn guess(
         &self,
         process: &mut impl Process,
         code: Result<Code, End>,
-    ) -> Result<PackedRule, NoRule> {
+        analysed: Option<Result<PackedRule, End>>,
+    ) -> Option<Result<PackedRule, NoRule>> {
         if self.returns() && (self.ip.0 == 0 || code == Ok(Code::None)) {
-            return Err(NoRule::NoFrame);
+            return Some(Err(NoRule::NoFrame));
         }
-        let around = process.code_around(self.ip, self.position);
-        let mut is_lasting = true;
+        let around = process.code_around(self.ip, self.position, true);
+        let (around, mut is_lasting) = (around.as_ref(), true);
         let rule = match code {
             // A call through a bad pointer has just left its return address.
-            Ok(Code::None) => return Ok(self.at_entry()),
-            Ok(Code::Compiled(rule)) if rule.is(PackedRule::IN_FRAMED) => {
-                self.in_framed_code(process, rule, around.as_ref())
+            Ok(Code::None) => return Some(Ok(self.at_entry())),
+            Ok(Code::Compiled(row)) if row.is(PackedRule::IN_FRAMED) => {
+                analysed.or_else(|| self.in_framed_code(process, row, around).map(Ok))?
             }
             Ok(Code::Compiled(rule)) => Ok(rule),
             Ok(Code::Generated) => {
-                Ok(self.in_generated_code(process, around.as_ref(), &mut is_lasting))
+                Ok(self.in_generated_code(process, around, analysed, &mut is_lasting)?)
             }
             Err(end) => Err(end),
         };
 
-        if self.found_by.is_guess() && around.is_some_and(|it| !code::follows_call(&it)) {
-            let is_generated = code == Ok(Code::Generated);
-
-            if !rule.is_ok_and(|rule| self.is_planted(rule, is_generated)) {
-                return Err(NoRule::NoFrame);
-            }
+        if self.found_by.is_guess()
+            && around.is_some_and(|it| !code::follows_call(it))
+            && !rule.is_ok_and(|rule| self.is_planted(rule, code == Ok(Code::Generated)))
+        {
+            return Some(Err(NoRule::NoFrame));
         }
-        let rule = rule.map_err(NoRule::Last)?;
-
-        if is_lasting {
+        if let (Ok(rule), true) = (rule, is_lasting) {
             remember(process, self.ip, self.position, rule);
         }
-        Ok(rule)
+        Some(rule.map_err(NoRule::Last))
     }
 
     /// Whether a frame with this `rule` can have a return address that no call has left.
@@ -158,40 +164,31 @@ impl Site {
         process: &mut impl Process,
         row: PackedRule,
         around: Option<&Around>,
-    ) -> Result<PackedRule, End> {
+    ) -> Option<PackedRule> {
         // A chain of frame pointers ends in a null one, but for a function that has no frame.
         if (self.found_by, self.fp) == (Method::FramePointer, Some(Address(0)))
             && !around.is_some_and(code::returns_at_once)
         {
-            return Ok(PackedRule::outermost(Method::Guess));
+            return Some(PackedRule::outermost(Method::Guess));
         }
         if row != PackedRule::FRAMED {
-            return Ok(row);
+            return Some(row);
         }
         if let Some(rule) = around.and_then(|it| self.planted(it)) {
-            return Ok(rule);
+            return Some(rule);
         }
         let may_lack_frame = self.position == Position::AfterSyscall
             || self.has_return_address_on_top(process)
             || around.is_some_and(code::changes_frame);
         let rule = match may_lack_frame {
             // Functions that make system calls are assembly, which keeps to no convention.
-            true => self.glance(
-                process,
-                Glance {
-                    code_keeps_fp: self.position != Position::AfterSyscall,
-                    ..Glance::PLAIN
-                },
-            ),
-            false => Some(PackedRule::FRAME_POINTER),
+            true => self.glance(process, self.position != Position::AfterSyscall, false)?,
+            false => PackedRule::FRAME_POINTER,
         };
 
         // A caller's frame may lie on another stack. If it leads nowhere, it is reconsidered.
-        match rule {
-            Some(PackedRule::FRAME_POINTER) if !self.returns() && self.near_fp().is_none() => None,
-            rule => rule,
-        }
-        .map_or_else(|| process.analyse(self.ip, self.position), Ok)
+        (rule != PackedRule::FRAME_POINTER || self.returns() || self.near_fp().is_some())
+            .then_some(rule)
     }
 
     /// The rule in code that has no file, which may be rewritten at any time.
@@ -202,18 +199,29 @@ impl Site {
         &self,
         process: &mut impl Process,
         around: Option<&Around>,
+        analysed: Option<Result<PackedRule, End>>,
         is_lasting: &mut bool,
-    ) -> PackedRule {
+    ) -> Option<PackedRule> {
         let frame_pointer = PackedRule::frame_pointer(self.word);
         let Some(around) = around else {
             *is_lasting = false;
-            return frame_pointer;
+            return Some(frame_pointer);
         };
         let key = |recent: &Recent<'_>| around.hash(recent.key(self.ip, self.position));
         let known = (process.fast_path()).and_then(|(recent, _)| recent.get_keyed(key(&recent)));
-        let found = match known {
-            Some(rule) => Some(rule),
-            None => self.read_generated_code(process, around),
+        let found = match (known, analysed) {
+            (Some(rule), _) => Some(rule),
+            // An epilogue need not show that the frame pointer is set up, but its value does.
+            (_, Some(Ok(rule))) if self.fp.is_some() && self.record_of(rule) == self.fp => {
+                Some(frame_pointer)
+            }
+            (_, Some(analysed)) => analysed.ok(),
+            _ => Some(self.planted(around).or_else(|| {
+                let fp_has_record = self.has_frame_record(process)
+                    && (self.returns() || !self.has_return_address_on_top(process));
+
+                self.glance(process, false, fp_has_record)
+            })?),
         };
         let mut rule = found.unwrap_or(frame_pointer);
 
@@ -230,56 +238,39 @@ impl Site {
                 recent.insert_keyed(key(&recent), rule);
             }
         }
-        if holds {
-            rule
-        } else {
-            frame_pointer
-        }
+        Some(if holds { rule } else { frame_pointer })
     }
 
-    /// What generated code says of the frame, if the walk can afford to find out.
-    #[inline(never)]
-    fn read_generated_code(
+    /// Where the frame's record would be, if `rule` counts from the stack pointer.
+    fn record_of(&self, rule: PackedRule) -> Option<Address> {
+        let slot = return_slot(rule).filter(|_| LINK.is_none())?;
+
+        Some(self.sp.offset(slot.wrapping_sub(self.word as i64)))
+    }
+
+    /// The arguments are those of [`Glance`].
+    fn glance(
         &self,
         process: &mut impl Process,
-        around: &Around,
+        code_keeps_fp: bool,
+        fp_has_record: bool,
     ) -> Option<PackedRule> {
-        let fp_has_record = self.has_frame_record(process)
-            && (self.returns() || !self.has_return_address_on_top(process));
-        let rule = match self.planted(around) {
-            Some(rule) => Some(rule),
-            None => self.glance(
-                process,
-                Glance {
-                    fp_has_record,
-                    ..Glance::PLAIN
-                },
-            ),
+        let glance = Glance {
+            code_keeps_fp,
+            fp_has_record,
+            fp_distance: self.fp.map(|fp| fp.0.wrapping_sub(self.sp.0)),
+            ..Glance::PLAIN
         };
 
-        rule.or_else(|| process.analyse(self.ip, self.position).ok())
-    }
-
-    fn glance(&self, process: &mut impl Process, glance: Glance) -> Option<PackedRule> {
-        let fp_distance = self.fp.map(|fp| fp.0.wrapping_sub(self.sp.0));
-
-        process.glance(
-            self.ip,
-            self.position,
-            Glance {
-                fp_distance,
-                ..glance
-            },
-        )
+        process.glance(self.ip, self.position, glance)
     }
 
     /// The rule of a signal trampoline or of a thread's first frame, unless that is long.
     #[inline(never)]
     fn planted(&self, around: &Around) -> Option<PackedRule> {
-        PackedRule::new(
-            &code::planted(around, self.ip.0, self.position, self.word)?,
-            self.word,
-        )
+        let planted = code::planted(around, self.ip.0, self.position, self.word)?;
+
+        Some(planted.packed(self.word)).filter(|&rule| rule != PackedRule::NONE)
     }
 
     /// The rule of a function's first instruction.
@@ -335,15 +326,9 @@ impl Site {
             return true;
         }
         process.is_code(ip.offset(-1), true)
-            && (process.code_around(ip, position)).is_none_or(|around| {
+            && (process.code_around(ip, position, false)).is_none_or(|around| {
                 code::follows_call(&around)
-                    || Site {
-                        ip,
-                        position,
-                        ..*self
-                    }
-                    .planted(&around)
-                    .is_some()
+                    || code::planted(&around, ip.0, position, self.word).is_some()
                     || process.is_generated(ip)
             })
     }

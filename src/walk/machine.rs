@@ -44,7 +44,7 @@ impl Position {
 }
 
 /// The registers of one frame, as far as they are known.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Registers {
     values: [u64; REGISTER_COUNT],
     known: u64,
@@ -129,15 +129,6 @@ impl Frame {
             registers.set(register, registers.get(register).or(Some(value)));
         }
     }
-}
-
-/// The frame that a row leads to.
-#[derive(Clone, Debug)]
-pub struct Caller {
-    /// Its registers.
-    pub registers: Registers,
-    /// Whether it was interrupted, so that its address is exact.
-    pub signal: bool,
 }
 
 /// The walked process's memory.

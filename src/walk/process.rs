@@ -4,7 +4,7 @@
 
 use crate::walk::code::{Around, Glance};
 use crate::walk::fast_path::Ready;
-use crate::walk::machine::{Address, Caller, Frame, Memory, Position, Registers};
+use crate::walk::machine::{Address, Frame, Memory, Position, Registers};
 use crate::walk::packed::PackedRule;
 use crate::walk::recent::Recent;
 use crate::walk::rule::Rule;
@@ -33,10 +33,12 @@ pub trait Process: Memory {
     fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End>;
 
     /// Unpacks the rule that the process gave last. The process keeps the rest of a long one.
-    fn unpack(&mut self, rule: PackedRule) -> Result<Rule, End>;
+    fn unpack(&mut self, packed: PackedRule, rule: &mut Rule) -> Result<(), End>;
 
     /// Leaves the frame at `ip`, whose rule has just unpacked to `Action::Evaluate`.
-    fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End>;
+    ///
+    /// Tells whether the caller was interrupted.
+    fn evaluate(&mut self, ip: Address, registers: &mut Registers) -> Result<bool, End>;
 
     /// Whether `address` may be in an executable mapping.
     ///
@@ -49,7 +51,9 @@ pub trait Process: Memory {
     }
 
     /// The code around an address in a mapping that walks have been in, unless it cannot be read.
-    fn code_around(&mut self, _ip: Address, _: Position) -> Option<Around> {
+    ///
+    /// Unless `is_thorough`, it is read only if that is cheap.
+    fn code_around(&mut self, _ip: Address, _: Position, _is_thorough: bool) -> Option<Around> {
         None
     }
 

@@ -142,14 +142,26 @@ impl Row {
         }
     }
 
-    /// Whether the return address is where a call leaves it, or where compilers save it from there.
-    #[inline(always)]
-    fn has_common_return(&self, word: WordSize) -> bool {
-        let entry = Self::function_entry(word);
+    /// How a walk executes this row.
+    pub(super) fn action(&self, word: WordSize) -> Action {
+        let Cfa { base, offset, .. } = self.cfa;
+        // The return address is where a call leaves it, or where compilers save it from there.
+        let has_common_return = match self.return_address {
+            Saved::Unknown => return Action::Outermost,
+            Saved::AtCfa(..0) if LINK.is_some() => offset > 0,
+            place => {
+                place == Self::function_entry(word).return_address
+                    && offset >= i32::from(LINK.is_none())
+            }
+        };
+        let is_common = has_common_return
+            && self.cfa == Cfa::at(base, offset)
+            && matches!(self.fp, Saved::Same | Saved::AtCfa(..0));
 
-        match self.return_address {
-            Saved::AtCfa(..0) if LINK.is_some() => self.cfa.offset > 0,
-            place => place == entry.return_address && self.cfa.offset >= i32::from(LINK.is_none()),
+        match base {
+            SP if is_common => Action::FromSp,
+            FP if is_common => Action::FromFp,
+            _ => Action::General,
         }
     }
 }
@@ -194,25 +206,15 @@ pub struct Rule {
 impl Rule {
     /// The rule that executes `row`.
     pub fn new(method: Method, row: &Row, word: WordSize) -> Self {
-        let mended = LINK.and_then(|_| row.mended(word));
-        let row = mended.as_ref().unwrap_or(row);
-        let Cfa { base, offset, .. } = row.cfa;
-        let common = row.cfa == Cfa::at(base, offset)
-            && row.has_common_return(word)
-            && matches!(row.fp, Saved::Same | Saved::AtCfa(..0));
-        let action = match base {
-            _ if row.return_address == Saved::Unknown => {
-                return Self::without_row(method, Action::Outermost);
-            }
-            SP if common => Action::FromSp,
-            FP if common => Action::FromFp,
-            _ => Action::General,
-        };
+        let row = LINK.and_then(|_| row.mended(word)).unwrap_or(*row);
 
-        Self {
-            action,
-            method,
-            row: *row,
+        match row.action(word) {
+            Action::Outermost => Self::without_row(method, Action::Outermost),
+            action => Self {
+                action,
+                method,
+                row,
+            },
         }
     }
 

@@ -28,10 +28,10 @@ pub(super) fn execute(
     // A register that cannot be restored matters only if a later frame needs it. One that calls
     // may change is needed only by code that knows its callee to leave it alone, as OpenSSL's does.
     let mut callee_saved = [None; CALLEE_SAVED.len()];
-    for ((value, register), saved) in callee_saved
+    for ((value, &register), &saved) in callee_saved
         .iter_mut()
-        .zip(CALLEE_SAVED)
-        .zip(row.callee_saved)
+        .zip(&CALLEE_SAVED)
+        .zip(&row.callee_saved)
     {
         *value = unless_lost(restore(register, saved))?;
     }
@@ -40,7 +40,7 @@ pub(super) fn execute(
         restore(IP, row.return_address)?,
     );
 
-    for (register, value) in CALLEE_SAVED.into_iter().zip(callee_saved) {
+    for (&register, &value) in CALLEE_SAVED.iter().zip(&callee_saved) {
         registers.set(register, value);
     }
     registers.set(FP, fp);

@@ -16,13 +16,12 @@ use crate::walk::arch::{ELF_MACHINE_32, FP, GOROUTINE, IP, LINK, RESULT, SP};
 use crate::walk::caller;
 use crate::walk::code::Glance;
 use crate::walk::cursor::Cursor;
-use crate::walk::fast_path::{self, Ready};
+use crate::walk::fast_path;
 use crate::walk::lookup::{self, NoRule, Site};
-use crate::walk::machine::{Address, Frame, Position, Registers, WordSize};
+use crate::walk::machine::{Address, Frame, Position, WordSize};
 use crate::walk::output::{Outcome, Output};
 use crate::walk::packed::PackedRule;
 use crate::walk::process::Process;
-use crate::walk::recent::Recent;
 use crate::walk::rule::{Action, Row, Rule, Saved};
 use crate::walk::stacks::Stacks;
 use crate::walk::step::{execute, unless_lost, value};
@@ -45,6 +44,8 @@ pub struct State {
     stacks: Stacks,
     /// The first frame's [`GOROUTINE`].
     goroutine: Option<u64>,
+    /// The rule that is being executed.
+    rule: Rule,
 }
 
 impl State {
@@ -54,6 +55,7 @@ impl State {
         index: None,
         stacks: Stacks::NONE,
         goroutine: None,
+        rule: Rule::without_row(Method::Guess, Action::Outermost),
     };
 }
 
@@ -65,6 +67,7 @@ pub struct Progress<'a> {
     position: Position,
     /// That frame's row, if the fast path has looked it up.
     row: PackedRule,
+    word: WordSize,
 }
 
 impl<'a> Progress<'a> {
@@ -76,42 +79,40 @@ impl<'a> Progress<'a> {
             cursor: Cursor::of(first).filter(|_| word == WordSize::Eight),
             position: first.position,
             row: PackedRule::NONE,
+            word,
         }
-    }
-
-    /// Goes on by the fast path, and gives the outcome if that leads to the outermost frame.
-    ///
-    /// This takes no [`Process`], which costs as much to set up as several frames do. The next
-    /// frame's rule may have been `found`.
-    #[inline(always)]
-    pub fn follow(
-        &mut self,
-        fast_path: (Recent<'_>, impl Ready),
-        found: PackedRule,
-    ) -> Option<Outcome> {
-        let frame = (self.cursor.as_mut()?, &mut self.position);
-
-        match fast_path::run(fast_path, frame, found, &mut self.out) {
-            ControlFlow::Break(()) => return Some(self.out.end(End::Outermost)),
-            ControlFlow::Continue(row) => self.row = row,
-        }
-        None
     }
 
     /// Walks to the end.
     #[inline(always)]
-    pub fn finish(self, process: &mut impl Process, state: &mut State, word: WordSize) -> Outcome {
-        let mut walk = Walk {
-            process,
-            state,
-            word,
-            uses_fast_path: word == WordSize::Eight,
-            has_lost_registers: self.out.len() != 0,
-            at: self,
+    pub fn finish(&mut self, process: &mut impl Process, state: &mut State) -> Outcome {
+        let end = match self.follow(process, PackedRule::NONE) {
+            ControlFlow::Break(()) => End::Outermost,
+            ControlFlow::Continue(()) => Walk {
+                process,
+                state,
+                uses_fast_path: self.word == WordSize::Eight,
+                has_lost_registers: self.out.len() != 0,
+                at: self,
+            }
+            .finish(),
         };
-        let end = walk.finish();
 
-        walk.at.out.end(end)
+        self.out.end(end)
+    }
+
+    /// Leaves as many frames as the fast path can. The first one's rule may have been `found`.
+    #[inline(always)]
+    fn follow(&mut self, process: &mut impl Process, found: PackedRule) -> ControlFlow<()> {
+        // A frame that a probe has stopped may look like any other. A return address cannot.
+        if process.is_probed() && found == PackedRule::NONE && self.position != Position::AfterCall
+        {
+            return ControlFlow::Continue(());
+        }
+        if let (Some(cursor), Some(ready)) = (&mut self.cursor, process.fast_path()) {
+            self.row = fast_path::run(ready, (cursor, &mut self.position), found, &mut self.out)?;
+        }
+        ControlFlow::Continue(())
     }
 }
 
@@ -129,10 +130,9 @@ impl From<End> for Stop {
 }
 
 struct Walk<'a, 'b, P> {
-    at: Progress<'b>,
+    at: &'a mut Progress<'b>,
     process: &'a mut P,
     state: &'a mut State,
-    word: WordSize,
     uses_fast_path: bool,
     /// Whether the fast path has left a frame, and so has dropped registers that rules may need.
     has_lost_registers: bool,
@@ -142,7 +142,7 @@ impl<P: Process> Walk<'_, '_, P> {
     /// Goes on to the end, and starts again if need be.
     #[inline(never)]
     fn finish(&mut self) -> End {
-        let (mut may_reconsider, mut may_glance) = (true, self.word == WordSize::Four);
+        let (mut may_reconsider, mut may_glance) = (true, self.at.word == WordSize::Four);
 
         self.state.index = None;
         loop {
@@ -197,24 +197,17 @@ impl<P: Process> Walk<'_, '_, P> {
     #[inline(never)]
     fn follow(&mut self, found: PackedRule) -> Result<(), Stop> {
         let sp = |at: &Progress<'_>| at.cursor.map(|it| it.sp()).unwrap_or_default();
-        let (at, state) = (&mut self.at, &*self.state);
+        let (at, state) = (&mut *self.at, &*self.state);
         let (from, before) = (sp(at), at.out.len());
 
-        // A frame that a probe has stopped may look like any other. A return address cannot.
-        if found == PackedRule::NONE
-            && at.position != Position::AfterCall
-            && self.process.is_probed()
-        {
-            return Ok(());
-        }
-        let outcome = (self.process.fast_path()).and_then(|it| at.follow(it, found));
+        let flow = at.follow(self.process, found);
 
         self.has_lost_registers |= at.out.len() != before;
         // The fast path only moves up, and does not know where the walk has been.
         if state.index.is_some() && state.stacks.has_passed_any(from, sp(at)) {
             return Err(Stop::Lacking);
         }
-        outcome.map_or(Ok(()), |_| Err(End::Outermost.into()))
+        flow.continue_value().ok_or(End::Outermost.into())
     }
 
     #[inline(never)]
@@ -224,7 +217,7 @@ impl<P: Process> Walk<'_, '_, P> {
         (state.frame, state.index, state.stacks) =
             (self.process.first_frame(), Some(0), Stacks::NONE);
         #[cfg(not(any(target_arch = "aarch64", CONFIG_ARM64)))]
-        if self.word == WordSize::Four {
+        if self.at.word == WordSize::Four {
             for (from, to) in crate::walk::arch::MOVED_32 {
                 state
                     .frame
@@ -306,7 +299,7 @@ impl<P: Process> Walk<'_, '_, P> {
             fp,
             position: self.at.position,
             found_by: self.at.out.method(),
-            word: self.word,
+            word: self.at.word,
             features,
         })
     }
@@ -326,7 +319,7 @@ impl<P: Process> Walk<'_, '_, P> {
             });
         }
         out.write(site.ip, site.sp).ok_or(End::Depth)?;
-        let found = match (self.word, ELF_MACHINE_32) {
+        let found = match (self.at.word, ELF_MACHINE_32) {
             (WordSize::Four, None) => Err(NoRule::Last(End::NoRule)),
             _ => lookup::find(self.process, site, take(&mut self.at.row)),
         };
@@ -364,14 +357,19 @@ impl<P: Process> Walk<'_, '_, P> {
 
         self.at.cursor = None;
         self.at.out.advance(1);
-        let rule = &loaded.and_then(|()| self.process.unpack(rule))?;
-        let (is_guess, found_by) = (rule.method.is_guess(), self.at.out.method());
+        loaded.and_then(|()| self.process.unpack(rule, &mut self.state.rule))?;
+        let (is_guess, found_by) = (self.state.rule.method.is_guess(), self.at.out.method());
         let sp = Address(value(&self.state.frame.registers, SP)?);
 
-        if is_guess && self.is_entry_frame(rule, sp) {
+        if is_guess && self.is_entry_frame(sp) {
             return Err(End::Outermost.into());
         }
-        let State { frame, stacks, .. } = &mut *self.state;
+        let State {
+            frame,
+            stacks,
+            rule,
+            ..
+        } = &mut *self.state;
 
         stacks.pass(sp);
         if let Some(exact) = caller::exact_sp(found_by, rule, &frame.registers, self.process)? {
@@ -382,7 +380,7 @@ impl<P: Process> Walk<'_, '_, P> {
             frame.registers.set(SP, Some(exact.0));
             self.at.out.correct_last_sp(exact);
         }
-        self.execute(rule, sp).map_err(|end| match end {
+        self.execute(sp).map_err(|end| match end {
             End::NoRule if !is_guess => Stop::Lacking,
             // The frame pointer's register is data in much code.
             End::Unreadable if is_guess => End::NoRule.into(),
@@ -393,17 +391,18 @@ impl<P: Process> Walk<'_, '_, P> {
     }
 
     /// Moves to the caller of the frame at `sp`, by any rule.
-    fn execute(&mut self, rule: &Rule, sp: Address) -> Result<(), End> {
+    fn execute(&mut self, sp: Address) -> Result<(), End> {
         let (
             State {
                 frame,
                 stacks,
                 goroutine,
+                rule,
                 ..
             },
             out,
         ) = (&mut *self.state, &mut self.at.out);
-        let (registers, word, process) = (&mut frame.registers, self.word, &mut *self.process);
+        let (registers, word, process) = (&mut frame.registers, self.at.word, &mut *self.process);
         let mut signal = matches!(rule.action, Action::Signal | Action::Interrupted);
 
         match rule.action {
@@ -414,8 +413,10 @@ impl<P: Process> Walk<'_, '_, P> {
                 caller::restore_signal_frame(at, registers, word, process)?;
             }
             Action::AfterClone if value(registers, RESULT)? == 0 => return Err(End::Outermost),
-            Action::AfterClone => execute(&Row::function_entry(word), registers, word, process)?,
-            Action::Evaluate => signal = evaluate(registers, process)?,
+            Action::AfterClone => execute(entry_row(word), registers, word, process)?,
+            Action::Evaluate => {
+                signal = process.evaluate(Address(value(registers, IP)?), registers)?
+            }
             Action::ToGoroutine => caller::to_goroutine(rule, *goroutine, registers, process)?,
             Action::FromSp | Action::FromFp | Action::General | Action::Interrupted => {
                 // Most code keeps data in that register.
@@ -482,7 +483,7 @@ impl<P: Process> Walk<'_, '_, P> {
     ///
     /// That is so if it lies at the very top of the stack, with no address of code above it. The
     /// functions that entry code calls can be small enough to lie there too, as musl's are.
-    fn is_entry_frame(&mut self, rule: &Rule, sp: Address) -> bool {
+    fn is_entry_frame(&mut self, sp: Address) -> bool {
         let Some(distance) = self.distance_from_top(sp) else {
             return false;
         };
@@ -493,11 +494,11 @@ impl<P: Process> Walk<'_, '_, P> {
             })
         };
 
-        if let (Some(link), Saved::InRegister(_)) = (LINK, rule.row.return_address) {
+        if let (Some(link), Saved::InRegister(_)) = (LINK, self.state.rule.row.return_address) {
             return !may_be_caller(process, value(&frame.registers, link));
         }
-        !((0..distance.wrapping_neg()).step_by(self.word as usize)).any(|above| {
-            let word = process.read(sp.offset(above), self.word);
+        !((0..distance.wrapping_neg()).step_by(self.at.word as usize)).any(|above| {
+            let word = process.read(sp.offset(above), self.at.word);
 
             may_be_caller(process, word)
         })
@@ -512,13 +513,9 @@ impl<P: Process> Walk<'_, '_, P> {
     }
 }
 
-/// Runs the expressions of a row, and tells whether the caller was interrupted.
-///
-/// It is not inlined, so that other frames need no room for a second set of registers.
-#[inline(never)]
-fn evaluate(registers: &mut Registers, process: &mut impl Process) -> Result<bool, End> {
-    let caller = process.evaluate(Address(value(registers, IP)?), registers)?;
-
-    *registers = caller.registers;
-    Ok(caller.signal)
+fn entry_row(word: WordSize) -> &'static Row {
+    match word {
+        WordSize::Four => const { &Row::function_entry(WordSize::Four) },
+        WordSize::Eight => const { &Row::function_entry(WordSize::Eight) },
+    }
 }

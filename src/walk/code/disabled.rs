@@ -10,6 +10,7 @@ use core::ops::Range;
 
 use crate::walk::code::around::Around;
 use crate::walk::code::glance::Glance;
+use crate::walk::code::guess::Guess;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::PackedRule;
 use crate::walk::rows::Rows;
@@ -41,7 +42,7 @@ pub fn changes_frame(_: &Around) -> bool {
 
 pub use changes_frame as returns_at_once;
 
-pub fn planted(_: &Around, _: u64, _: Position, _: WordSize) -> Option<Rule> {
+pub fn planted(_: &Around, _: u64, _: Position, _: WordSize) -> Option<Guess> {
     None
 }
 
@@ -60,8 +61,8 @@ pub fn guess(
     _: FileOffset,
     _: Position,
     word: WordSize,
-) -> Result<Rule> {
-    Ok(Rule::frame_pointer(word))
+) -> Result<Guess> {
+    Ok(Guess::frame_pointer(word))
 }
 
 pub use guess as guess_in_file;

@@ -8,6 +8,7 @@ mod around;
 #[cfg(not(CONFIG_USTACK_MACHINE_CODE))]
 mod disabled;
 mod glance;
+mod guess;
 #[cfg(CONFIG_USTACK_MACHINE_CODE)]
 mod window;
 #[cfg(all(
@@ -22,6 +23,7 @@ pub use around::Around;
 #[cfg(not(CONFIG_USTACK_MACHINE_CODE))]
 pub use disabled::*;
 pub use glance::Glance;
+pub use guess::Guess;
 #[cfg(all(
     CONFIG_USTACK_MACHINE_CODE,
     not(any(target_arch = "aarch64", CONFIG_ARM64))

@@ -193,6 +193,15 @@ impl PackedRule {
         Self(self.0 | marks)
     }
 
+    /// This rule, if it is one, as a row that holds for return addresses alone.
+    pub(super) fn for_calls_only(self) -> Self {
+        self.with_marks(if self == Self::NONE {
+            0
+        } else {
+            Self::CALLS_ONLY
+        })
+    }
+
     /// This rule, without the marks that only matter while tables are compared.
     pub(super) fn believed(self) -> Self {
         Self(self.0 & !(Self::DOUBTFUL | Self::WRONG))

@@ -152,9 +152,10 @@ impl Compiler<'_> {
         let next = FileOffset(end.wrapping_add(rows.to_offset));
 
         if rows.rule() != PackedRule::NONE && code::starts_context(self.source, next, word)? {
-            let rule = PackedRule::outermost(Method::Guess).with_marks(PackedRule::CALLS_ONLY);
-
-            rows.append(end.wrapping_sub(1), rule);
+            rows.append(
+                end.wrapping_sub(1),
+                PackedRule::outermost(Method::Guess).for_calls_only(),
+            );
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! From what a table keeps to a rule, or to the caller's registers. Reads no file.
 
 use crate::walk::long::LongRule;
-use crate::walk::machine::{Caller, Memory, Registers};
+use crate::walk::machine::{Memory, Registers};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rule::{Action, Rule};
 use crate::walk::source::FileOffset;
@@ -62,14 +62,14 @@ impl Evaluator {
 
     /// Leaves the frame at `ip`, for which [`Evaluator::rule`] has just given [`Action::Evaluate`].
     ///
-    /// A register that is needed and unknown is [`End::NoRule`].
+    /// Tells whether the caller was interrupted. A register that is needed and unknown is [`End::NoRule`].
     #[cfg_attr(not(CONFIG_USTACK_EH_FRAME), expect(unused_variables))]
     pub fn evaluate(
         &mut self,
         ip: u64,
-        registers: &Registers,
+        registers: &mut Registers,
         memory: &mut dyn Memory,
-    ) -> Result<Caller, End> {
+    ) -> Result<bool, End> {
         #[cfg(CONFIG_USTACK_EH_FRAME)]
         return (self.eh_frame).evaluate(&self.long, (ip, self.offset), registers, memory);
         #[cfg(not(CONFIG_USTACK_EH_FRAME))]

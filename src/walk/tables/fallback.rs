@@ -187,16 +187,14 @@ impl Compiler<'_> {
         })
     }
 
-    #[inline(never)]
     fn guess(
         &mut self,
         scratch: &mut Scratch,
         (offset, position): (FileOffset, Position),
         word: WordSize,
     ) -> Result<PackedRule, End> {
-        let rule = code::guess_in_file(self.source, &mut scratch.code, offset, position, word)?;
-
-        scratch.rows.long.pack(&rule, word)
+        code::guess_in_file(self.source, &mut scratch.code, offset, position, word)?
+            .keep(&mut scratch.rows.long, word)
     }
 
     /// The rule for code that toolchains leave out of their tables or get wrong there.

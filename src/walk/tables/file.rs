@@ -31,42 +31,53 @@ pub struct Tables {
     pub(super) debug_frame: Option<eh_frame::Section>,
 }
 
+/// What parsing and indexing need that is too large for a kernel stack.
+#[derive(Default)]
+pub struct Buffer {
+    window: Window,
+    found: elf::Found,
+}
+
 impl Tables {
     /// Finds the tables and the build ID. Only ELF files of this architecture have tables.
     pub fn parse(source: &mut impl Source) -> Result<Self, End> {
         let mut tables = Self::default();
 
-        tables.parse_in_place(source)?;
+        tables.parse_in_place(source, &mut Buffer::default())?;
         Ok(tables)
     }
 
-    /// As [`Tables::parse`], into a default value. Each step has its own frame, to save kernel stack.
+    /// As [`Tables::parse`], into a default value and with a new `buffer`.
     #[inline(never)]
-    pub fn parse_in_place(&mut self, source: &mut dyn Source) -> Result<(), End> {
-        let found = &mut elf::Found::default();
-        let file = unless_damaged(self.read_headers(source, found))?;
+    pub fn parse_in_place(
+        &mut self,
+        source: &mut dyn Source,
+        buffer: &mut Buffer,
+    ) -> Result<(), End> {
+        let (Buffer { window, found }, whole) = (buffer, Region::whole(source));
+        let reader = &mut Reader::new(source, &whole, window);
+        let file = unless_damaged(self.read_headers(reader, found))?;
 
         if let Some(_file) = file.as_ref().filter(|file| file.is_native()) {
-            unless_damaged(self.open_sframe(source, found))?;
+            if let Some(region) = found.sframe.as_ref().filter(|_| !self.is_32_bit) {
+                unless_damaged(self.open_sframe(&mut Reader::new(source, region, window)))?;
+            }
             #[cfg(CONFIG_USTACK_EH_FRAME)]
-            unless_damaged(self.open_dwarf(source, _file, found))?;
+            unless_damaged(self.open_dwarf((source, window), _file, found))?;
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn open_sframe(&mut self, source: &mut dyn Source, found: &elf::Found) -> Result<(), End> {
-        if let Some(region) = found.sframe.filter(|_| !self.is_32_bit) {
-            self.sframe = Some(sframe::Section::open(source, region)?);
-        }
-        Ok(())
+    fn open_sframe(&mut self, reader: &mut Reader<'_>) -> Result<(), End> {
+        sframe::Section::open(reader).map(|it| self.sframe = Some(it))
     }
 
     #[cfg(CONFIG_USTACK_EH_FRAME)]
     #[inline(never)]
     fn open_dwarf(
         &mut self,
-        source: &mut dyn Source,
+        input: (&mut dyn Source, &mut Window),
         file: &elf::File,
         found: &elf::Found,
     ) -> Result<(), End> {
@@ -76,19 +87,16 @@ impl Tables {
         self.debug_frame = found.debug_frame.map(|it| unsorted(it, Method::DebugFrame));
         self.eh_frame = found.eh_frame.map(|it| unsorted(it, Method::EhFrame));
         if let Some(header) = found.eh_frame_hdr {
-            self.eh_frame = Some(eh_frame::Section::open(source, file, header)?);
+            self.eh_frame = Some(eh_frame::Section::open(input, file, header)?);
         }
         Ok(())
     }
 
-    #[inline(never)]
     fn read_headers(
         &mut self,
-        source: &mut dyn Source,
+        reader: &mut Reader<'_>,
         found: &mut elf::Found,
     ) -> Result<elf::File, End> {
-        let (whole, window) = (Region::whole(source), &mut Window::new());
-        let reader = &mut Reader::new(source, &whole, window);
         let file = elf::File::open(reader)?;
 
         file.segments(reader, &mut self.code, &mut self.build_id, found)?;
@@ -147,7 +155,7 @@ impl Tables {
         mut visit: impl FnMut(Method, Range<FileOffset>),
     ) -> Result<(), End> {
         self.sections().iter().flatten().try_for_each(|section| {
-            section.scan(source, &mut |function| {
+            section.scan(source, &mut Window::new(), &mut |function| {
                 if let Some(range) = self.code.offsets(&function.code) {
                     visit(function.method, range);
                 }
@@ -162,7 +170,7 @@ impl Tables {
     }
 
     /// How many entries [`Tables::build_index`] needs: twice what it keeps, to sort them.
-    pub fn index_len(&self, source: &mut dyn Source) -> Result<usize, End> {
+    pub fn index_len(&self, source: &mut dyn Source, buffer: &mut Buffer) -> Result<usize, End> {
         let mut count = 0usize;
 
         for section in self
@@ -171,7 +179,7 @@ impl Tables {
             .flatten()
             .filter(|it| it.needs_index())
         {
-            count = count.saturating_add(section.count(source)?);
+            count = count.saturating_add(section.count(source, &mut buffer.window)?);
         }
         match count {
             ..=MAX_INDEXED_FUNCTIONS => Ok(count.wrapping_mul(2)),
@@ -184,6 +192,7 @@ impl Tables {
     pub fn build_index(
         &self,
         source: &mut dyn Source,
+        buffer: &mut Buffer,
         entries: &mut [IndexEntry],
     ) -> Result<usize, End> {
         let halves = entries.split_at_mut_checked(entries.len() / 2);
@@ -195,7 +204,7 @@ impl Tables {
                 continue;
             };
 
-            section.scan(source, &mut |function| {
+            section.scan(source, &mut buffer.window, &mut |function| {
                 if let Some(entry) = IndexEntry::new(function, base) {
                     *entries.get_mut(used).ok_or(End::BadTable)? = entry;
                     used = used.wrapping_add(1);

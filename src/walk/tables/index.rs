@@ -8,7 +8,7 @@ use crate::walk::nospec;
 use crate::walk::rows::Rows;
 use crate::walk::source::Source;
 use crate::walk::tables::elf::CodeSegments;
-use crate::walk::tables::reader::narrow;
+use crate::walk::tables::reader::{narrow, Window};
 use crate::walk::trace::{End, Method};
 
 /// How many functions an index holds at most. A file with more is [`End::BadTable`].
@@ -23,10 +23,15 @@ pub(super) trait Section {
     fn needs_index(&self) -> bool;
 
     /// How many functions [`Section::scan`] visits at most.
-    fn count(&self, source: &mut dyn Source) -> Result<usize, End>;
+    fn count(&self, source: &mut dyn Source, window: &mut Window) -> Result<usize, End>;
 
     /// Calls `visit` for each function, in the table's order.
-    fn scan(&self, source: &mut dyn Source, visit: &mut Visit<'_>) -> Result<(), End>;
+    fn scan(
+        &self,
+        source: &mut dyn Source,
+        window: &mut Window,
+        visit: &mut Visit<'_>,
+    ) -> Result<(), End>;
 }
 
 pub(super) type Visit<'a> = dyn FnMut(&Function) -> Result<(), End> + 'a;

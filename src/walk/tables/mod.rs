@@ -22,5 +22,5 @@ pub use compile::{Compiler, Scratch};
 pub use elf::BuildId;
 pub use evaluate::Evaluator;
 pub use fallback::{Compiled, Guessing};
-pub use file::Tables;
+pub use file::{Buffer, Tables};
 pub use index::{IndexEntry, MAX_INDEXED_FUNCTIONS};

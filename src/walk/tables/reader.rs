@@ -64,10 +64,16 @@ impl Window {
     }
 }
 
+impl Default for Window {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 /// A position in a [`Region`]. Reading past the region's end is [`End::BadTable`].
 pub(super) struct Reader<'a> {
     source: &'a mut dyn Source,
-    region: &'a Region,
+    pub(super) region: &'a Region,
     window: &'a mut Window,
     /// How many bytes are fetched when the window runs out.
     pub(super) read_ahead: usize,

@@ -11,7 +11,8 @@ use crate::walk::code::arm64::decode::{decode, Effect, LEN};
 use crate::walk::code::arm64::path::{Path, Value};
 use crate::walk::code::arm64::reader::{CodeReader, MAX_WORK};
 use crate::walk::code::arm64::{go, idioms};
-use crate::walk::rule::{Action, Rule};
+use crate::walk::code::guess::Guess;
+use crate::walk::rule::Action;
 use crate::walk::source::Source;
 use crate::walk::trace::End;
 
@@ -21,7 +22,7 @@ const MAX_PENDING: usize = 64;
 /// What a search has found.
 pub(super) enum Found {
     /// The rule.
-    Return(Rule),
+    Return(Guess),
     /// No return. Whether the link register is saved already, if a path has made a call or saved it.
     Nothing { is_saved: Option<bool> },
 }
@@ -48,7 +49,7 @@ impl Ahead {
         let mut is_saved = None;
 
         // An epilogue may have loaded the frame's size already.
-        for effect in code.words_before(origin)?.map(decode) {
+        for effect in code.words_before(origin)?.into_iter().map(decode) {
             match effect {
                 Effect::Set(Register(..29), _) | Effect::SetHigh(Register(..29), _) => {
                     path.apply(effect)
@@ -137,35 +138,29 @@ pub(super) fn returns(
     code: &mut CodeReader<'_, impl Source + ?Sized>,
     path: &Path,
     effect: Effect,
-) -> Result<Option<Rule>, End> {
-    Ok(match effect {
-        Effect::JumpTo(LR) => path.returns(path.link),
+) -> Result<Option<Guess>, End> {
+    let (is_restored, mut action) = (matches!(path.link, Value::Loaded(_)), None);
+    let (sp, target) = match effect {
         // Go's `asyncPreempt`, whose call is faked at any instruction.
         Effect::JumpTo(target @ Register(27)) if go::ends_preemption(code, path.at)? => {
-            path.returns(path.get(target)).map(|rule| Rule {
-                action: Action::Interrupted,
-                ..rule
-            })
+            action = Some(Action::Interrupted);
+            (path.sp, path.get(target))
         }
         Effect::JumpTo(Register(17)) if idioms::ends_plt_head(code, path.at)? => {
-            let mut path = *path;
-
-            path.sp = path.sp.plus(16);
-            path.returns(path.link)
+            (path.sp.plus(16), path.link)
         }
-        // A tail call. PLTs and veneers use these two registers.
-        Effect::JumpTo(Register(16 | 17)) => path.returns(path.link),
-        Effect::JumpTo(_) if matches!(path.link, Value::Loaded(_)) => path.returns(path.link),
+        // A return, or a tail call. PLTs and veneers use the last two registers.
+        Effect::JumpTo(LR | Register(16 | 17)) => (path.sp, path.link),
+        Effect::JumpTo(_) if is_restored => (path.sp, path.link),
         // A prologue after an epilogue is that of a tail call's target.
-        _ if matches!(path.link, Value::Loaded(_)) && effect.starts_function() => {
-            let mut path = *path;
-
-            path.sp = path.sp_at_jump.unwrap_or(Value::Unknown);
-            path.returns(path.link)
+        _ if is_restored && effect.starts_function() => {
+            (path.sp_at_jump.unwrap_or(Value::Unknown), path.link)
         }
         Effect::Add(_, LR, _) if go::grows_stack(code, path.at.wrapping_sub(LEN))? => {
-            path.returns(path.link)
+            (path.sp, path.link)
         }
-        _ => None,
-    })
+        _ => return Ok(None),
+    };
+
+    Ok(path.returns(sp, target).map(|it| Guess { action, ..it }))
 }

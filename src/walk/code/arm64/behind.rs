@@ -6,9 +6,10 @@
 
 use crate::walk::arch::{FP, LR, SP};
 use crate::walk::code::arm64::decode::{decode, Effect, LEN};
-use crate::walk::code::arm64::path::{guessed_rule, Path, Place, Value};
-use crate::walk::code::arm64::reader::{CodeReader, FEW};
-use crate::walk::rule::{Cfa, Rule, Saved};
+use crate::walk::code::arm64::path::{Path, Place, Value};
+use crate::walk::code::arm64::reader::CodeReader;
+use crate::walk::code::guess::Guess;
+use crate::walk::rule::{Cfa, Saved};
 use crate::walk::trace::End;
 
 /// How far back a function's start is looked for.
@@ -17,7 +18,7 @@ const REACH: u64 = 1 << 15;
 /// What a function's code says, from its start to the origin.
 pub(super) struct Prologue {
     /// The rule, unless the frame address is lost.
-    pub(super) rule: Option<Rule>,
+    pub(super) rule: Option<Guess>,
     /// Whether the frame pointer points to the function's frame record.
     pub(super) has_record: bool,
 }
@@ -32,9 +33,7 @@ fn start(
     let mut is_saved = is_saved == Some(true);
 
     while origin.wrapping_sub(at) < REACH && at <= origin {
-        let effects: [_; FEW] = code.words_before(at)?.map(decode);
-
-        for effect in effects.into_iter().rev() {
+        for effect in code.words_before(at)?.into_iter().rev().map(decode) {
             match effect {
                 _ if effect.saves_link() => (is_saved, has_passed_save) = (false, true),
                 Effect::Call if !has_passed_save => is_saved = true,
@@ -80,7 +79,7 @@ pub(super) fn search(
     let fp = path.saved_fp.map_or(Saved::Same, saved);
 
     Ok(Some(Prologue {
-        rule: cfa.map(|cfa| guessed_rule(cfa, return_address, fp)),
+        rule: cfa.map(|cfa| Guess::new(cfa, return_address, fp)),
         has_record: record.is_some(),
     }))
 }

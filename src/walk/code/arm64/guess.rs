@@ -8,13 +8,14 @@
 use crate::walk::arch::{FP, LR, SP};
 use crate::walk::code::arm64::ahead::{self, Ahead, Found};
 use crate::walk::code::arm64::decode::{Effect, LEN};
-use crate::walk::code::arm64::path::{guessed_rule, Path, Value};
+use crate::walk::code::arm64::path::{Path, Value};
 use crate::walk::code::arm64::reader::CodeReader;
 use crate::walk::code::arm64::{behind, idioms};
+use crate::walk::code::guess::Guess;
 use crate::walk::code::Glance;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
-use crate::walk::rule::{Action, Cfa, Rule, Saved};
+use crate::walk::rule::{Cfa, Saved};
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::{End, Method};
 
@@ -39,7 +40,7 @@ impl Default for Scratch {
 
 /// A rule for the frame whose address is at `offset` of a file.
 ///
-/// Where the code does not tell, it is [`Rule::frame_pointer`]. Every error is the [`Source`]'s.
+/// Where the code does not tell, it is the frame record's. Every error is the [`Source`]'s.
 #[inline(never)]
 pub fn guess_in_file(
     source: &mut dyn Source,
@@ -47,7 +48,7 @@ pub fn guess_in_file(
     FileOffset(offset): FileOffset,
     position: Position,
     word: WordSize,
-) -> Result<Rule, End> {
+) -> Result<Guess, End> {
     let code = &mut CodeReader::new(source);
     let rule = match idioms::planted(&code.around(offset)?, offset, position, word) {
         None => analyse(
@@ -58,7 +59,7 @@ pub fn guess_in_file(
         planted => planted,
     };
 
-    Ok(rule.unwrap_or(Rule::frame_pointer(word)))
+    Ok(rule.unwrap_or(Guess::frame_pointer(word)))
 }
 
 /// As [`guess_in_file`], for generated code.
@@ -72,21 +73,27 @@ pub fn guess(
     offset: FileOffset,
     position: Position,
     word: WordSize,
-) -> Result<Rule, End> {
+) -> Result<Guess, End> {
     let rule = guess_in_file(source, scratch, offset, position, word)?;
-    let has_record = match rule.action {
-        _ if position != Position::AfterCall || rule.row.fp == Saved::Same => false,
-        Action::FromFp => true,
-        Action::FromSp => behind::search(&mut CodeReader::new(source), offset.0, Some(true))?
-            .is_none_or(|it| it.has_record),
+    let has_record = match rule.packed(word).kind() {
+        _ if position != Position::AfterCall || rule.fp == Saved::Same => false,
+        Kind::FromFp => true,
+        Kind::FromSp => has_set_up_record(source, offset)?,
         _ => false,
     };
 
     Ok(if has_record {
-        Rule::frame_pointer(word)
+        Guess::frame_pointer(word)
     } else {
         rule
     })
+}
+
+#[inline(never)]
+fn has_set_up_record(source: &mut dyn Source, offset: FileOffset) -> Result<bool, End> {
+    let prologue = behind::search(&mut CodeReader::new(source), offset.0, Some(true))?;
+
+    Ok(prologue.is_none_or(|it| it.has_record))
 }
 
 /// What the function that holds the instruction at `origin` says of it.
@@ -94,7 +101,7 @@ pub(super) fn analyse(
     code: &mut CodeReader<'_>,
     Scratch(ahead): &mut Scratch,
     origin: u64,
-) -> Result<Option<Rule>, End> {
+) -> Result<Option<Guess>, End> {
     Ok(match ahead.search(code, origin)? {
         Found::Return(rule) => Some(rule),
         Found::Nothing { is_saved } => {
@@ -106,7 +113,6 @@ pub(super) fn analyse(
 /// The rule for the frame whose address is at `offset`, if a few instructions in a row show it.
 ///
 /// It sees through epilogues and trampolines, and as a last resort through prologues.
-#[inline(never)]
 pub fn glance(
     glance: &mut Glance,
     source: &mut impl Source,
@@ -124,16 +130,17 @@ pub fn glance(
 
         (path.at, glance.work_left) = (path.at.wrapping_add(LEN), glance.work_left.wrapping_sub(1));
         if let Some(rule) = ahead::returns(code, &path, effect)? {
-            let may_have_record = is_after_call && rule.row.fp != Saved::Same;
+            let may_have_record = is_after_call && rule.fp != Saved::Same;
 
-            return Ok(PackedRule::new(&rule, word)
-                .filter(|it| it.is_kind(Kind::FromSp) && !may_have_record));
+            return Ok(
+                Some(rule.packed(word)).filter(|it| it.is_kind(Kind::FromSp) && !may_have_record)
+            );
         }
         // Of a prologue, it is not known how much of the frame it has made already.
         let starts_frame = matches!(effect, Effect::Add(FP, SP, _)) || effect.saves_link();
         if starts_frame && path.link == Value::OWN_LINK {
-            let rule = guessed_rule(Cfa::at(SP, 0), Saved::InRegister(LR), Saved::Same);
-            let rule = PackedRule::new(&rule, word).filter(|_| glance.is_last_resort);
+            let rule = Guess::new(Cfa::at(SP, 0), Saved::InRegister(LR), Saved::Same);
+            let rule = Some(rule.packed(word)).filter(|_| glance.is_last_resort);
 
             return Ok(rule.map(|it| it.with_method(Method::FramePointer)));
         }

@@ -8,6 +8,7 @@ use crate::walk::arch::{Register, SP};
 use crate::walk::code::arm64::decode::{decode, is_call, system_call, Effect, LEN, SVC};
 use crate::walk::code::arm64::go;
 use crate::walk::code::arm64::reader::CodeReader;
+use crate::walk::code::guess::Guess;
 use crate::walk::code::Around;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
@@ -64,7 +65,7 @@ pub fn keeps_frame_pointers(_: &mut dyn Source, _: &Range<u64>, _: WordSize) -> 
 
 /// The rule for the frame at `at`, if it is in a signal trampoline, or if a runtime has planted its
 /// return address or has lost the way back.
-pub fn planted(code: &Around, at: u64, position: Position, _: WordSize) -> Option<Rule> {
+pub fn planted(code: &Around, at: u64, position: Position, _: WordSize) -> Option<Guess> {
     let (before @ [.., earlier, last], after) = (words::<4>(code, 4), words(code, 0));
     let action = match (position, [earlier, last], after) {
         (_, _, [SIGRETURN, SVC, _])
@@ -77,7 +78,7 @@ pub fn planted(code: &Around, at: u64, position: Position, _: WordSize) -> Optio
         _ => return go::planted(at, before, after),
     };
 
-    Some(Rule::without_row(Method::Guess, action))
+    Some(Guess::special(action, 0))
 }
 
 /// Whether the jump that ends at `at` is that of a PLT's head, which has pushed two words for the

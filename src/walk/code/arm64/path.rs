@@ -2,11 +2,11 @@
 
 //! Runs instructions on formulas that stand for the registers of one frame, at its *origin*.
 
-use crate::walk::arch::{Register, CALLEE_SAVED, FP, LR, SP};
+use crate::walk::arch::{Register, FP, LR, SP};
 use crate::walk::code::arm64::decode::{Access, Effect};
+use crate::walk::code::guess::Guess;
 use crate::walk::machine::WordSize;
-use crate::walk::rule::{Cfa, Row, Rule, Saved};
-use crate::walk::trace::Method;
+use crate::walk::rule::{Cfa, Saved};
 
 /// A register's value at the origin plus a constant.
 pub(super) type Place = (Register, i32);
@@ -162,11 +162,11 @@ impl Path {
         }
     }
 
-    /// The rule at the origin, if the function now returns to `target`.
-    pub(super) fn returns(&self, target: Value) -> Option<Rule> {
-        let Some((base, size)) = self.sp.place() else {
+    /// The rule at the origin, if the function now returns to `target` with this stack pointer.
+    pub(super) fn returns(&self, sp: Value, target: Value) -> Option<Guess> {
+        let Some((base, size)) = sp.place() else {
             return (target == Value::Loaded((FP, 8)))
-                .then(|| Rule::frame_pointer(WordSize::Eight));
+                .then(|| Guess::frame_pointer(WordSize::Eight));
         };
         let saved = |(from, offset): Place| match from == base {
             true => Saved::AtCfa(offset.wrapping_sub(size)),
@@ -187,17 +187,6 @@ impl Path {
             _ => Saved::Unknown,
         };
 
-        (size >= 0).then(|| guessed_rule(Cfa::at(base, size), return_address, fp))
+        (size >= 0).then(|| Guess::new(Cfa::at(base, size), return_address, fp))
     }
-}
-
-pub(super) fn guessed_rule(cfa: Cfa, return_address: Saved, fp: Saved) -> Rule {
-    let row = Row {
-        cfa,
-        return_address,
-        fp,
-        callee_saved: [Saved::Unknown; CALLEE_SAVED.len()],
-    };
-
-    Rule::new(Method::Guess, &row, WordSize::Eight)
 }

@@ -13,7 +13,7 @@ pub(super) const MAX_WORK: usize = 1 << 12;
 /// What one read of the source counts as, in instructions.
 const WORK_A_READ: usize = 4;
 /// How many instructions [`CodeReader::words_before`] yields.
-pub(super) const FEW: usize = 6;
+const FEW: usize = 6;
 
 pub(super) struct CodeReader<'a, S: ?Sized = dyn Source + 'a> {
     window: CodeWindow<'a, S>,

@@ -15,7 +15,6 @@ use crate::walk::code::arm64::reader::{CodeReader, MAX_WORK};
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rows::Rows;
-use crate::walk::rule::Rule;
 use crate::walk::source::Source;
 use crate::walk::trace::{End, Method};
 
@@ -35,19 +34,21 @@ pub(in crate::walk) fn sweep(
     rows: &mut Rows,
 ) -> Result<(), End> {
     let (code, wanted) = (&mut CodeReader::new(source), rows.code());
-    let pack = |rule: &Rule| PackedRule::new(rule, word).unwrap_or(PackedRule::NONE);
     let mut carried = None;
 
     for at in (wanted.start & !(LEN - 1)..wanted.end).step_by(LEN as usize) {
         let (effect, next) = (code.effect(at)?, at.wrapping_add(LEN));
-        let trampoline = idioms::planted(&code.around(at)?, at, Position::Exact, word);
+        let trampoline =
+            idioms::planted(&code.around(at)?, at, Position::Exact, word).map(|it| it.packed(word));
         let rule = match (trampoline, carried) {
             _ if entry.contains(&at) => PackedRule::outermost(Method::EhFrame),
-            (Some(rule), _) => pack(&rule),
+            (Some(rule), _) => rule,
             _ if effect == Effect::Trap => PackedRule::FRAME_POINTER,
             (_, Some(rule)) => rule,
             _ if code.work() >= MAX_SWEEP_WORK => PackedRule::NONE,
-            _ => analyse(code, scratch, at)?.map_or(PackedRule::FRAME_POINTER, |it| pack(&it)),
+            _ => {
+                analyse(code, scratch, at)?.map_or(PackedRule::FRAME_POINTER, |it| it.packed(word))
+            }
         };
 
         rows.append(at, rule);
@@ -55,12 +56,7 @@ pub(in crate::walk) fn sweep(
         if let Some(planted) = idioms::planted(&code.around(next)?, next, Position::AfterCall, word)
             .filter(|_| next <= wanted.end)
         {
-            let planted = match pack(&planted) {
-                PackedRule::NONE => PackedRule::NONE,
-                planted => planted.with_marks(PackedRule::CALLS_ONLY),
-            };
-
-            rows.append(next.wrapping_sub(1), planted);
+            rows.append(next.wrapping_sub(1), planted.packed(word).for_calls_only());
         }
         // A call that does not return may end its function.
         let is_seam = effect.ends_block() || effect == Effect::Call || trampoline.is_some();

@@ -5,15 +5,16 @@
 //! What the path gives back of the stack tells where the return address is now. Paths are followed
 //! depth first, and fall through where they can, since compilers lay the likely one out straight.
 
+use crate::walk::code::guess::Guess;
 use crate::walk::code::x86::effect::Effect;
-use crate::walk::code::x86::layout::{guessed_rule, Layout};
+use crate::walk::code::x86::layout::{guessed, Layout};
 use crate::walk::code::x86::path::{Path, Step, COLD_DISTANCE, SWITCH_DOUBT};
 use crate::walk::code::x86::planted;
 use crate::walk::code::x86::reader::{CodeReader, Skip, MAX_WORK};
 use crate::walk::code::x86::visited::Visited;
 use crate::walk::machine::WordSize;
-use crate::walk::rule::{Action, Rule};
-use crate::walk::trace::{End, Method};
+use crate::walk::rule::Action;
+use crate::walk::trace::End;
 
 /// How many paths wait to be followed.
 const MAX_PENDING: usize = 96;
@@ -58,10 +59,10 @@ impl Ahead {
         code: &mut CodeReader<'_>,
         origin: u64,
         is_after_call: bool,
-    ) -> Result<Option<(Rule, bool)>, End> {
+    ) -> Result<Option<(Guess, bool)>, End> {
         let (word, limit) = (
             code.word,
-            MAX_WORK.max(code.work().wrapping_add(MAX_WORK / 4)),
+            code.most.max(code.work().wrapping_add(MAX_WORK / 4)),
         );
         let (mut path, mut doubtful) = (Path::new(origin), None);
 
@@ -77,16 +78,14 @@ impl Ahead {
                 Step::Next => continue,
                 Step::Abandon => None,
                 Step::ReturnAt(place, is_sure) => (path.returns(place, word))
-                    .map(|(cfa, fp, is_plain)| (guessed_rule(cfa, fp, word), is_sure && is_plain)),
-                Step::Framed => Some((Rule::frame_pointer(word), true)),
-                Step::Outermost => {
-                    Some((Rule::without_row(Method::Guess, Action::Outermost), false))
-                }
+                    .map(|(cfa, fp, is_plain)| (guessed(cfa, fp, word), is_sure && is_plain)),
+                Step::Framed => Some((Guess::frame_pointer(word), true)),
+                Step::Outermost => Some((Guess::OUTERMOST, false)),
             };
 
             if let Some((mut rule, is_sure)) = found {
                 if planted::ends_preemption(code, path.at)? {
-                    rule.action = Action::Interrupted;
+                    rule.action = Some(Action::Interrupted);
                 }
                 if is_sure {
                     return Ok(Some((rule, true)));

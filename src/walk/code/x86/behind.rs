@@ -3,13 +3,13 @@
 //! Finds the start of the function that holds an instruction, the *origin*, and follows the code
 //! from there. That serves functions that never return, and tells whether a frame pointer is set up.
 
+use crate::walk::code::guess::Guess;
 use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::effect::Effect;
 use crate::walk::code::x86::layout::Layout;
 use crate::walk::code::x86::reader::{CodeReader, Skip, MAX_WORK};
 use crate::walk::code::x86::visited::Visited;
 use crate::walk::machine::WordSize;
-use crate::walk::rule::Rule;
 use crate::walk::trace::End;
 
 /// How many of the nearest starts are tried.
@@ -43,7 +43,7 @@ impl Behind {
         }
     }
 
-    /// The rule at `origin`, if its function starts within `reach`.
+    /// The layout at `origin`, if its function starts within `reach`.
     ///
     /// `ahead` has searched from there, and has `found` this.
     #[inline(never)]
@@ -52,8 +52,8 @@ impl Behind {
         code: &mut CodeReader<'_>,
         ahead: &Ahead,
         origin: u64,
-        (reach, found): (u64, Option<&Rule>),
-    ) -> Result<Option<Rule>, End> {
+        (reach, found): (u64, Option<&Guess>),
+    ) -> Result<Option<Layout>, End> {
         let count = self.find_starts(code, origin.saturating_sub(reach), origin)?;
         let (word, limit) = (code.word, code.work().wrapping_add(MAX_WORK / 4));
 
@@ -67,7 +67,7 @@ impl Behind {
             // A place in mid-function can pass for the start of a function that has no frame yet.
             let is_start = match found {
                 _ if !is_leaf => true,
-                Some(found) => *found == layout.rule(word),
+                Some(found) => *found == layout.guess(word),
                 None => ahead.first_call.is_some() || !start.follows_call,
             };
 
@@ -76,7 +76,7 @@ impl Behind {
                     .first_call
                     .is_none_or(|sp| layout.suits_call(sp, word))
             {
-                return Ok(Some(layout.rule(word)));
+                return Ok(Some(layout));
             }
         }
         Ok(None)

@@ -56,7 +56,6 @@ pub fn changes_frame(code: &Around) -> bool {
 }
 
 /// The rule for the frame whose address is at `offset`, if one path shows it.
-#[inline(never)]
 pub fn glance(
     glance: &mut Glance,
     source: &mut impl Source,

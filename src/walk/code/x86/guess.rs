@@ -5,13 +5,13 @@
 //! The code ahead tells, as far as the function's return. Where that is in doubt or there is none,
 //! the code behind does, from the function's start. The last resort is the frame pointer.
 
+use crate::walk::code::guess::Guess;
 use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::behind::Behind;
-use crate::walk::code::x86::layout::pops_fp_last;
+use crate::walk::code::x86::layout::Layout;
 use crate::walk::code::x86::planted;
 use crate::walk::code::x86::reader::{CodeReader, MAX_WORK};
 use crate::walk::machine::{Position, WordSize};
-use crate::walk::rule::{Action, Rule, Saved};
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::End;
 
@@ -42,75 +42,88 @@ impl Default for Scratch {
     }
 }
 
-/// A rule for the frame whose address is at `offset` of `source`.
+/// A rule for the frame whose address is at `offset` of a file.
 ///
-/// Where the code does not tell, it is [`Rule::frame_pointer`]. Every error is the [`Source`]'s.
-#[inline(never)]
+/// Where the code does not tell, it is the frame pointer's. Every error is the [`Source`]'s.
+pub fn guess_in_file(
+    source: &mut dyn Source,
+    scratch: &mut Scratch,
+    offset: FileOffset,
+    position: Position,
+    word: WordSize,
+) -> Result<Guess, End> {
+    analyse(source, scratch, (offset, position), word, true)
+}
+
+/// As [`guess_in_file`], for generated code. Its rules last less long, and so get less work.
 pub fn guess(
     source: &mut dyn Source,
     scratch: &mut Scratch,
-    FileOffset(origin): FileOffset,
+    offset: FileOffset,
     position: Position,
     word: WordSize,
-) -> Result<Rule, End> {
-    let code = &mut CodeReader::new(source, word);
-
-    if let Some(rule) = planted::rule(&code.around(origin)?, origin, position, word) {
-        return Ok(rule);
-    }
-    scratch.ahead.known.clear();
-    let ahead = scratch
-        .ahead
-        .search(code, origin, position == Position::AfterCall)?;
-    let found = match settle(code, scratch, origin, &ahead)? {
-        Some(found) if pops_fp_last(&found, word) => {
-            frame_pointer(code, scratch, origin, &found)?.or(Some(found))
-        }
-        found => found,
-    };
-
-    Ok(found.unwrap_or(Rule::frame_pointer(word)))
+) -> Result<Guess, End> {
+    analyse(source, scratch, (offset, position), word, false)
 }
 
-/// The rule at `origin`. The code behind it is asked if the search ahead has not `found` a sure one.
+#[inline(never)]
+fn analyse(
+    source: &mut dyn Source,
+    scratch: &mut Scratch,
+    (FileOffset(origin), position): (FileOffset, Position),
+    word: WordSize,
+    is_file: bool,
+) -> Result<Guess, End> {
+    let (code, usual) = (
+        &mut CodeReader::new(source, word),
+        Guess::frame_pointer(word),
+    );
+
+    if let Some(planted) = planted::rule(&code.around(origin)?, origin, position, word) {
+        return Ok(planted);
+    }
+    code.most = if is_file { MAX_WORK } else { MAX_WORK / 2 };
+    scratch.ahead.known.clear();
+    let mut found = (scratch.ahead).search(code, origin, position == Position::AfterCall)?;
+
+    settle(code, scratch, origin, &mut found)?;
+    let Some((found, _)) = &found else {
+        return Ok(usual);
+    };
+    // An epilogue that pops the frame pointer last need not show whether one is set up. If so, that
+    // is the better guide, since runtimes move the stack pointer between frames.
+    if is_file && found.fp == usual.fp && Layout::of(found).is_some_and(|it| it.fp.is_none()) {
+        for reach in [NEAR, FAR] {
+            match (scratch.behind).search(code, &scratch.ahead, origin, (reach, Some(found)))? {
+                Some(layout) if layout.fp.is_some() => return Ok(layout.guess(word)),
+                Some(layout) if layout.saved_fp.is_some() => break,
+                _ => {}
+            }
+        }
+    }
+    Ok(*found)
+}
+
+/// Asks the code behind `origin`, if the search ahead has not `found` a rule that is beyond doubt.
+#[inline(always)]
 pub(super) fn settle(
     code: &mut CodeReader<'_>,
     Scratch { ahead, behind }: &mut Scratch,
     origin: u64,
-    found: &Option<(Rule, bool)>,
-) -> Result<Option<Rule>, End> {
-    let doubtful = match found {
-        Some((rule, true)) => return Ok(Some(*rule)),
-        found => found.as_ref().map(|(rule, _)| rule),
-    };
-
-    // The farthest search is too expensive for a rule in doubt, or after much other work.
+    found: &mut Option<(Guess, bool)>,
+) -> Result<(), End> {
     for reach in [FAR, FARTHEST] {
-        if reach == FARTHEST && (doubtful.is_some() || code.work() >= MAX_WORK / 2) {
+        // The farthest search is too expensive for a rule in doubt, or after much other work.
+        let is_dear = found.is_some() || code.work().wrapping_add(MAX_WORK / 2) >= code.most;
+
+        if matches!(found, Some((_, true))) || (reach == FARTHEST && is_dear) {
             break;
         }
-        if let Some(rule) = behind.search(code, ahead, origin, (reach, doubtful))? {
-            return Ok(Some(rule));
+        let doubtful = found.as_ref().map(|it| &it.0);
+
+        if let Some(layout) = behind.search(code, ahead, origin, (reach, doubtful))? {
+            *found = Some((layout.guess(code.word), true));
         }
     }
-    Ok(doubtful.copied())
-}
-
-/// The frame pointer's rule, if the function that [`settle`] has `found` a rule in has set one up.
-///
-/// Its epilogue may be the same either way. The frame pointer is then the better guide, since
-/// runtimes move the stack pointer between frames.
-fn frame_pointer(
-    code: &mut CodeReader<'_>,
-    Scratch { ahead, behind }: &mut Scratch,
-    origin: u64,
-    found: &Rule,
-) -> Result<Option<Rule>, End> {
-    let mut from_start = |reach| behind.search(code, ahead, origin, (reach, Some(found)));
-    let other = match from_start(NEAR)?.filter(|it| it.row.fp != Saved::Same) {
-        None => from_start(FAR)?,
-        near => near,
-    };
-
-    Ok(other.filter(|it| it.action == Action::FromFp))
+    Ok(())
 }

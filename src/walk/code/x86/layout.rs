@@ -2,12 +2,12 @@
 
 //! What a function has done to its frame so far, and how each instruction changes that.
 
-use crate::walk::arch::{self, CALLEE_SAVED};
+use crate::walk::arch;
+use crate::walk::code::guess::Guess;
 use crate::walk::code::x86::effect::{Effect, BP};
 use crate::walk::machine::WordSize;
 use crate::walk::packed::{Kind, PackedRule};
-use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
-use crate::walk::trace::Method;
+use crate::walk::rule::{Cfa, Saved};
 
 /// A frame at one instruction. Each field is a distance below the frame address.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,29 +30,31 @@ impl Layout {
         }
     }
 
-    /// The layout that a guessed rule stands for, if there is one.
-    pub(super) fn of(rule: &Rule) -> Option<Self> {
-        let below = Some(rule.row.cfa.offset);
-        let (sp, fp) = match rule.action {
-            Action::FromSp => (below, None),
-            Action::FromFp => (None, below),
-            _ => return None,
-        };
-        let saved_fp = match rule.row.fp {
+    /// The layout that a guess stands for, if there is one.
+    pub(super) fn of(guess: &Guess) -> Option<Self> {
+        let Cfa { base, offset, .. } = guess.cfa;
+        let saved_fp = match guess.fp {
             Saved::AtCfa(offset) => Some(offset.wrapping_neg()),
             _ => None,
+        };
+        let (sp, fp) = match base {
+            _ if guess.action.is_some() || guess.cfa != Cfa::at(base, offset) => return None,
+            _ if offset <= 0 || saved_fp.is_some_and(|it| it <= 0) => return None,
+            arch::SP => (Some(offset), None),
+            arch::FP => (None, Some(offset)),
+            _ => return None,
         };
 
         Some(Self { sp, fp, saved_fp })
     }
 
-    pub(super) fn rule(&self, word: WordSize) -> Rule {
+    pub(super) fn guess(&self, word: WordSize) -> Guess {
         let cfa = match self.fp {
             Some(below) => Cfa::at(arch::FP, below),
             None => Cfa::at(arch::SP, self.sp.unwrap_or(0)),
         };
 
-        guessed_rule(cfa, self.saved_fp, word)
+        guessed(cfa, self.saved_fp, word)
     }
 
     /// The same rule, or [`PackedRule::NONE`] if it does not fit.
@@ -113,22 +115,12 @@ impl Layout {
 }
 
 /// The rule with this frame address, and the caller's frame pointer so far below it.
-pub(super) fn guessed_rule(cfa: Cfa, saved_fp: Option<i32>, word: WordSize) -> Rule {
-    let row = Row {
-        cfa,
-        fp: saved_fp.map_or(Saved::Same, |below| Saved::AtCfa(below.wrapping_neg())),
-        callee_saved: [Saved::Unknown; CALLEE_SAVED.len()],
-        ..Row::function_entry(word)
-    };
-    let method = match row == Row::frame_pointer(word) {
-        true => Method::FramePointer,
-        false => Method::Guess,
-    };
+pub(super) fn guessed(cfa: Cfa, saved_fp: Option<i32>, word: WordSize) -> Guess {
+    let usual = Guess::frame_pointer(word);
+    let fp = saved_fp.map_or(Saved::Same, |below| Saved::AtCfa(below.wrapping_neg()));
 
-    Rule::new(method, &row, word)
-}
-
-/// Whether `rule` counts from the stack pointer, in a frame that may well have a frame pointer.
-pub(super) fn pops_fp_last(rule: &Rule, word: WordSize) -> bool {
-    rule.action == Action::FromSp && rule.row.fp == Row::frame_pointer(word).fp
+    match (cfa, fp) == (usual.cfa, usual.fp) {
+        true => usual,
+        false => Guess::new(cfa, usual.return_address, fp),
+    }
 }

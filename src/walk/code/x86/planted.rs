@@ -3,13 +3,13 @@
 //! Which addresses can be return addresses: those that follow a call, and those that runtimes plant.
 
 use crate::walk::code::around::Around;
+use crate::walk::code::guess::Guess;
 use crate::walk::code::x86::decode::operand_len;
 use crate::walk::code::x86::reader::CodeReader;
 use crate::walk::code::x86::signal;
 use crate::walk::machine::{Position, WordSize};
-use crate::walk::rule::{Action, Rule};
 use crate::walk::source::{FileOffset, Source};
-use crate::walk::trace::{End, Method};
+use crate::walk::trace::End;
 
 const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
@@ -93,7 +93,7 @@ pub fn starts_context(
 }
 
 /// The rule for the frame at `at`, if it is in a signal trampoline or is the first of its thread.
-pub fn rule(code: &Around, at: u64, position: Position, word: WordSize) -> Option<Rule> {
+pub fn rule(code: &Around, at: u64, position: Position, word: WordSize) -> Option<Guess> {
     let is_outermost = match code.from(0) {
         _ if position != Position::AfterCall => false,
         // Go's `mcall`. The frame pointer there leads to a goroutine that may be running elsewhere.
@@ -111,7 +111,7 @@ pub fn rule(code: &Around, at: u64, position: Position, word: WordSize) -> Optio
     };
 
     match is_outermost {
-        true => Some(Rule::without_row(Method::Guess, Action::Outermost)),
+        true => Some(Guess::OUTERMOST),
         false => signal::trampoline(code, position, word),
     }
 }

@@ -11,7 +11,7 @@ use crate::walk::machine::WordSize;
 use crate::walk::source::Source;
 use crate::walk::trace::End;
 
-/// The most work of one search. The unit is decoding one instruction.
+/// The work that a guess or a sweep may take. The unit is decoding one instruction.
 pub(super) const MAX_WORK: usize = 1 << 12;
 /// The work of one read of the source.
 const WORK_A_READ: usize = 2;
@@ -31,6 +31,8 @@ pub(super) struct CodeReader<'a, S: ?Sized = dyn Source + 'a> {
     decoded: usize,
     /// With so much work done, [`CodeReader::skip`] returns even if it has found no effect.
     pub(super) limit: usize,
+    /// With so much work done, searches are short.
+    pub(super) most: usize,
 }
 
 impl<'a, S: Source + ?Sized> CodeReader<'a, S> {
@@ -40,6 +42,7 @@ impl<'a, S: Source + ?Sized> CodeReader<'a, S> {
             word,
             decoded: 0,
             limit: 0,
+            most: MAX_WORK,
         }
     }
 

@@ -4,9 +4,9 @@
 
 use crate::walk::arch::SYSCALL_LEN;
 use crate::walk::code::around::Around;
+use crate::walk::code::guess::Guess;
 use crate::walk::machine::{Position, WordSize};
-use crate::walk::rule::{Action, Rule};
-use crate::walk::trace::Method;
+use crate::walk::rule::Action;
 
 /// If `bytes` start with a call of `sigreturn`: its length, and how far above the stack pointer a
 /// 32-bit signal frame has its registers.
@@ -25,7 +25,7 @@ fn sigreturn(bytes: &[u8], word: WordSize) -> Option<(usize, i32)> {
 
 /// The rule for a frame in a signal trampoline, which loads a number and makes a system call.
 #[inline(always)]
-pub(super) fn trampoline(code: &Around, position: Position, word: WordSize) -> Option<Rule> {
+pub(super) fn trampoline(code: &Around, position: Position, word: WordSize) -> Option<Guess> {
     // The long form ends like the short one but for its first byte.
     let ending = |ahead: usize| {
         matches!(
@@ -45,8 +45,6 @@ pub(super) fn trampoline(code: &Around, position: Position, word: WordSize) -> O
         (Position::AfterSyscall, _) => ending(0),
     };
     let (_, distance) = ended.or_else(|| sigreturn(code.from(0), word))?;
-    let mut rule = Rule::without_row(Method::Guess, Action::Signal);
 
-    rule.row.cfa.offset = distance;
-    Some(rule)
+    Some(Guess::special(Action::Signal, distance))
 }

@@ -73,13 +73,12 @@ pub(in crate::walk) fn sweep(
             if let Some(layout) = scratch.ahead.known.get(start) {
                 (carried, before) = (Some(State::Layout(layout)), Effect::None);
             }
-            planted = planted::rule(&code.around(start)?, start, Position::AfterCall, word);
+            planted = planted::rule(&code.around(start)?, start, Position::AfterCall, word)
+                .map(|it| it.packed(word));
             starts_go = (starts_go && before != Effect::Return) || planted::starts_go(code, start)?;
         }
         if let (Some(rule), true) = (planted, start > gap.start) {
-            let rule = PackedRule::new(&rule, word).map(|it| it.with_marks(PackedRule::CALLS_ONLY));
-
-            last.1 = rule.unwrap_or(PackedRule::NONE);
+            last.1 = rule.for_calls_only();
             rows.append(start.wrapping_sub(1), last.1);
             row_start = start;
         }
@@ -163,7 +162,7 @@ fn solve(
     if code.work() >= MAX_WORK {
         return Ok(Some(State::Rule(PackedRule::NONE)));
     }
-    let ahead = scratch.ahead.search(code, at, false)?;
+    let mut ahead = scratch.ahead.search(code, at, false)?;
 
     let is_framed = matches!(before, State::Layout(Layout { fp: Some(_), .. }));
 
@@ -178,9 +177,9 @@ fn solve(
         _ if code.work() >= MAX_WORK => return Ok(Some(State::Rule(PackedRule::NONE))),
         _ => {}
     }
-    let found = settle(code, scratch, at, &ahead)?;
+    settle(code, scratch, at, &mut ahead)?;
 
-    Ok(found.map(|rule| match (Layout::of(&rule), before) {
+    Ok(ahead.map(|(rule, _)| match (Layout::of(&rule), before) {
         // An epilogue need not show that a frame pointer is set up.
         (Some(new), State::Layout(old)) if new == (Layout { fp: None, ..old }) => before,
         (Some(new), _) => State::Layout(new),

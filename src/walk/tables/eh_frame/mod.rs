@@ -187,11 +187,10 @@ impl Section {
 
     /// The `.eh_frame` that `.eh_frame_hdr`, which lies in `region`, points to.
     pub(super) fn open(
-        source: &mut dyn Source,
+        (source, window): (&mut dyn Source, &mut Window),
         file: &elf::File,
         region: Region,
     ) -> Result<Self, End> {
-        let window = &mut Window::new();
         let (address, header) = Header::open(source, region, file.word_size(), window)?;
         let whole = Region::whole(source);
         let region = file.loaded_at(&mut Reader::new(source, &whole, window), address)?;
@@ -300,10 +299,9 @@ impl Section {
     /// Calls `visit` with the position and the head of each FDE, and the position of its CIE.
     fn for_each_fde(
         &self,
-        source: &mut dyn Source,
+        (source, window): (&mut dyn Source, &mut Window),
         mut visit: impl FnMut(&mut Reader<'_>, u32, &Head, u64) -> Result<(), End>,
     ) -> Result<(), End> {
-        let window = &mut Window::new();
         let reader = &mut Reader::new(source, &self.region, window);
         let mut position = 0;
 
@@ -326,22 +324,27 @@ impl index::Section for Section {
         self.header.is_none()
     }
 
-    fn count(&self, source: &mut dyn Source) -> Result<usize, End> {
+    fn count(&self, source: &mut dyn Source, window: &mut Window) -> Result<usize, End> {
         let mut count = 0usize;
 
-        self.for_each_fde(source, |_, _, _, _| {
+        self.for_each_fde((source, window), |_, _, _, _| {
             count = count.wrapping_add(1);
             Ok(())
         })?;
         Ok(count)
     }
 
-    fn scan(&self, source: &mut dyn Source, visit: &mut Visit<'_>) -> Result<(), End> {
+    fn scan(
+        &self,
+        source: &mut dyn Source,
+        window: &mut Window,
+        visit: &mut Visit<'_>,
+    ) -> Result<(), End> {
         let method = self.dialect.method;
         // The last two CIEs, by their positions. C++ alternates between two.
         let [mut last, mut other] = [(u64::MAX, None); 2];
 
-        self.for_each_fde(source, |reader, entry, head, cie| {
+        self.for_each_fde((source, window), |reader, entry, head, cie| {
             if last.0 != cie {
                 (last, other) = (other, last);
             }

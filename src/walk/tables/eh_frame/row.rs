@@ -6,7 +6,7 @@ use core::cell::Cell;
 
 use crate::walk::arch::{Register, CALLEE_SAVED, FP, IP, REGISTER_COUNT, SP};
 use crate::walk::long::LongRule;
-use crate::walk::machine::{Address, Caller, Memory, Registers, WordSize};
+use crate::walk::machine::{Address, Memory, Registers, WordSize};
 use crate::walk::rule::{Action, Cfa, Row, Rule, Saved, SIGNAL_CFA};
 use crate::walk::source::FileOffset;
 use crate::walk::tables::eh_frame::entry::Dialect;
@@ -222,7 +222,7 @@ impl Evaluator {
         }
     }
 
-    /// Finds the caller's registers for the frame whose address, `ip`, is at `offset`.
+    /// Leaves the frame whose address, `ip`, is at `offset`. Tells whether its caller was interrupted.
     ///
     /// Registers that the row does not mention keep their values, also those that the ABI lets a
     /// function change: a caller's table names one of them only where its callee does keep it.
@@ -231,9 +231,9 @@ impl Evaluator {
         &mut self,
         long: &LongRule,
         (ip, offset): (u64, FileOffset),
-        registers: &Registers,
+        registers: &mut Registers,
         memory: &mut dyn Memory,
-    ) -> Result<Caller, End> {
+    ) -> Result<bool, End> {
         let row = &Kept::read(long)?;
         let frame = &mut LiveFrame {
             word: row.dialect.word,
@@ -257,10 +257,8 @@ impl Evaluator {
             self.caller.set(register, value);
         }
         self.caller.set(IP, self.caller.get(row.return_column));
-        Ok(Caller {
-            registers: self.caller.clone(),
-            signal: row.signal,
-        })
+        *registers = self.caller;
+        Ok(row.signal)
     }
 
     fn value(

@@ -29,26 +29,23 @@ pub(super) struct Section {
 }
 
 impl Section {
-    pub(super) fn open(source: &mut dyn Source, region: Region) -> Result<Self, End> {
-        let window = &mut Window::new();
-        let mut reader = Reader::new(source, &region, window);
-        let first = Header::read(&mut reader)?;
+    pub(super) fn open(reader: &mut Reader<'_>) -> Result<Self, End> {
+        let first = Header::read(reader)?;
 
         Ok(Self {
-            region,
+            region: *reader.region,
             first,
             searchable: first.flags & F_SORTED != 0
-                && unless_damaged({ first }.advance(&mut reader))?.is_none(),
+                && unless_damaged({ first }.advance(reader))?.is_none(),
         })
     }
 
     /// Calls `visit` with each table's position and header.
     fn for_each_table(
         &self,
-        source: &mut dyn Source,
+        (source, window): (&mut dyn Source, &mut Window),
         mut visit: impl FnMut(&mut Reader<'_>, u32, &Header) -> Result<(), End>,
     ) -> Result<(), End> {
-        let window = &mut Window::new();
         let reader = &mut Reader::new(source, &self.region, window);
         let (mut position, mut header) = (0, self.first);
 
@@ -119,18 +116,23 @@ impl index::Section for Section {
         !self.searchable
     }
 
-    fn count(&self, source: &mut dyn Source) -> Result<usize, End> {
+    fn count(&self, source: &mut dyn Source, window: &mut Window) -> Result<usize, End> {
         let mut count = 0usize;
 
-        self.for_each_table(source, |_, _, header| {
+        self.for_each_table((source, window), |_, _, header| {
             count = count.saturating_add(header.functions.count as usize);
             Ok(())
         })?;
         Ok(count)
     }
 
-    fn scan(&self, source: &mut dyn Source, visit: &mut Visit<'_>) -> Result<(), End> {
-        self.for_each_table(source, |reader, position, header| {
+    fn scan(
+        &self,
+        source: &mut dyn Source,
+        window: &mut Window,
+        visit: &mut Visit<'_>,
+    ) -> Result<(), End> {
+        self.for_each_table((source, window), |reader, position, header| {
             (0..header.functions.count).try_for_each(|number| {
                 let entry = header.functions.entry(number);
 

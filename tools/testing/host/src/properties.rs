@@ -52,10 +52,10 @@ pub fn check_file(bytes: &[u8]) {
 fn check(bytes: &[u8], guesses_rows: bool) {
     let tables = Tables::parse(&mut Strict::new(bytes)).expect("any file parses");
     let len = tables
-        .index_len(&mut Strict::new(bytes))
+        .index_len(&mut Strict::new(bytes), &mut Default::default())
         .expect("few functions");
     let mut index = vec![IndexEntry::default(); len];
-    let used = tables.build_index(&mut Strict::new(bytes), &mut index);
+    let used = tables.build_index(&mut Strict::new(bytes), &mut Default::default(), &mut index);
 
     index.truncate(used.expect("room for the index"));
     assert!(tables.build_id.bytes().len() <= 20);

@@ -48,8 +48,8 @@ pub struct Coverage {
 }
 
 fn index(tables: &Tables, source: &mut Bytes) -> Result<Vec<IndexEntry>, End> {
-    let mut index = vec![IndexEntry::default(); tables.index_len(source)?];
-    let used = tables.build_index(source, &mut index)?;
+    let mut index = vec![IndexEntry::default(); tables.index_len(source, &mut Default::default())?];
+    let used = tables.build_index(source, &mut Default::default(), &mut index)?;
 
     index.truncate(used);
     Ok(index)

@@ -90,8 +90,9 @@ fn every_failing_read_is_passed_on() {
         let places = places.map(|symbol| FileOffset(elf.offset(elf.symbol(symbol) + 2)));
         let work = |source: &mut Flaky<'_>| {
             let tables = Tables::parse(source)?;
-            let mut index = vec![IndexEntry::default(); tables.index_len(source)?];
-            let used = tables.build_index(source, &mut index)?;
+            let mut index =
+                vec![IndexEntry::default(); tables.index_len(source, &mut Default::default())?];
+            let used = tables.build_index(source, &mut Default::default(), &mut index)?;
 
             places.iter().try_for_each(|&at| {
                 let (tables, index) = (&tables, &index[..used]);

@@ -380,7 +380,9 @@ fn entries_that_describe_nothing_are_limited() {
     let mut file = Endless(head, entry(&[0; 124]));
 
     assert_eq!(
-        Tables::parse(&mut file).unwrap().index_len(&mut file),
+        Tables::parse(&mut file)
+            .unwrap()
+            .index_len(&mut file, &mut Default::default()),
         Err(End::Budget)
     );
 }
