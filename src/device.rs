@@ -16,7 +16,7 @@ use kernel::uaccess::{UserPtr, UserSlice};
 use crate::sys::task::{self, Current};
 use crate::sys::{c, file};
 use crate::unwind::options::Options;
-use crate::unwind::trace::{FrameSize, Stack, Trace};
+use crate::unwind::trace::{FrameSize, Stack};
 use crate::unwind::{current, remote};
 
 /// `USTACK_IOC_WALK`, which bindgen cannot expand.
@@ -29,7 +29,7 @@ unsafe impl AsBytes for c::ustack_frame {}
 
 /// Reads a `struct ustack_walk` of any release, and the registers of a `struct ustack_walk_from`.
 #[inline(never)]
-fn read_argument(at: UserPtr) -> Result<(c::ustack_walk, Option<[u64; 3]>)> {
+fn read_argument(at: UserPtr) -> Result<KBox<(c::ustack_walk, Option<[u64; 3]>)>> {
     let size = UserSlice::new(at, size_of::<u32>())
         .reader()
         .read::<u32>()? as usize;
@@ -53,7 +53,10 @@ fn read_argument(at: UserPtr) -> Result<(c::ustack_walk, Option<[u64; 3]>)> {
     }
     let [ip, ..] = from;
 
-    Ok((argument, (ip != 0).then_some(from)))
+    Ok(KBox::new(
+        (argument, (ip != 0).then_some(from)),
+        GFP_KERNEL,
+    )?)
 }
 
 fn walk(argument: &c::ustack_walk, from: Option<&[u64; 3]>, options: Options) -> Result<Stack> {
@@ -73,7 +76,14 @@ fn walk(argument: &c::ustack_walk, from: Option<&[u64; 3]>, options: Options) ->
 
 /// Writes the frames to `frames`, and their number and end to the `struct ustack_walk` at `at`.
 #[inline(never)]
-fn write_results(trace: &Trace<'_>, frames: u64, size: FrameSize, at: UserPtr) -> Result {
+fn write_results(
+    stack: &Stack,
+    options: &Options,
+    frames: u64,
+    size: FrameSize,
+    at: UserPtr,
+) -> Result {
+    let trace = stack.trace(options);
     let (frames, len) = (UserPtr::from_addr(frames as usize), trace.addresses.len());
     let mut writer = UserSlice::new(frames, len.saturating_mul(size.bytes())).writer();
 
@@ -92,13 +102,13 @@ pub(crate) fn ioctl(command: u32, at: UserPtr) -> Result {
     if command != WALK {
         return Err(ENOTTY);
     }
-    let (argument, from) = read_argument(at)?;
+    let (argument, from) = &*read_argument(at)?;
     let options = Options::new(argument.flags, argument.max_stack, argument.stack_skip)?;
     let size = FrameSize::new(argument.frame_size as usize)?;
     if argument.max_stack == 0 {
         return Err(EINVAL);
     }
 
-    let stack = walk(&argument, from.as_ref(), options)?;
-    write_results(&stack.trace(&options), argument.frames, size, at)
+    let stack = walk(argument, from.as_ref(), options)?;
+    write_results(&stack, &options, argument.frames, size, at)
 }

@@ -95,6 +95,17 @@ pub(super) fn write_frames(
     trace.addresses.len() as c_int
 }
 
+/// As [`write_frames`], in a frame of its own.
+#[inline(never)]
+pub(super) fn write_shared(
+    stack: &Stack,
+    options: &Options,
+    buffer: Buffer,
+    end: Option<&mut c::ustack_end>,
+) -> c_int {
+    write_frames(stack, options, buffer, end)
+}
+
 /// Writes frames that are larger than an address.
 #[inline(never)]
 fn write_details(stack: &Stack, options: &Options, buffer: Buffer) {

@@ -20,7 +20,7 @@ use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rows::Rows;
 use crate::walk::source::FileOffset;
-use crate::walk::tables::{Compiler, Guessing, Scratch};
+use crate::walk::tables::{Compiled, Compiler, Guessing, Scratch};
 use crate::walk::trace::End;
 
 /// A walk keeps a function's rows up to this far from the frame's address.
@@ -53,61 +53,69 @@ fn offsets(rows: &Rows) -> Range<u64> {
     start.wrapping_add(rows.to_offset)..end.wrapping_add(rows.to_offset)
 }
 
+/// How much to guess for a frame that the file's own tables do not cover.
+#[inline(never)]
+fn guessing(
+    binary: &Binary,
+    has_time: bool,
+    (offset, at): (FileOffset, Position),
+    word: WordSize,
+) -> Guessing {
+    match binary.table.get(&rcu_read_lock()) {
+        _ if !has_time || binary.slot.load(Relaxed) == Binary::NOT_CACHED => Guessing::Point,
+        Some(it) if it.look_up(offset, at, word, None) == PackedRule::FRAMED => Guessing::FinerRows,
+        Some(it) if it.covers(offset.0.wrapping_sub(at.lookback())) => Guessing::Point,
+        _ => Guessing::Rows,
+    }
+}
+
 impl<F: OpenFile> Compilation<'_, F> {
     /// Compiles the rule for the frame whose address is at `offset`. A long rule is copied to `long`.
     ///
-    /// The rule is returned even if the table has no room for it.
+    /// The rule is returned even if the table has no room for it. So is the frame's page, if that is
+    /// now worth a [`Compilation::crowded_page`].
+    #[inline(always)]
     pub fn frame(
         &mut self,
         offset: FileOffset,
         position: Position,
         word: WordSize,
         long: &mut LongRule,
-    ) -> Result<PackedRule, End> {
+    ) -> Result<(PackedRule, Option<u64>), End> {
         let (job, reads) = (Job::Compile(offset), self.file.reads_left());
 
         if self.binary.has_failed.load(Relaxed) {
             check_obstacle(self.cache, self.file, job)?;
         }
-        let compiled = self.compile_frame(offset, position, word, long);
-        let (rule, is_crowded) = compiled.inspect_err(|&end| {
-            if note_failure(self.cache, self.file, job, reads, end) {
-                self.binary.has_failed.store(true, Relaxed);
-            }
-        })?;
-
-        if is_crowded && self.file.reads_left() >= READS_TO_SPARE {
-            let page = offset.0.wrapping_sub(position.lookback()) & !(PAGE - 1);
-
-            for segment in self.binary.tables.code() {
-                let code = page.max(segment.start.0)..page.saturating_add(PAGE).min(segment.end.0);
-
-                // The frame has its rule, whatever comes of this.
-                let _ = self.stretch(code, Purpose::CrowdedPage);
-            }
-        }
-        Ok(rule)
+        self.compile_frame(offset, position, word, long)
+            .inspect_err(|&end| {
+                if note_failure(self.cache, self.file, job, reads, end) {
+                    self.binary.has_failed.store(true, Relaxed);
+                }
+            })
     }
 
-    /// Returns the rule, and whether its rows have made their page crowded.
-    #[inline(never)]
+    /// Compiles all of a page in which lookups have become slow, as far as that goes.
+    #[inline(always)]
+    pub fn crowded_page(&mut self, page: u64) {
+        for segment in self.binary.tables.code() {
+            let code = page.max(segment.start.0)..page.saturating_add(PAGE).min(segment.end.0);
+
+            let _ = self.stretch::<false>(code.clone(), code.end);
+        }
+    }
+
+    #[inline(always)]
     fn compile_frame(
         &mut self,
         offset: FileOffset,
         position: Position,
         word: WordSize,
         long: &mut LongRule,
-    ) -> Result<(PackedRule, bool), End> {
-        let (binary, at) = (self.binary, offset.0.wrapping_sub(position.lookback()));
+    ) -> Result<(PackedRule, Option<u64>), End> {
+        let binary = self.binary;
         let has_time = self.file.reads_left() >= READS_TO_SPARE;
-        let guessing = || match binary.table.get(&rcu_read_lock()) {
-            _ if !has_time || binary.slot.load(Relaxed) == Binary::NOT_CACHED => Guessing::Point,
-            Some(it) if it.look_up(offset, position, word, None) == PackedRule::FRAMED => {
-                Guessing::FinerRows
-            }
-            Some(it) if it.covers(at) => Guessing::Point,
-            _ => Guessing::Rows,
-        };
+        let guessing = move || guessing(binary, has_time, (offset, position), word);
         let compiler = Compiler {
             tables: &self.binary.tables,
             index: if word == self.binary.tables.word() {
@@ -126,42 +134,27 @@ impl<F: OpenFile> Compilation<'_, F> {
         if rule.kind() == Kind::Long {
             long.copy_from(compiled.long);
         }
-        let Some(writer) = Writer::new(self.cache, self.binary, self.file) else {
-            return Ok((rule, false));
-        };
-        let is_crowded = writer.add(self.file, at, |part| {
-            if let Some(rows) = compiled.rows {
-                let Range { start, end } = offsets(rows);
-                let near = start.max(at.saturating_sub(REACH))..end.min(at.saturating_add(REACH));
+        let writer = Writer::new(self.cache, self.binary, self.file);
+        let keep = |it: Writer<'_>| it.keep(self.file, &compiled, (offset, position), word);
 
-                part.add_rows(rows, &near)?;
-            }
-            if compiled.is_point {
-                part.add_point(offset, position, word, (rule, compiled.long))?;
-            }
-            Ok(!compiled.is_point && part.is_crowded(at) && !rule.method().is_guess())
-        });
-
-        Ok((rule, is_crowded == Some(true)))
+        Ok((rule, writer.and_then(keep)))
     }
 
     /// Compiles the functions in `code`, which lies in one page, in order. That makes one piece.
     ///
-    /// Returns the offset that the rows end at, or `None` if not all of them could be kept.
-    #[inline(never)]
-    pub(super) fn stretch(
+    /// The last function's rows are kept as far as `end`. Only the worker, which compiles `AHEAD`,
+    /// has time to guess rows. Returns where the rows end, or `None` if not all could be kept.
+    #[inline(always)]
+    pub(super) fn stretch<const AHEAD: bool>(
         &mut self,
         code: Range<u64>,
-        purpose: Purpose,
+        end: u64,
     ) -> Result<Option<u64>, End> {
         let Some(writer) = Writer::new(self.cache, self.binary, self.file) else {
             return Ok(None);
         };
         let (tables, index) = (&self.binary.tables, self.binary.index()?);
-        let (end, rounds) = match purpose {
-            Purpose::CrowdedPage => (code.end, MAX_CROWDED),
-            Purpose::Ahead { end } => (end, PAGE as usize),
-        };
+        let rounds = if AHEAD { PAGE as usize } else { MAX_CROWDED };
         let mut at = code.start;
 
         // Rows cover the byte that they were compiled for, so each round gets further.
@@ -174,9 +167,9 @@ impl<F: OpenFile> Compilation<'_, F> {
                 index,
                 source: self.file,
             };
-            let rows = match purpose {
-                Purpose::CrowdedPage => compiler.rows(self.scratch, FileOffset(at))?,
-                Purpose::Ahead { .. } => compiler.rows_or_guesses(self.scratch, FileOffset(at))?,
+            let rows = match AHEAD {
+                false => compiler.rows(self.scratch, FileOffset(at))?,
+                true => compiler.rows_or_guesses(self.scratch, FileOffset(at))?,
             };
             let Some(rows) = rows else {
                 break;
@@ -191,15 +184,6 @@ impl<F: OpenFile> Compilation<'_, F> {
         }
         Ok(Some(at))
     }
-}
-
-/// Why [`Compilation::stretch`] is called.
-#[derive(Clone, Copy)]
-pub(super) enum Purpose {
-    /// A walk has found that lookups in the page are slow. It has no time to guess rows.
-    CrowdedPage,
-    /// The whole file is being compiled. The last function's rows are kept as far as `end`.
-    Ahead { end: u64 },
 }
 
 /// The one walk that is adding to a binary's table.
@@ -220,6 +204,33 @@ impl<'a> Writer<'a> {
             binary,
             _guard,
         })
+    }
+
+    /// Adds what was `compiled` for a frame. Returns its page, if its rows have made that crowded.
+    #[inline(never)]
+    fn keep(
+        &self,
+        file: &mut impl OpenFile,
+        compiled: &Compiled<'_>,
+        (offset, position): (FileOffset, Position),
+        word: WordSize,
+    ) -> Option<u64> {
+        let (at, rule) = (offset.0.wrapping_sub(position.lookback()), compiled.rule);
+
+        let is_crowded = self.add(file, at, |part| {
+            if let Some(rows) = compiled.rows {
+                let Range { start, end } = offsets(rows);
+                let near = start.max(at.saturating_sub(REACH))..end.min(at.saturating_add(REACH));
+
+                part.add_rows(rows, &near)?;
+            }
+            if compiled.is_point {
+                part.add_point(offset, position, word, (rule, compiled.long))?;
+            }
+            Ok(!compiled.is_point && part.is_crowded(at) && !rule.method().is_guess())
+        })?;
+
+        (is_crowded && file.reads_left() >= READS_TO_SPARE).then_some(at & !(PAGE - 1))
     }
 
     /// Runs `add` on the part that holds `at`, and again on a larger one for as long as it is full.

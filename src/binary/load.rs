@@ -53,6 +53,7 @@ pub trait OpenFile: Source {
 }
 
 /// The binary of `file`. It is in the cache afterwards, if it may be and there is room.
+#[inline(always)]
 pub fn load(cache: &Cache, file: &mut impl OpenFile) -> Result<Arc<Binary>, End> {
     let known = cache.peek(file.identity(), &rcu_read_lock()).cloned();
 

@@ -5,7 +5,7 @@
 use core::ops::Range;
 
 use crate::binary::cache::Handle;
-use crate::binary::compile::{Compilation, Purpose, Writer};
+use crate::binary::compile::{Compilation, Writer};
 use crate::binary::load::OpenFile;
 use crate::binary::object::Binary;
 use crate::binary::table::{Table, PAGE};
@@ -37,7 +37,8 @@ impl<F: OpenFile> Compilation<'_, F> {
         let can_grow = |table: &Table| table.part(offset).is_none_or(|part| part.can_grow());
 
         // Room that a table has to spare may have been won by eviction, and is for walks.
-        self.cache.has_free_room(self.file.user().unwrap_or(0), self.binary.priority())
+        self.cache
+            .has_free_room(self.file.user().unwrap_or(0), self.binary.priority())
             && Handle::of(self.binary).is_some()
             && (self.binary.table.get(&rcu_read_lock())).is_none_or(can_grow)
     }
@@ -85,7 +86,7 @@ impl<F: OpenFile> Compilation<'_, F> {
         };
         let end = text.end.min(part.end);
         let page = text.start..(text.start | (PAGE - 1)).saturating_add(1).min(end);
-        let next = self.stretch(page, Purpose::Ahead { end })?;
+        let next = self.stretch::<true>(page, end)?;
         let next = next.ok_or(End::Budget)?;
 
         if next == end {

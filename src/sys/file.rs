@@ -44,6 +44,7 @@ impl MappedFile {
     /// The page at `index`. Adds the pages that were read in to `pages_read`.
     ///
     /// Fails with `EAGAIN` where more effort or time could help.
+    #[inline(always)]
     pub(crate) fn page(
         &self,
         index: usize,
@@ -65,7 +66,7 @@ impl MappedFile {
     }
 
     /// As [`MappedFile::page`], for a page that is not in the page cache.
-    #[inline(never)]
+    #[inline(always)]
     fn read(&self, index: usize, effort: Effort, pages_read: &mut usize) -> Result<Page> {
         let (file, filesystem) = (self.0.as_ptr(), Filesystem::of(&self.0));
         let may_wait = effort >= Effort::Wait;

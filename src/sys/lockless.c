@@ -71,21 +71,20 @@ void ustack_glue_finish_pins(void)
 }
 
 /* Whether @vma is in the tree, at the place and with the fields that @copy has. */
-static bool is_unchanged(struct mm_struct *mm, struct vm_area_struct *vma,
-			 const struct vm_area_struct *copy)
+static __always_inline bool is_unchanged(struct ma_state *place, struct vm_area_struct *vma,
+					 const struct vm_area_struct *copy)
 {
-	MA_STATE(place, &mm->mm_mt, copy->vm_start, copy->vm_start);
-
+	mas_set(place, copy->vm_start);
 	/* The copy is read before the tree, and the tree before the second look. */
 	smp_rmb();
 	/* A mapping that is being split or merged has other bounds than the tree says. */
-	if (mas_walk(&place) != vma || place.index != copy->vm_start ||
-	    place.last != copy->vm_end - 1)
+	if (mas_walk(place) != vma || place->index != copy->vm_start ||
+	    place->last != copy->vm_end - 1)
 		return false;
 	/* As above. */
 	smp_rmb();
 
-	return copy->vm_mm == mm && READ_ONCE(vma->vm_start) == copy->vm_start &&
+	return READ_ONCE(vma->vm_start) == copy->vm_start &&
 	       READ_ONCE(vma->vm_pgoff) == copy->vm_pgoff &&
 	       READ_ONCE(vma->vm_flags) == copy->vm_flags &&
 	       READ_ONCE(vma->vm_file) == copy->vm_file &&
@@ -126,7 +125,7 @@ static __always_inline int copy_mapping(struct mm_struct *mm, unsigned long addr
 	if (has_no_writer && !mmap_lock_speculate_retry(mm, sequence))
 		return 0;
 	if (in_range(address, copy->vm_start, copy->vm_end - copy->vm_start) &&
-	    is_unchanged(mm, vma, copy))
+	    copy->vm_mm == mm && is_unchanged(&place, vma, copy))
 		return 0;
 	ustack_glue_unpin(file);
 	return -EAGAIN;

@@ -49,12 +49,15 @@ pub(super) fn read_ahead(file: &File, index: usize, len: usize) -> usize {
 /// Has a worker read the page at `index`, with `len` around it. Waits killably if `may_wait`.
 ///
 /// Fails if the last read of that page has. Otherwise the caller looks for the page again.
+#[inline(never)]
 pub(super) fn read_in_background(file: &File, index: usize, len: usize, may_wait: bool) -> Result {
-    let mut done = submit(file, index, len)?;
+    let done = loop {
+        match submit(file, index, len)? {
+            None if may_wait && task::nap() => {}
+            done => break done,
+        }
+    };
 
-    while may_wait && done.is_none() && task::nap() {
-        done = submit(file, index, len)?;
-    }
     if let Some(done) = done.filter(|_| may_wait) {
         task::wait_killably(&done, isize::MAX);
     }

@@ -30,6 +30,7 @@ pub(super) fn file(vma: &VmaRef) -> Option<&File> {
 }
 
 /// The name of one of the kernel's own mappings, which has no file. No process can choose it.
+#[inline(never)]
 pub(super) fn name(vma: &VmaRef) -> Option<&CStr> {
     // SAFETY: The mapping keeps its operations. Theirs returns null or a static string.
     unsafe {

@@ -96,7 +96,6 @@ impl Rules<true> for AtomicRules {
     fn analyse(
         &mut self,
         _: &mut Known<'_, true>,
-        _: &Placement,
         _: Address,
         _: Position,
     ) -> Result<PackedRule, End> {

@@ -3,7 +3,7 @@
 //! A live process, as the walker sees it.
 
 use crate::sys::arch::UserRegisters;
-use crate::sys::mm::{self, Kind, Placement};
+use crate::sys::mm::{self, Kind};
 use crate::sys::task::Thread;
 use crate::target::budget::{Budget, Cost, EXPRESSION_STEPS};
 use crate::target::mapping::Mapping;
@@ -67,6 +67,8 @@ pub(crate) struct LiveProcess<'a, R, const ATOMIC: bool> {
     pub(crate) recent: Option<&'a mut RecentRules>,
     /// The salt that the address space had as the walk began.
     pub(crate) salt: u64,
+    /// For glances.
+    pub(crate) code: &'a mut code::Buffer,
     pub(crate) start: Start<'a>,
     /// The program's first stack pointer.
     pub(crate) start_stack: Address,
@@ -96,24 +98,18 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
         }
     }
 
-    /// The placement of a frame that has been looked up.
-    fn placement(&mut self, ip: Address, position: Position) -> Option<Placement> {
-        Some(self.known.space.find(ip.instruction(position))?.placement)
-    }
-
     /// The code around `ip`, where that cannot be read in place or may hold breakpoints there.
     #[inline(never)]
     fn fetch_around(&mut self, ip: Address, position: Position) -> Option<Around> {
-        let (placement, known) = (self.placement(ip, position)?, &mut self.known);
+        let known = &mut self.known;
+        let placement = &known.space.find(ip.instruction(position))?.placement;
         let offset = FileOffset(ip.0.wrapping_sub(placement.start));
 
         match placement.kind {
             Kind::File if !ATOMIC => self.rules.file_around(known, ip, position),
-            Kind::File | Kind::Generated => Around::read(
-                &mut known.memory.code(&placement, &mut known.budget),
-                offset,
-            )
-            .ok(),
+            Kind::File | Kind::Generated => {
+                Around::read(&mut known.memory.code(placement, &mut known.budget), offset).ok()
+            }
             Kind::UprobeSlots | Kind::UprobeTrampoline => None,
         }
     }
@@ -148,7 +144,7 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
         Some((Recent { rules, salt }, &mut self.known))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {
         self.offset = match self.mapping(ip.instruction(position))? {
             Some(it) if it.placement.kind == Kind::File => FileOffset(it.placement.offset_of(ip.0)),
@@ -231,38 +227,36 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn glance(
         &mut self,
         ip: Address,
         position: Position,
-        mut glance: Glance,
+        glance: &mut Glance,
     ) -> Option<PackedRule> {
-        let (placement, known) = (self.placement(ip, position)?, &mut self.known);
+        let allowed = (glance.work_left).min(self.rules.spare(&self.known.budget) / Cost::DECODE.0);
+        let known = &mut self.known;
+        let placement = &known.space.find(ip.instruction(position))?.placement;
         let offset = FileOffset(ip.0.wrapping_sub(placement.start));
-        let allowed = glance
-            .work_left
-            .min(self.rules.spare(&known.budget) / Cost::DECODE.0);
 
         (glance.work_left, glance.is_last_resort) = (allowed, ATOMIC);
-        let source = &mut known.memory.code(&placement, &mut known.budget);
-        let rule = code::glance(&mut glance, source, (offset, position), known.word);
+        let source = &mut known.memory.code(placement, &mut known.budget);
+        let rule = code::glance(glance, (source, self.code), (offset, position), known.word);
 
-        let _ = known
-            .budget
-            .spend(Cost::DECODE.times(allowed.saturating_sub(glance.work_left)));
+        let _ = (known.budget).spend(Cost::DECODE.times(allowed.saturating_sub(glance.work_left)));
         rule.ok()?
     }
 
     #[inline(always)]
     fn analyse(&mut self, ip: Address, position: Position) -> Result<PackedRule, End> {
-        let (placement, known) = (
-            self.placement(ip, position).ok_or(End::NoRule)?,
-            &mut self.known,
-        );
+        let known = &mut self.known;
+        let mapping = known
+            .space
+            .find(ip.instruction(position))
+            .ok_or(End::NoRule)?;
 
-        if placement.kind != Kind::File {
-            return self.rules.analyse(known, &placement, ip, position);
+        if mapping.placement.kind != Kind::File {
+            return self.rules.analyse(known, ip, position);
         }
         match known.search_table(ip, position) {
             Some(PackedRule::FRAMED) | None => self.rules.compile(known, ip, position),

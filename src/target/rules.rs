@@ -6,7 +6,6 @@
 //! is not enough.
 
 use crate::binary::cache::Cache;
-use crate::sys::mm::Placement;
 use crate::target::budget::{Budget, Cost};
 use crate::target::memory::UserMemory;
 use crate::target::space::Space;
@@ -50,7 +49,6 @@ pub(crate) trait Rules<const ATOMIC: bool> {
     fn analyse(
         &mut self,
         known: &mut Known<'_, ATOMIC>,
-        placement: &Placement,
         ip: Address,
         position: Position,
     ) -> Result<PackedRule, End>;
@@ -101,6 +99,7 @@ impl<const ATOMIC: bool> Ready for &mut Known<'_, ATOMIC> {
 
 impl<const ATOMIC: bool> Known<'_, ATOMIC> {
     /// The rule that the table of a known mapping's file has for a frame, if any.
+    #[inline(never)]
     pub(super) fn search_table(&mut self, ip: Address, position: Position) -> Option<PackedRule> {
         let (mapping, long) = (
             self.space.find(ip.instruction(position))?,

@@ -8,11 +8,12 @@ use crate::binary::load::load;
 use crate::sys::alloc::{self, LargeBox, Template};
 use crate::sys::mm::{Kind, Placement};
 use crate::target::budget::Budget;
-use crate::target::file::OpenMapping;
+use crate::target::file::{FileReader, OpenMapping};
 use crate::target::file_pages::FilePages;
 use crate::target::mapping::Mapping;
 use crate::target::rules::{Known, Rules};
 use crate::walk::code::{self, Around};
+use crate::walk::long::LongRule;
 use crate::walk::machine::{Address, Position};
 use crate::walk::packed::PackedRule;
 use crate::walk::source::FileOffset;
@@ -92,6 +93,24 @@ impl SleepingRules {
         }
         add_open_mapping(known, open).and(loaded)
     }
+
+    /// Runs `job` on the file that has been loaded.
+    #[inline(never)]
+    fn with_file<T>(
+        &mut self,
+        known: &mut Known<'_, false>,
+        job: impl FnOnce(&mut Compilation<'_, FileReader<'_, '_>>, &mut LongRule) -> T,
+    ) -> Result<T, End> {
+        let open = self.open.as_ref().ok_or(End::Unreadable)?;
+        let compilation = &mut Compilation {
+            cache: known.cache,
+            binary: open.binary.as_ref().ok_or(End::Unreadable)?,
+            scratch: scratch(&mut self.scratch, &mut known.budget)?,
+            file: &mut open.reader(&mut self.pages, &mut known.budget),
+        };
+
+        Ok(job(compilation, &mut known.evaluator.long))
+    }
 }
 
 #[inline(never)]
@@ -128,7 +147,8 @@ impl Rules<false> for SleepingRules {
         )
     }
 
-    #[inline(never)]
+    /// Each of its steps is deep, so they have frames of their own.
+    #[inline(always)]
     fn compile(
         &mut self,
         known: &mut Known<'_, false>,
@@ -137,35 +157,33 @@ impl Rules<false> for SleepingRules {
     ) -> Result<PackedRule, End> {
         known.misses = known.misses.wrapping_add(1);
         self.load(known, ip.instruction(position))?;
-        let Some(
-            open @ OpenMapping {
-                binary: Some(binary),
-                ..
-            },
-        ) = &self.open
-        else {
+        let Some(open) = self.open.as_ref().filter(|it| it.binary.is_some()) else {
             return Ok(PackedRule::NONE);
         };
-        let mut compilation = Compilation {
-            cache: known.cache,
-            binary,
-            scratch: scratch(&mut self.scratch, &mut known.budget)?,
-            file: &mut open.reader(&mut self.pages, &mut known.budget),
-        };
-        let offset = FileOffset(open.placement.offset_of(ip.0));
+        let (offset, word) = (FileOffset(open.placement.offset_of(ip.0)), known.word);
+        let (rule, crowded) = self.with_file(known, move |it, long| {
+            it.frame(offset, position, word, long)
+        })??;
 
-        compilation.frame(offset, position, known.word, &mut known.evaluator.long)
+        if let Some(page) = crowded {
+            self.with_file(known, move |it, _| it.crowded_page(page))?;
+        }
+        Ok(rule)
     }
 
     #[inline(never)]
     fn analyse(
         &mut self,
         known: &mut Known<'_, false>,
-        placement: &Placement,
         ip: Address,
         position: Position,
     ) -> Result<PackedRule, End> {
         let scratch = &mut scratch(&mut self.scratch, &mut known.budget)?.code;
+        let placement = &known
+            .space
+            .find(ip.instruction(position))
+            .ok_or(End::NoRule)?
+            .placement;
         let offset = FileOffset(ip.0.wrapping_sub(placement.start));
         let source = &mut known.memory.code(placement, &mut known.budget);
         let rule = code::guess(source, scratch, offset, position, known.word)?;

@@ -94,26 +94,31 @@ impl<'a> Walk<'a> {
             },
             rules,
             recent: room.recent.rules.as_deref_mut(),
+            code: &mut room.code,
             start,
             start_stack: Address(state.start_stack as u64),
             is_probed: state.probed != 0,
             offset: FileOffset(0),
         };
 
-        Some(room.arena.with((process, progress), |(process, progress)| {
-            let outcome = progress.finish(process, &mut room.state);
-            let misses = process.known.misses;
+        Some(room.arena.with(
+            (process, progress),
+            #[inline(always)]
+            |(process, progress)| {
+                let outcome = progress.finish(process, &mut room.state);
+                let misses = process.known.misses;
 
-            // The budget holds the module for as long as the walk may sleep, so it is dropped later.
-            process.rules.finish();
-            if misses != 0 {
-                Counter::CACHE_MISSES.add(misses);
-            }
-            Walked {
-                outcome,
-                misses,
-                has_used_up_budget: process.known.budget.left() == 0,
-            }
-        }))
+                // The budget holds the module for as long as the walk may sleep, so it is dropped later.
+                process.rules.finish();
+                if misses != 0 {
+                    Counter::CACHE_MISSES.add(misses);
+                }
+                Walked {
+                    outcome,
+                    misses,
+                    has_used_up_budget: process.known.budget.left() == 0,
+                }
+            },
+        ))
     }
 }

@@ -17,6 +17,7 @@ use crate::target::recent::RecentTable;
 use crate::target::sleeping::SleepingRules;
 use crate::target::space::Spaces;
 use crate::unwind::options::Wanted;
+use crate::walk::code;
 use crate::walk::tables::Evaluator;
 use crate::walk::trace::Method;
 use crate::walk::walker::State;
@@ -41,6 +42,7 @@ pub(super) struct WalkRoom {
     pub(super) recent: RecentTable,
     pub(super) spans: KnownSpans,
     pub(super) evaluator: Evaluator,
+    pub(super) code: code::Buffer,
     pub(super) state: State,
     pub(super) arena: Arena,
 }
@@ -60,6 +62,7 @@ impl Workspace {
                 recent: RecentTable::default(),
                 spans: const { KnownSpans::new() },
                 evaluator: const { Evaluator::new() },
+                code: code::EMPTY,
                 state: State::NEW,
                 arena: Arena::NEW,
             }),

@@ -10,12 +10,12 @@
 //! 4. the analysis of the function. An atomic walk leaves that to the background worker.
 
 use crate::walk::arch::{Features, LINK};
-use crate::walk::code::{self, Around, Glance};
+use crate::walk::code::{self, Around, Glance, Guess};
 use crate::walk::machine::{Address, Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::process::{Code, Process};
 use crate::walk::recent::Recent;
-use crate::walk::rule::{Action, Row, Rule, Saved};
+use crate::walk::rule::{Action, Saved};
 use crate::walk::trace::{End, Method};
 
 /// A frame pointer that lies this far above the stack pointer is not taken on trust.
@@ -70,7 +70,7 @@ pub(super) fn find(
 }
 
 /// Adds a rule to the recent ones. Tells whether it has replaced another for the same frame.
-#[inline(always)]
+#[inline(never)]
 fn remember(process: &mut impl Process, ip: Address, position: Position, rule: PackedRule) -> bool {
     (process.fast_path()).is_some_and(|(mut recent, _)| recent.insert(ip, position, rule).1)
 }
@@ -78,19 +78,12 @@ fn remember(process: &mut impl Process, ip: Address, position: Position, rule: P
 /// Reads the code of a frame whose frame pointer was taken on trust, and has led nowhere.
 ///
 /// Tells whether the frame has another rule now, so that the walk is worth repeating.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn reconsider(process: &mut impl Process, ip: Address, position: Position) -> bool {
     let (rule, is_new) = match process.look_up(ip, position) {
-        Ok(Code::Compiled(PackedRule::FRAMED)) => match process.glance(ip, position, Glance::PLAIN)
-        {
-            Some(rule)
-                if rule.is_kind(Kind::FromSp)
-                    && position == Position::AfterCall
-                    && process.fast_path().is_some() =>
-            {
-                (Ok(rule), false)
-            }
-            _ => (process.analyse(ip, position), true),
+        Ok(Code::Compiled(PackedRule::FRAMED)) => match glance_at_caller(process, ip, position) {
+            Some(rule) => (Ok(rule), false),
+            None => (process.analyse(ip, position), true),
         },
         Ok(Code::Compiled(rule)) if rule.is(PackedRule::IN_FRAMED) => (Ok(rule), false),
         _ => return false,
@@ -99,7 +92,24 @@ pub(super) fn reconsider(process: &mut impl Process, ip: Address, position: Posi
     rule.is_ok_and(|rule| remember(process, ip, position, rule) || is_new)
 }
 
+/// The rule of a caller that a glance shows to have no frame, if the recent rules can keep that.
+#[inline(never)]
+fn glance_at_caller(process: &mut impl Process, ip: Address, at: Position) -> Option<PackedRule> {
+    (at == Position::AfterCall && process.fast_path().is_some()).then_some(())?;
+    (process.glance(ip, at, &mut { Glance::PLAIN })).filter(|rule| rule.is_kind(Kind::FromSp))
+}
+
 impl Site {
+    pub(super) const NONE: Self = Self {
+        ip: Address(0),
+        sp: Address(0),
+        fp: None,
+        position: Position::Exact,
+        found_by: Method::Registers,
+        word: WordSize::Eight,
+        features: Features::NONE,
+    };
+
     fn returns(&self) -> bool {
         self.position == Position::AfterCall
     }
@@ -249,13 +259,14 @@ impl Site {
     }
 
     /// The arguments are those of [`Glance`].
+    #[inline(always)]
     fn glance(
         &self,
         process: &mut impl Process,
         code_keeps_fp: bool,
         fp_has_record: bool,
     ) -> Option<PackedRule> {
-        let glance = Glance {
+        let glance = &mut Glance {
             code_keeps_fp,
             fp_has_record,
             fp_distance: self.fp.map(|fp| fp.0.wrapping_sub(self.sp.0)),
@@ -274,11 +285,8 @@ impl Site {
     }
 
     /// The rule of a function's first instruction.
-    #[inline(never)]
     fn at_entry(&self) -> PackedRule {
-        let rule = Rule::new(Method::Guess, &Row::function_entry(self.word), self.word);
-
-        PackedRule::new(&rule, self.word).unwrap_or_default()
+        Guess::function_entry(self.word).packed(self.word)
     }
 
     /// The frame pointer, if it points a little way up the stack.
@@ -315,7 +323,7 @@ impl Site {
     }
 
     /// Whether the word at `slot` of the stack can be a return address.
-    #[inline(never)]
+    #[inline(always)]
     fn is_return_slot(&self, process: &mut impl Process, slot: Address) -> bool {
         let (ip, position) = match process.read(slot, self.word) {
             Ok(word) => (Address(self.features.strip(word)), Position::AfterCall),

@@ -58,7 +58,7 @@ pub trait Process: Memory {
     }
 
     /// Runs `glance` on the code of a frame that has been looked up.
-    fn glance(&mut self, _ip: Address, _: Position, _glance: Glance) -> Option<PackedRule> {
+    fn glance(&mut self, _ip: Address, _: Position, _glance: &mut Glance) -> Option<PackedRule> {
         None
     }
 

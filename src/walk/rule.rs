@@ -109,36 +109,27 @@ impl Row {
         }
     }
 
-    /// The row that is meant, if this is one that arm64's toolchains get wrong.
-    fn mended(&self, word: WordSize) -> Option<Self> {
-        let size = self.cfa.offset;
-        let place = match (self.return_address, self.fp) {
-            (Saved::AtCfa(place), _) => place,
-            // glibc's `_Fork` names a copy of a link register that a call has spoilt.
-            (Saved::InRegister(Register(0)), Saved::AtCfa(record @ ..-8)) => {
-                return Some(Self {
-                    return_address: Saved::AtCfa(record.wrapping_add(8)),
-                    ..*self
-                })
-            }
-            _ => return None,
-        };
-        let entry = Self::function_entry(word);
+    /// Corrects the rows that arm64's toolchains get wrong.
+    fn mend(&mut self, word: WordSize) {
+        let (size, is_from_sp) = (self.cfa.offset, self.cfa == Cfa::at(SP, self.cfa.offset));
+        let saves_nothing =
+            || (self.callee_saved.iter().chain([&self.fp])).all(|it| *it == Saved::Same);
 
-        match (place, size) {
-            _ if self.cfa != Cfa::at(SP, size) => None,
+        match (self.return_address, self.fp, size) {
+            // glibc's `_Fork` names a copy of a link register that a call has spoilt.
+            (Saved::InRegister(Register(0)), Saved::AtCfa(record @ ..-8), _) => {
+                self.return_address = Saved::AtCfa(record.wrapping_add(8))
+            }
             // The frame is gone, and LLVM says only later that registers are restored. A signal
             // can overwrite their places, for there is no red zone.
-            (..0, 0) | (8, -16) => Some(entry),
-            // glibc's lazy resolver leaves out the two words that the PLT has pushed for it.
-            (8, 0..) if self.fp == entry.fp && self.callee_saved == entry.callee_saved => {
-                Some(Self {
-                    cfa: Cfa::at(SP, size.checked_add(16)?),
-                    return_address: Saved::AtCfa(-8),
-                    ..entry
-                })
+            (Saved::AtCfa(..0), _, 0) | (Saved::AtCfa(8), _, -16) if is_from_sp => {
+                *self = Self::function_entry(word)
             }
-            _ => None,
+            // glibc's lazy resolver leaves out the two words that the PLT has pushed for it.
+            (Saved::AtCfa(8), _, 0..0x7fff_fff0) if is_from_sp && saves_nothing() => {
+                (self.cfa.offset, self.return_address) = (size.wrapping_add(16), Saved::AtCfa(-8))
+            }
+            _ => {}
         }
     }
 
@@ -206,16 +197,16 @@ pub struct Rule {
 impl Rule {
     /// The rule that executes `row`.
     pub fn new(method: Method, row: &Row, word: WordSize) -> Self {
-        let row = LINK.and_then(|_| row.mended(word)).unwrap_or(*row);
+        let mut rule = Self::without_row(method, Action::Outermost);
 
-        match row.action(word) {
-            Action::Outermost => Self::without_row(method, Action::Outermost),
-            action => Self {
-                action,
-                method,
-                row,
-            },
+        if row.return_address != Saved::Unknown {
+            rule.row = *row;
+            if LINK.is_some() {
+                rule.row.mend(word);
+            }
+            rule.action = rule.row.action(word);
         }
+        rule
     }
 
     /// A rule that has no row: any action but the first four.

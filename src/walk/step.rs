@@ -27,21 +27,20 @@ pub(super) fn execute(
 
     // A register that cannot be restored matters only if a later frame needs it. One that calls
     // may change is needed only by code that knows its callee to leave it alone, as OpenSSL's does.
-    let mut callee_saved = [None; CALLEE_SAVED.len()];
-    for ((value, &register), &saved) in callee_saved
-        .iter_mut()
-        .zip(&CALLEE_SAVED)
-        .zip(&row.callee_saved)
+    let (mut values, mut known) = ([0; CALLEE_SAVED.len()], 0u32);
+    for ((value, &register), &saved) in values.iter_mut().zip(&CALLEE_SAVED).zip(&row.callee_saved)
     {
-        *value = unless_lost(restore(register, saved))?;
+        if let Some(restored) = unless_lost(restore(register, saved))? {
+            (*value, known) = (restored, known | (1 << register.0));
+        }
     }
     let (fp, ip) = (
         unless_lost(restore(FP, row.fp))?,
         restore(IP, row.return_address)?,
     );
 
-    for (&register, &value) in CALLEE_SAVED.iter().zip(&callee_saved) {
-        registers.set(register, value);
+    for (&register, &value) in CALLEE_SAVED.iter().zip(&values) {
+        registers.set(register, (known & (1 << register.0) != 0).then_some(value));
     }
     registers.set(FP, fp);
     registers.set(IP, Some(ip));

@@ -46,6 +46,8 @@ pub struct State {
     goroutine: Option<u64>,
     /// The rule that is being executed.
     rule: Rule,
+    /// The frame whose rule is being looked up.
+    site: Site,
 }
 
 impl State {
@@ -56,6 +58,7 @@ impl State {
         stacks: Stacks::NONE,
         goroutine: None,
         rule: Rule::without_row(Method::Guess, Action::Outermost),
+        site: Site::NONE,
     };
 }
 
@@ -252,6 +255,7 @@ impl<P: Process> Walk<'_, '_, P> {
     }
 
     /// Goes on from [`State::frame`], which has changed.
+    #[inline(never)]
     fn take_frame(&mut self) {
         let (at, frame) = (&mut self.at, &self.state.frame);
 
@@ -260,9 +264,9 @@ impl<P: Process> Walk<'_, '_, P> {
         self.state.index = Some(at.out.len());
     }
 
-    /// The frame to write next, as the lookup needs it.
+    /// Writes the next frame, and describes it in [`State::site`].
     #[inline(never)]
-    fn site(&mut self) -> Result<Site, End> {
+    fn write(&mut self) -> Result<(), End> {
         if self.process.is_probed() {
             self.load_frame()?;
             self.process.undo_probes(&mut self.state.frame)?;
@@ -293,32 +297,34 @@ impl<P: Process> Walk<'_, '_, P> {
             }
         };
 
-        Ok(Site {
-            ip,
-            sp,
-            fp,
-            position: self.at.position,
-            found_by: self.at.out.method(),
-            word: self.at.word,
-            features,
-        })
-    }
-
-    /// Writes the next frame and finds its rule. The frame is counted only if it has none.
-    #[inline(always)]
-    fn enter(&mut self) -> Result<PackedRule, End> {
-        let (site, out) = (&self.site()?, &mut self.at.out);
+        let (out, position) = (&mut self.at.out, self.at.position);
 
         // Some runtimes start a thread with a null return address. But beyond a guess, or by a row
         // that only holds for calls, the zero may be any word of the stack.
-        if site.ip.0 == 0 && site.position == Position::AfterCall {
+        if ip.0 == 0 && position == Position::AfterCall {
             return Err(match out.last(Position::Exact) {
                 _ if out.has_guessed() => End::NoRule,
                 Some((_, Position::Exact)) => End::BadTable,
                 _ => End::Outermost,
             });
         }
-        out.write(site.ip, site.sp).ok_or(End::Depth)?;
+        self.state.site = Site {
+            ip,
+            sp,
+            fp,
+            position,
+            found_by: out.method(),
+            word: self.at.word,
+            features,
+        };
+        out.write(ip, sp).ok_or(End::Depth)
+    }
+
+    /// Writes the next frame and finds its rule. The frame is counted only if it has none.
+    #[inline(always)]
+    fn enter(&mut self) -> Result<PackedRule, End> {
+        self.write()?;
+        let site = &self.state.site;
         let found = match (self.at.word, ELF_MACHINE_32) {
             (WordSize::Four, None) => Err(NoRule::Last(End::NoRule)),
             _ => lookup::find(self.process, site, take(&mut self.at.row)),
@@ -328,21 +334,26 @@ impl<P: Process> Walk<'_, '_, P> {
             NoRule::NoFrame if site.found_by.is_guess() => End::NoRule,
             NoRule::NoFrame => End::BadTable,
             NoRule::Last(end) => {
-                out.advance(1);
+                self.at.out.advance(1);
                 end
             }
         })
     }
 
+    #[inline(never)]
     fn glance_at_first_frame(&mut self) -> Option<PackedRule> {
         let (ip, position) = self.at.out.last(Position::Exact)?;
 
-        self.process.glance(ip, position, Glance::PLAIN)
+        self.process.glance(ip, position, &mut { Glance::PLAIN })
     }
 
     /// Tells whether the last frame has been given a better rule.
+    #[inline(always)]
     fn reconsider(&mut self) -> bool {
-        (self.last_frame()).is_some_and(|(ip, at)| lookup::reconsider(self.process, ip, at))
+        match self.last_frame() {
+            Some((ip, position)) => lookup::reconsider(self.process, ip, position),
+            None => false,
+        }
     }
 
     #[inline(never)]
@@ -505,6 +516,7 @@ impl<P: Process> Walk<'_, '_, P> {
     }
 
     /// Whether the last frame was left by a guess, for one at the very top of the stack.
+    #[inline(never)]
     fn has_guessed_to_the_top(&self) -> bool {
         let loaded = || self.state.frame.registers.get(SP).map(Address);
         let sp = self.at.cursor.map(|it| it.sp()).or_else(loaded);

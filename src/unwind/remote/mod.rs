@@ -120,7 +120,7 @@ fn has_not_run(thread: Thread<'_>, before: &Asleep) -> bool {
 }
 
 /// Returns the stack of a thread that is asleep from the start of the walk to its end.
-#[inline(never)]
+#[inline(always)]
 fn walk_sleeper(thread: Thread<'_>, mm: &MmWithUser, request: &Request) -> Result<Option<Stack>> {
     let Some((before, is_gone)) = snapshot(thread, mm, request)? else {
         return Ok(None);

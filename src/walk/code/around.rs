@@ -21,7 +21,7 @@ impl Around {
     }
 
     /// Reads the bytes around `offset`. Those that lie outside `source` are zero.
-    pub fn read<S: Source + ?Sized>(source: &mut S, offset: FileOffset) -> Result<Self, End> {
+    pub fn read(source: &mut dyn Source, offset: FileOffset) -> Result<Self, End> {
         let start = offset.0.saturating_sub(Self::BEFORE as u64);
         let end = (offset.0.saturating_add(Self::BEFORE as u64)).min(source.size());
         let missing = (Self::BEFORE as u64).saturating_sub(offset.0) as usize;

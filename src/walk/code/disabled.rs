@@ -11,6 +11,7 @@ use core::ops::Range;
 use crate::walk::code::around::Around;
 use crate::walk::code::glance::Glance;
 use crate::walk::code::guess::Guess;
+use crate::walk::code::window::Buffer;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::PackedRule;
 use crate::walk::rows::Rows;
@@ -48,7 +49,7 @@ pub fn planted(_: &Around, _: u64, _: Position, _: WordSize) -> Option<Guess> {
 
 pub fn glance(
     _: &mut Glance,
-    _: Code<'_>,
+    _: (Code<'_>, &mut Buffer),
     _: (FileOffset, Position),
     word: WordSize,
 ) -> Result<Option<PackedRule>> {

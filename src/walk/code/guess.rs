@@ -53,6 +53,13 @@ impl Guess {
         }
     }
 
+    /// The guess that the function has done nothing yet.
+    pub(in crate::walk) const fn function_entry(word: WordSize) -> Self {
+        let row = Row::function_entry(word);
+
+        Self::new(row.cfa, row.return_address, row.fp)
+    }
+
     /// The whole rule.
     pub fn rule(&self, word: WordSize) -> Rule {
         let (method, mut row) = (self.method, Row::OUTERMOST);

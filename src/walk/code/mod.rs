@@ -9,7 +9,7 @@ mod around;
 mod disabled;
 mod glance;
 mod guess;
-#[cfg(CONFIG_USTACK_MACHINE_CODE)]
+#[cfg_attr(not(CONFIG_USTACK_MACHINE_CODE), expect(dead_code))]
 mod window;
 #[cfg(all(
     CONFIG_USTACK_MACHINE_CODE,
@@ -24,6 +24,7 @@ pub use around::Around;
 pub use disabled::*;
 pub use glance::Glance;
 pub use guess::Guess;
+pub use window::{Buffer, EMPTY};
 #[cfg(all(
     CONFIG_USTACK_MACHINE_CODE,
     not(any(target_arch = "aarch64", CONFIG_ARM64))

@@ -11,25 +11,30 @@ use crate::walk::trace::End;
 pub(super) const VIEW: usize = 32;
 const BUFFER: usize = 4 * VIEW;
 
-pub(super) struct CodeWindow<'a, S: ?Sized> {
-    pub(super) source: &'a mut S,
+/// The memory of a [`CodeWindow`]. The deepest calls keep it off the kernel stack.
+pub type Buffer = [u8; BUFFER];
+/// A new [`Buffer`].
+pub const EMPTY: Buffer = [0; BUFFER];
+
+pub(super) struct CodeWindow<'a> {
+    pub(super) source: &'a mut dyn Source,
     /// The offset of the buffer's first byte.
     start: u64,
     /// How many offsets from `start` on have a whole view in the buffer.
     views: u64,
     /// How often the source has been read.
     pub(super) reads: usize,
-    buffer: [u8; BUFFER],
+    buffer: &'a mut Buffer,
 }
 
-impl<'a, S: Source + ?Sized> CodeWindow<'a, S> {
-    pub(super) fn new(source: &'a mut S) -> Self {
+impl<'a> CodeWindow<'a> {
+    pub(super) fn new(source: &'a mut dyn Source, buffer: &'a mut Buffer) -> Self {
         Self {
             source,
             start: 0,
             views: 0,
             reads: 0,
-            buffer: [0; BUFFER],
+            buffer,
         }
     }
 
@@ -42,7 +47,7 @@ impl<'a, S: Source + ?Sized> CodeWindow<'a, S> {
             self.fetch(offset)?;
             distance = 0;
         }
-        nospec::chunk(&self.buffer, distance as usize).ok_or(End::Unreadable)
+        nospec::chunk(self.buffer, distance as usize).ok_or(End::Unreadable)
     }
 
     /// The bytes on both sides of `offset`.
@@ -63,14 +68,14 @@ impl<'a, S: Source + ?Sized> CodeWindow<'a, S> {
         (self.start, self.views) = (offset, 0);
         self.reads = self.reads.wrapping_add(1);
         if len < wanted {
-            self.buffer = [0; BUFFER];
+            *self.buffer = EMPTY;
         }
         if len != 0 {
-            let buffer = nospec::head_mut(&mut self.buffer, len as usize);
+            let buffer = nospec::head_mut(self.buffer, len as usize);
 
             self.source.read(FileOffset(offset), buffer)?;
         }
-        self.views = wanted.wrapping_sub(VIEW as u64 - 1);
+        self.views = wanted.wrapping_sub(const { VIEW as u64 - 1 });
         Ok(())
     }
 }

@@ -46,17 +46,14 @@ impl Evaluator {
 
     /// What `packed` stands for, in the frame whose address is at `offset`.
     pub fn rule(&mut self, packed: PackedRule, offset: FileOffset) -> Result<Rule, End> {
-        if packed.kind() != Kind::Long {
-            return packed.unpack().ok_or(End::BadTable);
-        }
         self.offset = offset;
 
-        match self.long.get() {
+        match (packed.kind(), self.has_expressions(packed)) {
             // The row of a PLT comes to one rule or another, by the address.
             #[cfg(CONFIG_USTACK_EH_FRAME)]
-            rule if rule.action == Action::Evaluate => self.eh_frame.rule(&self.long, offset),
-            rule if rule.action == Action::Evaluate => Err(End::BadTable),
-            rule => Ok(rule),
+            (_, true) => self.eh_frame.rule(&self.long, offset),
+            (Kind::Long, false) => Ok(self.long.get()),
+            _ => packed.unpack().ok_or(End::BadTable),
         }
     }
 

@@ -110,7 +110,7 @@ impl Compiler<'_> {
     }
 
     /// Guesses the rows around `offset`, which lies in `gap`.
-    #[inline(never)]
+    #[inline(always)]
     fn sweep(&mut self, scratch: &mut Scratch, offset: u64, gap: &Range<u64>) -> Result<(), End> {
         let code = block(offset, GUESSED, gap);
         let (entry, word) = (self.entry_code(&code)?, self.tables.word());
@@ -136,6 +136,7 @@ impl Compiler<'_> {
     }
 
     /// The rule for the frame whose address is at `offset`: a table's, or else a guess.
+    #[inline(always)]
     pub fn frame(
         mut self,
         scratch: &mut Scratch,
@@ -200,7 +201,7 @@ impl Compiler<'_> {
     /// The rule for code that toolchains leave out of their tables or get wrong there.
     ///
     /// `row` is what the table has, which does not hold for this frame.
-    #[inline(never)]
+    #[inline(always)]
     fn known_rule(
         &mut self,
         scratch: &mut Scratch,
@@ -268,6 +269,7 @@ fn around_clone(
 }
 
 /// The offsets around the wanted byte that no table covers, if rows are to be guessed for them.
+#[inline(never)]
 fn gap(rows: &Rows) -> Option<Range<u64>> {
     let Range { start, end } = (rows.rule() == PackedRule::NONE).then(|| rows.wanted_code())?;
 

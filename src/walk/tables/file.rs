@@ -188,7 +188,7 @@ impl Tables {
     }
 
     /// Builds the index at the start of `entries`, and returns its length.
-    #[inline(never)]
+    #[inline(always)]
     pub fn build_index(
         &self,
         source: &mut dyn Source,

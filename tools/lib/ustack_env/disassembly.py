@@ -274,13 +274,13 @@ class ObjectFile:
                 flow(index, whole, reached)
         return depths
 
-    def _slot(self, code: list[Instruction], index: int, labels: set[int]) -> int | None:
-        """Finds the load of the pointer that is called at `index`, in the same basic block."""
+    def _origin(self, code: list[Instruction], index: int, labels: set[int]) -> Instruction | None:
+        """Finds what has set the pointer that is called at `index`, in the same basic block."""
         register = self.cpu.pointer(code[index])
         while register and index > 0 and index not in labels:
             index -= 1
             if register in code[index].operands or self._is_transfer(code[index]):
-                return self.cpu.slot(code[index], re.escape(register))
+                return code[index]
         return None
 
     def _analyse(self, function: Function, code: list[Instruction]) -> None:
@@ -301,9 +301,11 @@ class ObjectFile:
             is_call = bool(self.cpu.call.fullmatch(it.mnemonic))
             depth = depths.get(index, 0) + is_call * self.cpu.return_address
             offset = it.address - function.start
-            if not self.cpu.pointer(it):
+            if not (register := self.cpu.pointer(it)):
                 if it.target and index not in jumps:
                     function.calls.append(Call(depth, offset, it.target))
-            elif is_call or not self.cpu.is_jump_table(code[index - 1]):
-                slot = self._slot(code, index, set(jumps.values()))
+                continue
+            origin = self._origin(code, index, set(jumps.values()))
+            if is_call or not (origin and self.cpu.is_jump_table(origin)):
+                slot = self.cpu.slot(origin, re.escape(register)) if origin else None
                 function.calls.append(Call(depth, offset, None, slot))

@@ -31,14 +31,21 @@ NO_WALKS = ("init_module", "ustack_rust_background", "ustack_rust_tick")
 CALLBACKS = {
     "deferred::delivery::run": None,
     "sys::task_work::Work": None,
+    "workqueue::WorkItemPointer": None,
+    "RcuCell<T>::replace::free": None,
     "sys::interrupt::run": "try_job",
     "sys::interrupt::within_a_tick::": "ustack_core::sys::interrupt::run",
     "ustack::tracer::Registration": "ustack_core::deferred::delivery::run",
 }
+# Functions whose arguments rule a callee out, such as the other implementation of a trait.
+NEVER_REACHES = {
+    r"row::Evaluator::rule_at$": r"row::LiveFrame as ",
+    r"SleepingRules::(with_file|load)$|Preparer::": r"memory::MappedCode<",
+    r"^ustack_perf_walk$": r"remote::walk$",
+    r"SleepingRules as .*::analyse$|::glance$": r"file::FileReader as ",
+}
 # Functions that seem to call themselves, and how many of their frames can be on the stack.
 NESTING = {
-    # It wraps a file's Source, and never another Metered.
-    r"index::Metered as ": 1,
     # Each buffer of the list is at least twice the size of the next.
     r"drop_in_place<.*deferred::kept::Buffer": 32,
 }
@@ -183,31 +190,34 @@ class Program:
     def deepest(self, entry: Function) -> Chain:
         """The chain of calls from `entry` that takes the most stack."""
         live = self._reach(entry)[1]
-        done: dict[Function, Chain] = {}
+        done: dict[tuple[Function, frozenset[str]], Chain] = {}
 
-        def visit(function: Function, path: tuple[Function, ...]) -> Chain:
+        def visit(function: Function, path: tuple[Function, ...], never: frozenset[str]) -> Chain:
             if function in path:
                 circle = (*path[path.index(function) :], function)
                 self.unbounded.add("recursion: " + " -> ".join(it.name for it in circle))
                 return Chain((), 0)
             if function.unbounded:
                 self.unbounded.add(f"{function.name} has a dynamic frame: {function.unbounded}")
-            if function not in done:
+            never |= {it for name, it in NEVER_REACHES.items() if re.search(name, function.name)}
+            key = (function, never)
+            if key not in done:
                 chains = [Chain((), 0).below(function.frame, function.name)]
                 nesting = [n for name, n in NESTING.items() if re.search(name, function.name)]
                 again = 0
                 for call in function.calls:
                     callees = self._callees(function, call, live)
+                    callees -= {it for it in callees for name in never if re.search(name, it.name)}
                     if nesting and function in callees:
                         callees.remove(function)
                         again = max(again, call.depth * (nesting[0] - 1))
-                    below = [visit(it, (*path, function)) for it in callees] or [Chain((), 0)]
-                    chains += (chain.below(call.depth, function.name) for chain in below)
+                    below = [visit(it, (*path, function), never) for it in callees]
+                    chains += (it.below(call.depth, function.name) for it in below or [Chain((), 0)])
                 chain = max(chains, key=lambda it: (it.depth, it.frames))
-                done[function] = chain.below(again, f"{function.name}, nested") if again else chain
-            return done[function]
+                done[key] = chain.below(again, f"{function.name}, nested") if again else chain
+            return done[key]
 
-        chain = visit(entry, ())
+        chain = visit(entry, (), frozenset())
         own = entry.file.cpu.return_address
         return chain.below(own, "(the return address)") if own else chain
 

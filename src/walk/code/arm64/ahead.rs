@@ -13,7 +13,6 @@ use crate::walk::code::arm64::reader::{CodeReader, MAX_WORK};
 use crate::walk::code::arm64::{go, idioms};
 use crate::walk::code::guess::Guess;
 use crate::walk::rule::Action;
-use crate::walk::source::Source;
 use crate::walk::trace::End;
 
 /// How many paths wait to be followed.
@@ -135,7 +134,7 @@ impl Ahead {
 
 /// The rule at the origin, if the instruction that `path` has just read leaves the function.
 pub(super) fn returns(
-    code: &mut CodeReader<'_, impl Source + ?Sized>,
+    code: &mut CodeReader<'_>,
     path: &Path,
     effect: Effect,
 ) -> Result<Option<Guess>, End> {

@@ -10,7 +10,6 @@ use crate::walk::code::arm64::decode::{is_call, system_call, LEN, SVC};
 use crate::walk::code::arm64::reader::CodeReader;
 use crate::walk::code::guess::Guess;
 use crate::walk::rule::{Action, Cfa, Saved};
-use crate::walk::source::Source;
 use crate::walk::trace::End;
 
 /// `mov x3, x30`.
@@ -51,17 +50,11 @@ pub(super) fn planted(at: u64, before: [u32; 4], after: [u32; 3]) -> Option<Gues
 }
 
 /// Whether `at` starts the call of `morestack`.
-pub(super) fn grows_stack(
-    code: &mut CodeReader<'_, impl Source + ?Sized>,
-    at: u64,
-) -> Result<bool, End> {
+pub(super) fn grows_stack(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
     Ok(code.word(at)? == PASS_LINK && is_call(code.word(at.wrapping_add(LEN))?))
 }
 
 /// Whether the jump that ends at `at` is that of `asyncPreempt`: `ldr x27, [sp]`, and an `add`.
-pub(super) fn ends_preemption(
-    code: &mut CodeReader<'_, impl Source + ?Sized>,
-    at: u64,
-) -> Result<bool, End> {
+pub(super) fn ends_preemption(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
     Ok(code.word(at.wrapping_sub(3 * LEN))? == 0xf940_03fb)
 }

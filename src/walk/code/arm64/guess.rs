@@ -5,17 +5,18 @@
 //! The code ahead tells, as far as the function's return. Where there is none, the code behind does,
 //! from the function's start. The last resort is the frame record.
 
-use crate::walk::arch::{FP, LR, SP};
+use crate::walk::arch::{FP, SP};
 use crate::walk::code::arm64::ahead::{self, Ahead, Found};
 use crate::walk::code::arm64::decode::{Effect, LEN};
 use crate::walk::code::arm64::path::{Path, Value};
 use crate::walk::code::arm64::reader::CodeReader;
 use crate::walk::code::arm64::{behind, idioms};
 use crate::walk::code::guess::Guess;
+use crate::walk::code::window::{Buffer, EMPTY};
 use crate::walk::code::Glance;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
-use crate::walk::rule::{Cfa, Saved};
+use crate::walk::rule::Saved;
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::{End, Method};
 
@@ -23,12 +24,12 @@ use crate::walk::trace::{End, Method};
 const GLANCE: usize = 8;
 
 /// What guessing needs that is too large for a kernel stack.
-pub struct Scratch(Ahead);
+pub struct Scratch(pub(super) Ahead, pub(super) Buffer);
 
 impl Scratch {
     /// Makes room for one guess at a time.
     pub const fn new() -> Self {
-        Self(Ahead::new())
+        Self(Ahead::new(), EMPTY)
     }
 }
 
@@ -49,11 +50,11 @@ pub fn guess_in_file(
     position: Position,
     word: WordSize,
 ) -> Result<Guess, End> {
-    let code = &mut CodeReader::new(source);
+    let code = &mut CodeReader::new(source, &mut scratch.1);
     let rule = match idioms::planted(&code.around(offset)?, offset, position, word) {
         None => analyse(
             code,
-            scratch,
+            &mut scratch.0,
             offset.wrapping_sub(position.lookback()) & !(LEN - 1),
         )?,
         planted => planted,
@@ -78,7 +79,11 @@ pub fn guess(
     let has_record = match rule.packed(word).kind() {
         _ if position != Position::AfterCall || rule.fp == Saved::Same => false,
         Kind::FromFp => true,
-        Kind::FromSp => has_set_up_record(source, offset)?,
+        Kind::FromSp => {
+            let code = &mut CodeReader::new(source, &mut scratch.1);
+
+            behind::search(code, offset.0, Some(true))?.is_none_or(|it| it.has_record)
+        }
         _ => false,
     };
 
@@ -89,17 +94,10 @@ pub fn guess(
     })
 }
 
-#[inline(never)]
-fn has_set_up_record(source: &mut dyn Source, offset: FileOffset) -> Result<bool, End> {
-    let prologue = behind::search(&mut CodeReader::new(source), offset.0, Some(true))?;
-
-    Ok(prologue.is_none_or(|it| it.has_record))
-}
-
 /// What the function that holds the instruction at `origin` says of it.
 pub(super) fn analyse(
     code: &mut CodeReader<'_>,
-    Scratch(ahead): &mut Scratch,
+    ahead: &mut Ahead,
     origin: u64,
 ) -> Result<Option<Guess>, End> {
     Ok(match ahead.search(code, origin)? {
@@ -113,13 +111,14 @@ pub(super) fn analyse(
 /// The rule for the frame whose address is at `offset`, if a few instructions in a row show it.
 ///
 /// It sees through epilogues and trampolines, and as a last resort through prologues.
+#[inline(never)]
 pub fn glance(
     glance: &mut Glance,
-    source: &mut impl Source,
+    (source, buffer): (&mut dyn Source, &mut Buffer),
     (FileOffset(offset), position): (FileOffset, Position),
     word: WordSize,
 ) -> Result<Option<PackedRule>, End> {
-    let (code, mut path) = (&mut CodeReader::new(source), Path::new(offset));
+    let (code, mut path) = (&mut CodeReader::new(source, buffer), Path::new(offset));
     let is_after_call = position == Position::AfterCall;
 
     if is_after_call {
@@ -139,8 +138,8 @@ pub fn glance(
         // Of a prologue, it is not known how much of the frame it has made already.
         let starts_frame = matches!(effect, Effect::Add(FP, SP, _)) || effect.saves_link();
         if starts_frame && path.link == Value::OWN_LINK {
-            let rule = Guess::new(Cfa::at(SP, 0), Saved::InRegister(LR), Saved::Same);
-            let rule = Some(rule.packed(word)).filter(|_| glance.is_last_resort);
+            let rule =
+                Some(Guess::function_entry(word).packed(word)).filter(|_| glance.is_last_resort);
 
             return Ok(rule.map(|it| it.with_method(Method::FramePointer)));
         }

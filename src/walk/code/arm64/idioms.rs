@@ -9,6 +9,7 @@ use crate::walk::code::arm64::decode::{decode, is_call, system_call, Effect, LEN
 use crate::walk::code::arm64::go;
 use crate::walk::code::arm64::reader::CodeReader;
 use crate::walk::code::guess::Guess;
+use crate::walk::code::window::EMPTY;
 use crate::walk::code::Around;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
@@ -83,10 +84,7 @@ pub fn planted(code: &Around, at: u64, position: Position, _: WordSize) -> Optio
 
 /// Whether the jump that ends at `at` is that of a PLT's head, which has pushed two words for the
 /// lazy resolver: `stp x16, x30, [sp, #-16]!`.
-pub(super) fn ends_plt_head(
-    code: &mut CodeReader<'_, impl Source + ?Sized>,
-    at: u64,
-) -> Result<bool, End> {
+pub(super) fn ends_plt_head(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
     Ok(code.word(at.wrapping_sub(5 * LEN))? == 0xa9bf_7bf0)
 }
 
@@ -104,7 +102,7 @@ pub fn starts_context(
     offset: FileOffset,
     _: WordSize,
 ) -> Result<bool, End> {
-    Ok(is_start_context(CodeReader::new(source).words(offset.0)?))
+    Around::read(source, offset).map(|code| is_start_context(words(&code, 0)))
 }
 
 /// Whether `at` starts a `clone` or `clone3` system call as glibc makes it.
@@ -116,8 +114,10 @@ fn is_clone(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
 }
 
 /// That system call, if both parent and child can be at `offset`: until its result has been tested.
+#[inline(never)]
 pub fn clone_call(source: &mut dyn Source, offset: FileOffset) -> Result<Option<FileOffset>, End> {
-    let code = &mut CodeReader::new(source);
+    let mut buffer = EMPTY;
+    let code = &mut CodeReader::new(source, &mut buffer);
 
     for call in [0, LEN, 2 * LEN].map(|back| offset.0.wrapping_sub(back)) {
         if is_clone(code, call.wrapping_sub(LEN))? {
@@ -128,15 +128,16 @@ pub fn clone_call(source: &mut dyn Source, offset: FileOffset) -> Result<Option<
 }
 
 /// glibc's lazy resolver tells of what the PLT has pushed only after its landing pad.
+#[inline(never)]
 fn mend_resolver(source: &mut dyn Source, rows: &mut Rows) -> Result<(), End> {
     let Range { start, end } = rows.code();
+    let offset = FileOffset(start.wrapping_add(rows.to_offset));
     let is_suspect = match rows.from(start) {
         [_, second, ..] => second.start == start.wrapping_add(LEN) && second.rule.offset() == 16,
         _ => end == start.wrapping_add(LEN),
     };
 
-    if is_suspect && CodeReader::new(source).words(start.wrapping_add(rows.to_offset))? == RESOLVER
-    {
+    if is_suspect && words(&Around::read(source, offset)?, 0) == RESOLVER {
         let row = Row {
             cfa: Cfa::at(SP, 16),
             return_address: Saved::AtCfa(-8),
@@ -164,7 +165,8 @@ pub(in crate::walk) fn mark_doubts(source: &mut dyn Source, rows: &mut Rows) -> 
     if !is_leaf || !CLONE_LEN.contains(&end.wrapping_sub(start)) {
         return Ok(());
     }
-    let code = &mut CodeReader::new(source);
+    let mut buffer = EMPTY;
+    let code = &mut CodeReader::new(source, &mut buffer);
 
     for at in (start..end.saturating_sub(4 * LEN)).step_by(LEN as usize) {
         if is_clone(code, at.wrapping_add(rows.to_offset))? {
@@ -190,12 +192,14 @@ pub(in crate::walk) fn repair(
 ///
 /// A library's entry point can be any function. Real entry code clears the link register, and goes
 /// straight on to a call or a jump.
+#[inline(never)]
 pub fn entry_code(
     source: &mut dyn Source,
     FileOffset(entry): FileOffset,
     _: WordSize,
 ) -> Result<Range<u64>, End> {
-    let (code, mut clears_link) = (&mut CodeReader::new(source), false);
+    let (mut buffer, mut clears_link) = (EMPTY, false);
+    let code = &mut CodeReader::new(source, &mut buffer);
 
     for at in (entry..entry.saturating_add(MAX_ENTRY_CODE)).step_by(LEN as usize) {
         match code.effect(at)? {

@@ -3,7 +3,7 @@
 //! Reads code one instruction at a time, and counts the work.
 
 use crate::walk::code::arm64::decode::{decode, Effect, LEN};
-use crate::walk::code::window::CodeWindow;
+use crate::walk::code::window::{Buffer, CodeWindow};
 use crate::walk::code::Around;
 use crate::walk::source::Source;
 use crate::walk::trace::End;
@@ -15,15 +15,15 @@ const WORK_A_READ: usize = 4;
 /// How many instructions [`CodeReader::words_before`] yields.
 const FEW: usize = 6;
 
-pub(super) struct CodeReader<'a, S: ?Sized = dyn Source + 'a> {
-    window: CodeWindow<'a, S>,
+pub(super) struct CodeReader<'a> {
+    window: CodeWindow<'a>,
     instructions: usize,
 }
 
-impl<'a, S: Source + ?Sized> CodeReader<'a, S> {
-    pub(super) fn new(source: &'a mut S) -> Self {
+impl<'a> CodeReader<'a> {
+    pub(super) fn new(source: &'a mut dyn Source, buffer: &'a mut Buffer) -> Self {
         Self {
-            window: CodeWindow::new(source),
+            window: CodeWindow::new(source, buffer),
             instructions: 0,
         }
     }
@@ -50,6 +50,7 @@ impl<'a, S: Source + ?Sized> CodeReader<'a, S> {
     }
 
     /// The instructions from `at` on.
+    #[inline(always)]
     pub(super) fn words<const N: usize>(&mut self, mut at: u64) -> Result<[u32; N], End> {
         let mut words = [0; N];
 
@@ -59,7 +60,8 @@ impl<'a, S: Source + ?Sized> CodeReader<'a, S> {
         Ok(words)
     }
 
-    /// The instructions that end at `at`.
+    /// The few instructions that end at `at`.
+    #[inline(always)]
     pub(super) fn words_before(&mut self, at: u64) -> Result<[u32; FEW], End> {
         self.words(at.wrapping_sub(const { FEW as u64 * LEN }))
     }

@@ -27,13 +27,13 @@ const MAX_SWEEP_WORK: usize = 2 * MAX_WORK;
 #[inline(never)]
 pub(in crate::walk) fn sweep(
     source: &mut dyn Source,
-    scratch: &mut Scratch,
+    Scratch(ahead, buffer): &mut Scratch,
     word: WordSize,
     _gap: &Range<u64>,
     entry: &Range<u64>,
     rows: &mut Rows,
 ) -> Result<(), End> {
-    let (code, wanted) = (&mut CodeReader::new(source), rows.code());
+    let (code, wanted) = (&mut CodeReader::new(source, buffer), rows.code());
     let mut carried = None;
 
     for at in (wanted.start & !(LEN - 1)..wanted.end).step_by(LEN as usize) {
@@ -46,9 +46,7 @@ pub(in crate::walk) fn sweep(
             _ if effect == Effect::Trap => PackedRule::FRAME_POINTER,
             (_, Some(rule)) => rule,
             _ if code.work() >= MAX_SWEEP_WORK => PackedRule::NONE,
-            _ => {
-                analyse(code, scratch, at)?.map_or(PackedRule::FRAME_POINTER, |it| it.packed(word))
-            }
+            _ => analyse(code, ahead, at)?.map_or(PackedRule::FRAME_POINTER, |it| it.packed(word)),
         };
 
         rows.append(at, rule);

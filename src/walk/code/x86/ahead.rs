@@ -32,6 +32,8 @@ pub(super) struct Ahead {
     pub(super) blocks: Visited<Option<i32>, 1024>,
     /// The same at the first call.
     pub(super) first_call: Option<i32>,
+    /// The rule at the origin, and whether it is beyond doubt.
+    pub(super) found: Option<(Guess, bool)>,
     /// The layouts that a sweep has found so far. A path that meets one need go no further.
     pub(super) known: Visited<Layout, 1024>,
     /// The last blocks that were entered beyond doubt, each with its stack pointer, as a ring.
@@ -46,59 +48,69 @@ impl Ahead {
             len: 0,
             blocks: Visited::new(None),
             first_call: None,
+            found: None,
             known: Visited::new(Layout::entry(WordSize::Eight)),
             passed: [(0, 0); MAX_PASSED],
             passed_count: 0,
         }
     }
 
-    /// The rule at `origin`, and whether it is beyond doubt.
+    /// Sets [`Ahead::found`].
     #[inline(never)]
     pub(super) fn search(
         &mut self,
         code: &mut CodeReader<'_>,
         origin: u64,
         is_after_call: bool,
-    ) -> Result<Option<(Guess, bool)>, End> {
-        let (word, limit) = (
-            code.word,
-            code.most.max(code.work().wrapping_add(MAX_WORK / 4)),
-        );
-        let (mut path, mut doubtful) = (Path::new(origin), None);
+    ) -> Result<(), End> {
+        let limit = code.most.max(code.work().wrapping_add(MAX_WORK / 4));
+        let mut path = Path::new(origin);
 
         code.limit = limit;
-        (self.len, self.first_call, self.passed_count) = (0, None, 0);
+        (self.len, self.first_call, self.passed_count, self.found) = (0, None, 0, None);
         self.blocks.clear();
         self.enter(&path);
         if is_after_call {
             self.note_call(code, &mut path)?;
         }
         while code.work() < limit {
-            let found = match self.step(code, &mut path)? {
+            match self.step(code, &mut path)? {
                 Step::Next => continue,
-                Step::Abandon => None,
-                Step::ReturnAt(place, is_sure) => (path.returns(place, word))
-                    .map(|(cfa, fp, is_plain)| (guessed(cfa, fp, word), is_sure && is_plain)),
-                Step::Framed => Some((Guess::frame_pointer(word), true)),
-                Step::Outermost => Some((Guess::OUTERMOST, false)),
-            };
-
-            if let Some((mut rule, is_sure)) = found {
-                if planted::ends_preemption(code, path.at)? {
-                    rule.action = Some(Action::Interrupted);
-                }
-                if is_sure {
-                    return Ok(Some((rule, true)));
-                }
-                doubtful = doubtful.or(Some((rule, false)));
+                Step::Abandon => {}
+                end => self.note_end(code, &path, end)?,
             }
+            let is_sure = self.found.map(|it| it.1);
+
             // A path that is sure to be doubted cannot improve on what has been found.
-            match self.take() {
-                Some(next) if doubtful.is_none() || next.doubt < SWITCH_DOUBT => path = next,
-                _ => break,
+            if is_sure == Some(true)
+                || !self.take(&mut path)
+                || (is_sure.is_some() && path.doubt >= SWITCH_DOUBT)
+            {
+                break;
             }
         }
-        Ok(doubtful)
+        Ok(())
+    }
+
+    /// Takes in the rule that the `end` of `path` tells, if it is the first or is beyond doubt.
+    #[inline(never)]
+    fn note_end(&mut self, code: &mut CodeReader<'_>, path: &Path, end: Step) -> Result<(), End> {
+        let (mut guess, is_sure) = match end {
+            Step::ReturnAt(place, is_sure) => match path.returns(place, code.word) {
+                Some((cfa, fp, is_plain)) => (guessed(cfa, fp, code.word), is_sure && is_plain),
+                None => return Ok(()),
+            },
+            Step::Framed => (Guess::frame_pointer(code.word), true),
+            _ => (Guess::OUTERMOST, false),
+        };
+
+        if planted::ends_preemption(code, path.at)? {
+            guess.action = Some(Action::Interrupted);
+        }
+        if is_sure || self.found.is_none() {
+            self.found = Some((guess, is_sure));
+        }
+        Ok(())
     }
 
     /// Notes that a path starts a block. False if one has been there before.
@@ -117,46 +129,52 @@ impl Ahead {
         is_new
     }
 
-    /// Keeps the layouts of the blocks that the last search has passed, given that of its origin.
-    pub(super) fn learn(&mut self, origin: Layout, word: WordSize) {
+    /// Keeps the layouts of the blocks that the last search has passed, by that of its origin.
+    #[inline(never)]
+    pub(super) fn learn(&mut self, word: WordSize) {
+        let origin = self.found.and_then(|(guess, _)| Layout::of(&guess));
+
         for &(at, sp) in self.passed.iter().take(self.passed_count) {
-            if let Some(layout) = origin.after(Effect::MoveSp(sp), word) {
+            if let Some(layout) = origin.and_then(|it| it.after(Effect::MoveSp(sp), word)) {
                 self.known.insert(at, layout);
             }
         }
     }
 
-    /// Keeps a path for later. If there is no room, it takes the place of an earlier one.
-    fn put(&mut self, path: Path) {
-        if path.doubt > MAX_DOUBT || self.blocks.get(path.at).is_some() {
+    /// Keeps a copy of `path`, to go on from `at` with `more` doubt. Without room it replaces another.
+    fn put(&mut self, path: &Path, at: u64, more: u16) {
+        let doubt = path.doubt.saturating_add(more);
+        if doubt > MAX_DOUBT || self.blocks.get(at).is_some() {
             return;
         }
         let index = match self.len {
-            MAX_PENDING => path.at as usize % MAX_PENDING,
+            MAX_PENDING => at as usize % MAX_PENDING,
             len => len,
         };
 
         if let Some(place) = self.pending.get_mut(index) {
-            (*place, self.len) = (path, self.len.max(index.wrapping_add(1)));
+            (*place, self.len) = (*path, self.len.max(index.wrapping_add(1)));
+            (place.at, place.doubt) = (at, doubt);
         }
     }
 
-    /// The latest of the paths that are doubted least, and start a new block.
-    fn take(&mut self) -> Option<Path> {
-        loop {
-            let pending = self.pending.get_mut(..self.len)?;
-            let last = *pending.last()?;
-            let best = pending.iter_mut().rev().min_by_key(|path| path.doubt)?;
-            let path = core::mem::replace(best, last);
-
+    /// Turns to the latest of the paths that are doubted least, and start a new block. False if none.
+    #[inline(never)]
+    fn take(&mut self, path: &mut Path) -> bool {
+        while let Some(pending @ &mut [.., last]) = self.pending.get_mut(..self.len) {
+            if let Some(best) = pending.iter_mut().rev().min_by_key(|path| path.doubt) {
+                *path = core::mem::replace(best, last);
+            }
             self.len = self.len.wrapping_sub(1);
-            if self.enter(&path) {
-                return Some(path);
+            if self.enter(path) {
+                return true;
             }
         }
+        false
     }
 
     /// Notes the call that `path` has just passed. False if it shows signs of not returning.
+    #[inline(always)]
     fn note_call(&mut self, code: &mut CodeReader<'_>, path: &mut Path) -> Result<bool, End> {
         let next = code.next(&mut { path.at })?;
 
@@ -170,8 +188,7 @@ impl Ahead {
 
         match effect {
             Effect::JumpAnywhere if path.moved <= 0 => {
-                path.doubt = path.doubt.saturating_add(SWITCH_DOUBT);
-                self.put(*path);
+                self.put(path, path.at, SWITCH_DOUBT);
                 return Ok(Step::Abandon);
             }
             Effect::Jump(distance) => {
@@ -181,15 +198,16 @@ impl Ahead {
             Effect::Branch(distance) => {
                 (path.moved, starts_block) = (0, true);
 
-                let mut taken = *path;
-                taken.at = path.at.wrapping_add_signed(distance.into());
-                taken.doubt = path
-                    .doubt
-                    .wrapping_add((distance.unsigned_abs() >= COLD_DISTANCE as u32).into());
-                if self.known.get(taken.at).is_some() {
-                    core::mem::swap(path, &mut taken);
+                let target = path.at.wrapping_add_signed(distance.into());
+                let is_cold = distance.unsigned_abs() >= COLD_DISTANCE as u32;
+
+                match self.known.get(target) {
+                    Some(_) => {
+                        self.put(path, path.at, 0);
+                        path.at = target;
+                    }
+                    None => self.put(path, target, is_cold.into()),
                 }
-                self.put(taken);
             }
             // A prologue that sets up the usual frame says as much as an epilogue.
             Effect::SetFp(0)
@@ -202,8 +220,7 @@ impl Ahead {
             }
             Effect::Call => {
                 if !self.note_call(code, path)? {
-                    path.doubt = path.doubt.wrapping_add(1);
-                    self.put(*path);
+                    self.put(path, path.at, 1);
                     return Ok(Step::Abandon);
                 }
             }

@@ -3,7 +3,6 @@
 //! Finds the start of the function that holds an instruction, the *origin*, and follows the code
 //! from there. That serves functions that never return, and tells whether a frame pointer is set up.
 
-use crate::walk::code::guess::Guess;
 use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::effect::Effect;
 use crate::walk::code::x86::layout::Layout;
@@ -45,14 +44,14 @@ impl Behind {
 
     /// The layout at `origin`, if its function starts within `reach`.
     ///
-    /// `ahead` has searched from there, and has `found` this.
+    /// `ahead` has searched from there.
     #[inline(never)]
     pub(super) fn search(
         &mut self,
         code: &mut CodeReader<'_>,
         ahead: &Ahead,
         origin: u64,
-        (reach, found): (u64, Option<&Guess>),
+        reach: u64,
     ) -> Result<Option<Layout>, End> {
         let count = self.find_starts(code, origin.saturating_sub(reach), origin)?;
         let (word, limit) = (code.word, code.work().wrapping_add(MAX_WORK / 4));
@@ -65,9 +64,11 @@ impl Behind {
                 continue;
             };
             // A place in mid-function can pass for the start of a function that has no frame yet.
-            let is_start = match found {
+            let is_start = match &ahead.found {
                 _ if !is_leaf => true,
-                Some(found) => *found == layout.guess(word),
+                Some((found, _)) => {
+                    Layout::of(found).is_some_and(|it| it.packed(word) == layout.packed(word))
+                }
                 None => ahead.first_call.is_some() || !start.follows_call,
             };
 
@@ -85,6 +86,7 @@ impl Behind {
     /// Notes the places from `at` to `origin` that no code before falls into or jumps past.
     ///
     /// `at` need not start an instruction: decoding falls into step within a few.
+    #[inline(always)]
     fn find_starts(
         &mut self,
         code: &mut CodeReader<'_>,

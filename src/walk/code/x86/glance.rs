@@ -6,6 +6,7 @@
 //! leaves the frame to the analysis in [`super::guess`].
 
 use crate::walk::arch::SP;
+use crate::walk::code::window::Buffer;
 use crate::walk::code::x86::effect::Effect;
 use crate::walk::code::x86::path::{Path, Step, COLD_DISTANCE, SWITCH_DOUBT};
 use crate::walk::code::x86::planted;
@@ -56,13 +57,14 @@ pub fn changes_frame(code: &Around) -> bool {
 }
 
 /// The rule for the frame whose address is at `offset`, if one path shows it.
+#[inline(never)]
 pub fn glance(
     glance: &mut Glance,
-    source: &mut impl Source,
+    (source, buffer): (&mut dyn Source, &mut Buffer),
     (FileOffset(offset), position): (FileOffset, Position),
     word: WordSize,
 ) -> Result<Option<PackedRule>, End> {
-    let code = &mut CodeReader::new(source, word);
+    let code = &mut CodeReader::new(source, buffer, word);
     let rule = follow(glance, code, offset, position == Position::AfterCall);
 
     glance.work_left = glance.work_left.saturating_sub(code.work());
@@ -71,7 +73,7 @@ pub fn glance(
 
 fn follow(
     glance: &Glance,
-    code: &mut CodeReader<'_, impl Source>,
+    code: &mut CodeReader<'_>,
     origin: u64,
     is_after_call: bool,
 ) -> Result<Option<PackedRule>, End> {

@@ -6,6 +6,7 @@
 //! the code behind does, from the function's start. The last resort is the frame pointer.
 
 use crate::walk::code::guess::Guess;
+use crate::walk::code::window::{Buffer, EMPTY};
 use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::behind::Behind;
 use crate::walk::code::x86::layout::Layout;
@@ -23,7 +24,8 @@ const FARTHEST: u64 = 1 << 14;
 /// What guessing needs that is too large for a kernel stack.
 pub struct Scratch {
     pub(super) ahead: Ahead,
-    behind: Behind,
+    pub(super) behind: Behind,
+    pub(super) buffer: Buffer,
 }
 
 impl Scratch {
@@ -32,6 +34,7 @@ impl Scratch {
         Self {
             ahead: Ahead::new(),
             behind: Behind::new(),
+            buffer: EMPTY,
         }
     }
 }
@@ -69,13 +72,17 @@ pub fn guess(
 #[inline(never)]
 fn analyse(
     source: &mut dyn Source,
-    scratch: &mut Scratch,
+    Scratch {
+        ahead,
+        behind,
+        buffer,
+    }: &mut Scratch,
     (FileOffset(origin), position): (FileOffset, Position),
     word: WordSize,
     is_file: bool,
 ) -> Result<Guess, End> {
     let (code, usual) = (
-        &mut CodeReader::new(source, word),
+        &mut CodeReader::new(source, buffer, word),
         Guess::frame_pointer(word),
     );
 
@@ -83,18 +90,17 @@ fn analyse(
         return Ok(planted);
     }
     code.most = if is_file { MAX_WORK } else { MAX_WORK / 2 };
-    scratch.ahead.known.clear();
-    let mut found = (scratch.ahead).search(code, origin, position == Position::AfterCall)?;
-
-    settle(code, scratch, origin, &mut found)?;
-    let Some((found, _)) = &found else {
+    ahead.known.clear();
+    ahead.search(code, origin, position == Position::AfterCall)?;
+    settle(code, (ahead, behind), origin)?;
+    let Some((found, _)) = &ahead.found else {
         return Ok(usual);
     };
     // An epilogue that pops the frame pointer last need not show whether one is set up. If so, that
     // is the better guide, since runtimes move the stack pointer between frames.
     if is_file && found.fp == usual.fp && Layout::of(found).is_some_and(|it| it.fp.is_none()) {
         for reach in [NEAR, FAR] {
-            match (scratch.behind).search(code, &scratch.ahead, origin, (reach, Some(found)))? {
+            match behind.search(code, ahead, origin, reach)? {
                 Some(layout) if layout.fp.is_some() => return Ok(layout.guess(word)),
                 Some(layout) if layout.saved_fp.is_some() => break,
                 _ => {}
@@ -104,25 +110,22 @@ fn analyse(
     Ok(*found)
 }
 
-/// Asks the code behind `origin`, if the search ahead has not `found` a rule that is beyond doubt.
+/// Asks the code behind `origin`, if the search ahead has not found a rule that is beyond doubt.
 #[inline(always)]
 pub(super) fn settle(
     code: &mut CodeReader<'_>,
-    Scratch { ahead, behind }: &mut Scratch,
+    (ahead, behind): (&mut Ahead, &mut Behind),
     origin: u64,
-    found: &mut Option<(Guess, bool)>,
 ) -> Result<(), End> {
     for reach in [FAR, FARTHEST] {
         // The farthest search is too expensive for a rule in doubt, or after much other work.
-        let is_dear = found.is_some() || code.work().wrapping_add(MAX_WORK / 2) >= code.most;
+        let is_dear = ahead.found.is_some() || code.work().wrapping_add(MAX_WORK / 2) >= code.most;
 
-        if matches!(found, Some((_, true))) || (reach == FARTHEST && is_dear) {
+        if matches!(ahead.found, Some((_, true))) || (reach == FARTHEST && is_dear) {
             break;
         }
-        let doubtful = found.as_ref().map(|it| &it.0);
-
-        if let Some(layout) = behind.search(code, ahead, origin, (reach, doubtful))? {
-            *found = Some((layout.guess(code.word), true));
+        if let Some(layout) = behind.search(code, ahead, origin, reach)? {
+            ahead.found = Some((layout.guess(code.word), true));
         }
     }
     Ok(())

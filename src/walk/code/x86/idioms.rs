@@ -4,7 +4,7 @@
 
 use core::ops::Range;
 
-use crate::walk::code::window::CodeWindow;
+use crate::walk::code::window::{CodeWindow, EMPTY};
 use crate::walk::code::x86::effect::{Effect, BP};
 use crate::walk::code::x86::reader::CodeReader;
 use crate::walk::machine::WordSize;
@@ -17,13 +17,15 @@ pub const MAX_ENTRY_CODE: u64 = 128;
 /// The `clone` or `clone3` system call, as glibc makes it, whose parent can be at `offset`.
 ///
 /// That is `syscall`, a test of its result, jumps for an error and for the child, and `ret`.
+#[inline(never)]
 pub fn clone_call(source: &mut dyn Source, offset: FileOffset) -> Result<Option<FileOffset>, End> {
     /// The length of `mov $NUMBER, %eax`.
     const MOV: u64 = 5;
     /// From the system call to the `ret`, with both jumps in their long form.
     const FARTHEST: u64 = 17;
 
-    let mut code = CodeWindow::new(source);
+    let mut buffer = EMPTY;
+    let mut code = CodeWindow::new(source, &mut buffer);
 
     for call in offset.0.saturating_sub(FARTHEST).max(MOV)..=offset.0 {
         let mut rest = match code.at(call.wrapping_sub(MOV))? {
@@ -53,12 +55,14 @@ pub fn clone_call(source: &mut dyn Source, offset: FileOffset) -> Result<Option<
 /// A library's entry point can be any function. Real entry code is short and straight, and makes a
 /// call. It starts by clearing the frame pointer, or ends in a trap or in the dynamic loader's jump
 /// to the program.
+#[inline(never)]
 pub fn entry_code(
     source: &mut dyn Source,
     FileOffset(entry): FileOffset,
     word: WordSize,
 ) -> Result<Range<u64>, End> {
-    let mut code = CodeReader::new(source, word);
+    let mut buffer = EMPTY;
+    let mut code = CodeReader::new(source, &mut buffer, word);
     let clears_fp = matches!(
         code.bytes(entry)?,
         [0x31, 0xed, ..] | [0x48, 0x31, 0xed, ..]
@@ -86,7 +90,8 @@ pub(super) fn returns_without_frame(
 ) -> Result<bool, End> {
     const MAX_INSTRUCTIONS: usize = 16;
 
-    let mut code = CodeReader::new(source, word);
+    let mut buffer = EMPTY;
+    let mut code = CodeReader::new(source, &mut buffer, word);
 
     for _ in 0..MAX_INSTRUCTIONS {
         match code.next(&mut at)? {

@@ -51,10 +51,7 @@ pub(super) fn preempts(bytes: &[u8]) -> bool {
 
 /// Whether the return that ends at `at` is that of Go's `asyncPreempt`, whose call is faked at any
 /// instruction: `popf; pop %rbp; ret`.
-pub(super) fn ends_preemption<S: Source + ?Sized>(
-    code: &mut CodeReader<'_, S>,
-    at: u64,
-) -> Result<bool, End> {
+pub(super) fn ends_preemption(code: &mut CodeReader<'_>, at: u64) -> Result<bool, End> {
     Ok(code
         .bytes(at.wrapping_sub(3))?
         .starts_with(&[0x9d, 0x5d, 0xc3]))
@@ -86,10 +83,7 @@ pub fn starts_context(
     offset: FileOffset,
     word: WordSize,
 ) -> Result<bool, End> {
-    Ok(is_start_context(
-        CodeReader::new(source, word).bytes(offset.0)?,
-        word,
-    ))
+    Around::read(source, offset).map(|code| is_start_context(code.from(0), word))
 }
 
 /// The rule for the frame at `at`, if it is in a signal trampoline or is the first of its thread.

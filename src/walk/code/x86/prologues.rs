@@ -4,6 +4,7 @@
 
 use core::ops::Range;
 
+use crate::walk::code::window::EMPTY;
 use crate::walk::code::x86::effect::{Effect, BP};
 use crate::walk::code::x86::reader::{CodeReader, Skip};
 use crate::walk::machine::WordSize;
@@ -29,7 +30,8 @@ pub fn keeps_frame_pointers(
     stretch: &Range<u64>,
     word: WordSize,
 ) -> Result<bool, End> {
-    let code = &mut CodeReader::new(source, word);
+    let mut buffer = EMPTY;
+    let code = &mut CodeReader::new(source, &mut buffer, word);
     let step =
         (stretch.end.saturating_sub(stretch.start)).saturating_sub(SAMPLE_LEN) / (SAMPLES - 1);
     let mut framed = 0u64;

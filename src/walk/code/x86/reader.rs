@@ -3,7 +3,7 @@
 //! Reads code one instruction at a time, and counts the work.
 
 use crate::walk::code::around::Around;
-use crate::walk::code::window::{CodeWindow, VIEW};
+use crate::walk::code::window::{Buffer, CodeWindow, VIEW};
 use crate::walk::code::x86::decode::decode;
 use crate::walk::code::x86::effect::Effect;
 use crate::walk::code::x86::opcodes::Matters;
@@ -25,8 +25,8 @@ pub(super) enum Skip {
     All,
 }
 
-pub(super) struct CodeReader<'a, S: ?Sized = dyn Source + 'a> {
-    window: CodeWindow<'a, S>,
+pub(super) struct CodeReader<'a> {
+    window: CodeWindow<'a>,
     pub(super) word: WordSize,
     decoded: usize,
     /// With so much work done, [`CodeReader::skip`] returns even if it has found no effect.
@@ -35,10 +35,10 @@ pub(super) struct CodeReader<'a, S: ?Sized = dyn Source + 'a> {
     pub(super) most: usize,
 }
 
-impl<'a, S: Source + ?Sized> CodeReader<'a, S> {
-    pub(super) fn new(source: &'a mut S, word: WordSize) -> Self {
+impl<'a> CodeReader<'a> {
+    pub(super) fn new(source: &'a mut dyn Source, buffer: &'a mut Buffer, word: WordSize) -> Self {
         Self {
-            window: CodeWindow::new(source),
+            window: CodeWindow::new(source, buffer),
             word,
             decoded: 0,
             limit: 0,

@@ -8,6 +8,8 @@
 
 use core::ops::Range;
 
+use crate::walk::code::x86::ahead::Ahead;
+use crate::walk::code::x86::behind::Behind;
 use crate::walk::code::x86::effect::Effect;
 use crate::walk::code::x86::guess::{settle, Scratch};
 use crate::walk::code::x86::layout::Layout;
@@ -40,20 +42,24 @@ enum State {
 #[inline(never)]
 pub(in crate::walk) fn sweep(
     source: &mut dyn Source,
-    scratch: &mut Scratch,
+    Scratch {
+        ahead,
+        behind,
+        buffer,
+    }: &mut Scratch,
     word: WordSize,
     gap: &Range<u64>,
     entry: &Range<u64>,
     rows: &mut Rows,
 ) -> Result<(), End> {
-    let (code, wanted) = (&mut CodeReader::new(source, word), rows.code());
+    let (code, wanted) = (&mut CodeReader::new(source, buffer, word), rows.code());
     let mut at = wanted.start.saturating_sub(LEAD).max(gap.start);
     let settled = at.wrapping_add(if at == gap.start { 0 } else { SETTLING });
 
     while at < settled {
         code.next(&mut at)?;
     }
-    scratch.ahead.known.clear();
+    ahead.known.clear();
 
     // What the instruction before has left, what kind it was, and where any padding since starts.
     let (mut carried, mut before, mut row_start) = (None, Effect::Trap, at);
@@ -70,7 +76,7 @@ pub(in crate::walk) fn sweep(
         let mut planted = None;
 
         if is_seam {
-            if let Some(layout) = scratch.ahead.known.get(start) {
+            if let Some(layout) = ahead.known.get(start) {
                 (carried, before) = (Some(State::Layout(layout)), Effect::None);
             }
             planted = planted::rule(&code.around(start)?, start, Position::AfterCall, word)
@@ -113,10 +119,10 @@ pub(in crate::walk) fn sweep(
                         || start % 16 == 0
                         || effect.grows_stack()) =>
             {
-                solve(code, scratch, start, last.0, &mut is_in_dead_ends)?.or(carried)
+                solve(code, (ahead, behind), start, last.0, &mut is_in_dead_ends)?.or(carried)
             }
             Some(_) => carried,
-            None => solve(code, scratch, start, last.0, &mut is_in_dead_ends)?,
+            None => solve(code, (ahead, behind), start, last.0, &mut is_in_dead_ends)?,
         };
         let state = state.unwrap_or(State::Rule(PackedRule::frame_pointer(word)));
         let rule = match state {
@@ -128,9 +134,11 @@ pub(in crate::walk) fn sweep(
         last = (state, rule);
         rows.append(row_start, rule);
         if let (Effect::Jump(to) | Effect::Branch(to), State::Layout(layout)) = (effect, state) {
-            (scratch.ahead.known).insert(at.wrapping_add_signed(to.into()), layout);
+            ahead
+                .known
+                .insert(at.wrapping_add_signed(to.into()), layout);
             if !effect.ends_block() {
-                scratch.ahead.known.insert(at, layout);
+                ahead.known.insert(at, layout);
             }
         }
         carried = match (state, effect) {
@@ -151,10 +159,10 @@ pub(in crate::walk) fn sweep(
 }
 
 /// The state at `at`, if the analysis tells. That of the instruction `before` may well be the same.
-#[inline(never)]
+#[inline(always)]
 fn solve(
     code: &mut CodeReader<'_>,
-    scratch: &mut Scratch,
+    (ahead, behind): (&mut Ahead, &mut Behind),
     at: u64,
     before: State,
     is_in_dead_ends: &mut bool,
@@ -162,24 +170,22 @@ fn solve(
     if code.work() >= MAX_WORK {
         return Ok(Some(State::Rule(PackedRule::NONE)));
     }
-    let mut ahead = scratch.ahead.search(code, at, false)?;
-
+    ahead.search(code, at, false)?;
     let is_framed = matches!(before, State::Layout(Layout { fp: Some(_), .. }));
+    let is_dead_end = ahead.found.is_none();
 
     // A function's calls that never return lie side by side, and one search behind serves them all.
-    if core::mem::replace(is_in_dead_ends, ahead.is_none()) && ahead.is_none() && is_framed {
+    if core::mem::replace(is_in_dead_ends, is_dead_end) && is_dead_end && is_framed {
         return Ok(Some(before));
     }
-    match &ahead {
-        Some((rule, true)) => {
-            (Layout::of(rule).into_iter()).for_each(|it| scratch.ahead.learn(it, code.word))
-        }
+    match ahead.found {
+        Some((_, true)) => ahead.learn(code.word),
         _ if code.work() >= MAX_WORK => return Ok(Some(State::Rule(PackedRule::NONE))),
-        _ => {}
+        _ => settle(code, (ahead, behind), at)?,
     }
-    settle(code, scratch, at, &mut ahead)?;
+    let found = ahead.found.as_ref();
 
-    Ok(ahead.map(|(rule, _)| match (Layout::of(&rule), before) {
+    Ok(found.map(|(rule, _)| match (Layout::of(rule), before) {
         // An epilogue need not show that a frame pointer is set up.
         (Some(new), State::Layout(old)) if new == (Layout { fp: None, ..old }) => before,
         (Some(new), _) => State::Layout(new),

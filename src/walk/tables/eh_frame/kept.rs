@@ -20,6 +20,7 @@ use crate::walk::trace::{End, Method};
 const COLUMNS: usize = 6;
 
 /// Appends `code` with its length, and returns where. Of one that is too long to run, only the length.
+#[inline(always)]
 fn copy_expression(
     reader: &mut Reader<'_>,
     code: Expression,
@@ -77,8 +78,15 @@ pub(super) fn keep(
             Column::AtCfa(offset) => (1, offset as u32),
             Column::IsCfa(offset) => (2, offset as u32),
             Column::In(other) => (3, other.0.into()),
-            Column::At(code) => (4, copy_expression(reader, code, long)?),
-            Column::Is(code) => (5, copy_expression(reader, code, long)?),
+            Column::At(code) | Column::Is(code) => {
+                let kind = if matches!(column, Column::At(_)) {
+                    4
+                } else {
+                    5
+                };
+
+                (kind, copy_expression(reader, code, long)?)
+            }
             Column::Undefined => (6, 0),
         };
         long.replace(index, kind);

@@ -220,7 +220,7 @@ impl FunctionRows<'_> {
     }
 
     /// Reads on from a row's start to the next row. Returns false if only this row is damaged.
-    #[inline(never)]
+    #[inline(always)]
     fn read_row(&self, reader: &mut Reader<'_>, row: &mut Row) -> Result<bool, End> {
         let words = Words(reader.u8()?);
         let end = reader.ahead(words.count().wrapping_mul(words.size()?).into())?;
