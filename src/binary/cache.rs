@@ -126,7 +126,7 @@ impl Cache {
     /// As [`Table::look_up`], in the table of `handle`.
     ///
     /// It takes no lock and no reference, allocates nothing and writes nothing that is shared.
-    #[inline(always)]
+    #[inline(never)]
     pub fn look_up(
         &self,
         handle: Handle,

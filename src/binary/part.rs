@@ -182,8 +182,7 @@ impl Part {
         let mut row = row.flatten().unwrap_or(0);
         let mut rule = words.rule(row);
 
-        if !rule.holds_at(position) || (rule, position) == (PackedRule::FRAMED, Position::AfterCall)
-        {
+        if !rule.holds_at(position) || rule == PackedRule::FRAMED {
             let coarse = if rule == PackedRule::FRAMED { row } else { 0 };
 
             row = words

@@ -5,7 +5,6 @@
 //! It takes no lock and opens no file. Where a table is not ready, it notes the frame for the
 //! background worker, and goes on by frame pointer unless the file is known to keep none.
 
-use crate::sys::mm::Placement;
 use crate::sys::sync::rcu_read_lock;
 use crate::target::budget::{Budget, Cost, WaitPolicy};
 use crate::target::mapping::Mapping;
@@ -44,17 +43,8 @@ impl AtomicRules {
 }
 
 impl Rules<true> for AtomicRules {
-    #[inline(never)]
     fn add_mapping(&mut self, known: &mut Known<'_, true>, address: Address) -> Result<(), End> {
-        known.budget.spend(Cost::NEW_MAPPING)?;
-
-        let added = Placement::peek_lockless(known.memory.mm, address.0, |placement, identity| {
-            let mapping = Mapping::look_up(known.cache, placement, identity);
-
-            known.space.insert(&mapping, || None)
-        });
-
-        added.or(Err(End::WouldWait))?.unwrap_or(Ok(()))
+        known.add_mapping(address)
     }
 
     #[inline(never)]

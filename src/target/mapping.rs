@@ -10,10 +10,7 @@ use crate::binary::identity::Identity;
 use crate::binary::object::Binary;
 use crate::sys::mm::{Kind, Placement, IDENTITY_WORDS};
 use crate::sys::sync::rcu_read_lock;
-use crate::walk::long::LongRule;
-use crate::walk::machine::{Address, Position, WordSize};
-use crate::walk::packed::PackedRule;
-use crate::walk::source::FileOffset;
+use crate::walk::machine::Address;
 use crate::walk::tables::BuildId;
 
 /// What no file's stamp ever is, since each is odd or zero.
@@ -75,21 +72,6 @@ impl Mapping {
             },
             _ => bare,
         }
-    }
-
-    /// The rule that its file's table has for a frame. A long one is copied to `long`, if that is given.
-    #[inline(never)]
-    pub(super) fn search(
-        &self,
-        cache: &Cache,
-        (ip, position, word): (Address, Position, WordSize),
-        long: Option<&mut LongRule>,
-    ) -> PackedRule {
-        let offset = FileOffset(self.placement.offset_of(ip.0));
-
-        (self.binary).map_or(PackedRule::NONE, |it| {
-            cache.look_up(it, offset, position, word, long)
-        })
     }
 
     /// A number for the place that `address` has in this state of the file, and for no other.

@@ -7,7 +7,7 @@
 //! through a held page, which an atomic walk cannot do.
 
 use kernel::mm::MmWithUser;
-use kernel::page::{PAGE_SHIFT, PAGE_SIZE};
+use kernel::page::{PAGE_MASK, PAGE_SIZE};
 
 use crate::sys::mm::{self, MmState, Placement};
 use crate::sys::page::Page;
@@ -42,24 +42,20 @@ pub(crate) struct UserMemory<'a, const ATOMIC: bool> {
 }
 
 impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
-    /// `state` is that of `mm`. The word at `sp` is read first.
+    /// `state` is that of `mm`.
     #[inline(always)]
     pub(crate) fn new(
         (mm, state): (&'a MmWithUser, &MmState),
         is_current: bool,
-        spans: &'a mut KnownSpans,
-        sp: Address,
+        (window, spans): (Window, &'a mut KnownSpans),
     ) -> Self {
-        let mut memory = Self {
+        Self {
             mm,
             is_current,
-            window: Window::new(),
+            window,
             spans,
             state: (state.id, state.sequence),
-        };
-
-        memory.show_stack(sp);
-        memory
+        }
     }
 
     /// What can be read in place around `address`. A stack must be anonymous memory for that,
@@ -88,7 +84,7 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
 
     /// Moves the window to the memory around `address`, if that can be read in place.
     #[inline(always)]
-    fn show_stack(&mut self, address: Address) -> bool {
+    pub(crate) fn show_stack(&mut self, address: Address) -> bool {
         let span = self.span(address, false);
 
         self.window.show_span(span)
@@ -149,10 +145,7 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
                 word,
                 budget,
             )?;
-        } else if let Some((start, page)) = self
-            .copy_pages(address, word, budget)?
-            .filter(|_| !in_place)
-        {
+        } else if let ((start, page), false) = (self.copy_pages(address, word, budget)?, in_place) {
             self.window.show_page(start, page);
         }
         Ok(u64::from_le_bytes(bytes))
@@ -162,13 +155,21 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
     #[inline(always)]
     pub(super) fn code_around(&mut self, placement: &Placement, ip: Address) -> Option<Around> {
         let (span, mut bytes) = (self.span(Address(placement.start), true), [0; 32]);
-        let mut at = ip.0.wrapping_sub(Around::BEFORE as u64);
 
-        for word in bytes.chunks_exact_mut(8) {
-            word.copy_from_slice(&self.window.load(span, at)?.to_le_bytes());
-            at = at.wrapping_add(8);
-        }
+        self.load(span, ip.0.wrapping_sub(Around::BEFORE as u64), &mut bytes)?;
         Some(Around::new(bytes))
+    }
+
+    /// Fills `buffer` word by word, which is cheaper than a call of the kernel's copy.
+    #[inline(always)]
+    fn load(&self, span: Span, mut address: u64, buffer: &mut [u8]) -> Option<()> {
+        let mut words = buffer.chunks_exact_mut(8);
+
+        for word in &mut words {
+            word.copy_from_slice(&self.window.load(span, address)?.to_le_bytes());
+            address = address.wrapping_add(8);
+        }
+        words.into_remainder().is_empty().then_some(())
     }
 
     /// The code of a mapping, for the decoders. Offsets count from its start.
@@ -204,23 +205,29 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
     #[inline(never)]
     fn copy_pages(
         &self,
-        address: Address,
-        buffer: &mut [u8],
+        mut address: Address,
+        mut buffer: &mut [u8],
         budget: &mut Budget<'_>,
-    ) -> Result<Option<(u64, Page)>, End> {
-        let mut last = None;
-
-        by_page(address.0, buffer, |number, offset, part| {
-            let start = number << PAGE_SHIFT;
+    ) -> Result<(u64, Page), End> {
+        loop {
+            let (offset, start) = (address.0 as usize % PAGE_SIZE, address.0 & PAGE_MASK as u64);
+            let (now, later) =
+                buffer.split_at_mut(buffer.len().min(PAGE_SIZE.wrapping_sub(offset)));
 
             budget.spend(Cost::READ)?;
             let page = match self.is_current.then(|| mm::mapped_page(start)).flatten() {
                 Some(page) => page,
                 None => budget.obtain(|effort, _| mm::user_page(self.mm, start, effort))?,
             };
-            Ok(last.insert((start, page)).1.copy(offset, part))
-        })?;
-        Ok(last)
+
+            page.copy(offset, now)
+                .then_some(())
+                .ok_or(End::Unreadable)?;
+            if later.is_empty() {
+                return Ok((start, page));
+            }
+            (address, buffer) = (address.offset(now.len() as i64), later);
+        }
     }
 }
 
@@ -242,37 +249,15 @@ impl<const ATOMIC: bool> Source for MappedCode<'_, '_, '_, ATOMIC> {
         let address = Address(self.start.wrapping_add(offset.0));
 
         self.budget.spend(Cost::READ)?;
-        match self
-            .memory
-            .copy_in_place(self.span, address, buffer, self.budget)
-        {
-            Err(End::Unreadable) if !ATOMIC => self
+        if self.memory.load(self.span, address.0, buffer).is_some() {
+            return Ok(());
+        }
+        match ATOMIC {
+            true => (self.memory).copy_in_place(self.span, address, buffer, self.budget),
+            false => self
                 .memory
                 .copy_pages(address, buffer, self.budget)
                 .map(drop),
-            result => result,
         }
-    }
-}
-
-/// Calls `copy` for each page's part of `buffer`, which stands for the bytes from `position` on.
-#[inline(always)]
-pub(super) fn by_page(
-    mut position: u64,
-    mut buffer: &mut [u8],
-    mut copy: impl FnMut(u64, usize, &mut [u8]) -> Result<bool, End>,
-) -> Result<(), End> {
-    loop {
-        let offset = position as usize % PAGE_SIZE;
-        let len = buffer.len().min(PAGE_SIZE.wrapping_sub(offset));
-        let (now, later) = buffer.split_at_mut(len);
-
-        if !copy(position >> PAGE_SHIFT, offset, now)? {
-            return Err(End::Unreadable);
-        }
-        if later.is_empty() {
-            return Ok(());
-        }
-        (position, buffer) = (position.wrapping_add(len as u64), later);
     }
 }

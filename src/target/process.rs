@@ -223,6 +223,7 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
             .flatten()
         {
             None if is_thorough => self.fetch_around(ip, position),
+            None => known.budget.spend(Cost::FAULTS).ok().and(None),
             around => around,
         }
     }

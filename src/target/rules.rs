@@ -6,16 +6,20 @@
 //! is not enough.
 
 use crate::binary::cache::Cache;
+use crate::sys::mm::{self, Placement};
 use crate::target::budget::{Budget, Cost};
+use crate::target::mapping::Mapping;
 use crate::target::memory::UserMemory;
 use crate::target::space::Space;
 use crate::walk::code::Around;
 use crate::walk::fast_path::Ready;
+use crate::walk::long::LongRule;
 use crate::walk::machine::{Address, Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::recent::Recent;
+use crate::walk::source::FileOffset;
 use crate::walk::tables::Evaluator;
-use crate::walk::trace::End;
+use crate::walk::trace::{End, Method};
 
 /// What a walk knows of its process, and what it may spend on finding out more.
 pub(crate) struct Known<'a, const ATOMIC: bool> {
@@ -75,18 +79,33 @@ impl<const ATOMIC: bool> Ready for &mut Known<'_, ATOMIC> {
     }
 
     #[inline(always)]
-    fn row(&mut self, recent: &mut Recent<'_>, ip: Address, position: Position) -> PackedRule {
-        let Some(mapping) = self.space.find(ip.instruction(position)) else {
+    fn row(
+        &mut self,
+        recent: &mut Recent<'_>,
+        ip: Address,
+        position: Position,
+        found_by: Method,
+    ) -> PackedRule {
+        let address = ip.instruction(position);
+        let is_known = self.space.hinted(address).is_some() || self.turn_to(address, found_by);
+        let Some(mapping) = self.space.hinted(address).filter(|_| is_known) else {
             return PackedRule::NONE;
         };
         // A new process makes the same calls in the same files as the one before it.
-        let key = mapping.key(ip).filter(|_| position == Position::AfterCall);
+        let key = (position == Position::AfterCall)
+            .then(|| mapping.key(ip))
+            .flatten();
 
         if let Some(row) = key.and_then(|key| recent.get_keyed(key)) {
             return row;
         }
-        let search = || mapping.search(self.cache, (ip, position, WordSize::Eight), None);
-        let row = paid::<ATOMIC>(&mut self.budget, search);
+        let row = search::<ATOMIC>(
+            mapping,
+            self.cache,
+            &mut self.budget,
+            (ip, position, WordSize::Eight),
+            None,
+        );
 
         if row == PackedRule::NONE || row.is_kind(Kind::Long) {
             return PackedRule::NONE;
@@ -98,29 +117,72 @@ impl<const ATOMIC: bool> Ready for &mut Known<'_, ATOMIC> {
 }
 
 impl<const ATOMIC: bool> Known<'_, ATOMIC> {
+    /// Makes the mapping that holds `address` the hinted one, if that is cheap. A guess may be wild.
+    #[inline(never)]
+    fn turn_to(&mut self, address: Address, found_by: Method) -> bool {
+        // With its budget used up, a walk still goes on through the mappings that it knows.
+        let _ = self.budget.spend(Cost::OTHER_MAPPING);
+
+        self.space.turn_to(address) || (!found_by.is_guess() && self.add_mapping(address).is_ok())
+    }
+
+    /// Adds the executable mapping that holds `address`, if there is one, without opening its file.
+    ///
+    /// A walk that may sleep fails where it could do better by opening it.
+    #[inline(never)]
+    pub(super) fn add_mapping(&mut self, address: Address) -> Result<(), End> {
+        self.budget.spend(Cost::NEW_MAPPING)?;
+        let add = |placement: &Placement, identity| {
+            let mapping = Mapping::look_up(self.cache, placement, identity);
+
+            match ATOMIC || placement.kind != mm::Kind::File || mapping.binary.is_some() {
+                true => self.space.insert(&mapping, || None),
+                false => Err(End::WouldWait),
+            }
+        };
+
+        match ATOMIC {
+            true => (Placement::peek_lockless(self.memory.mm, address.0, add))
+                .map_or(Err(End::WouldWait), |added| added.unwrap_or(Ok(()))),
+            false => Placement::peek(self.memory.mm, address.0, add).ok_or(End::WouldWait)?,
+        }
+    }
+
     /// The rule that the table of a known mapping's file has for a frame, if any.
     #[inline(never)]
     pub(super) fn search_table(&mut self, ip: Address, position: Position) -> Option<PackedRule> {
-        let (mapping, long) = (
+        let (mapping, frame) = (
             self.space.find(ip.instruction(position))?,
-            &mut self.evaluator.long,
+            (ip, position, self.word),
         );
-        let search = || mapping.search(self.cache, (ip, position, self.word), Some(long));
+        let long = Some(&mut self.evaluator.long);
 
-        Some(paid::<ATOMIC>(&mut self.budget, search)).filter(|&rule| rule != PackedRule::NONE)
+        Some(search::<ATOMIC>(
+            mapping,
+            self.cache,
+            &mut self.budget,
+            frame,
+            long,
+        ))
+        .filter(|&rule| rule != PackedRule::NONE)
     }
 }
 
-/// Runs a `search` of a table, if the walk can pay for it. Only an atomic walk has to.
+/// Searches the table of a mapping's file, if the walk can pay for it. Only an atomic walk has to.
 #[inline(always)]
-fn paid<const ATOMIC: bool>(
+fn search<const ATOMIC: bool>(
+    mapping: &Mapping,
+    cache: &Cache,
     budget: &mut Budget<'_>,
-    search: impl FnOnce() -> PackedRule,
+    (ip, position, word): (Address, Position, WordSize),
+    long: Option<&mut LongRule>,
 ) -> PackedRule {
-    if ATOMIC && budget.spend(Cost::TABLE).is_err() {
+    let Some(handle) = (mapping.binary).filter(|_| !ATOMIC || budget.spend(Cost::TABLE).is_ok())
+    else {
         return PackedRule::NONE;
-    }
-    let rule = search();
+    };
+    let offset = FileOffset(mapping.placement.offset_of(ip.0));
+    let rule = cache.look_up(handle, offset, position, word, long);
 
     // Points are searched after the rows, and are guesses. The rule holds, paid for or not.
     if ATOMIC && rule.method().is_guess() && rule != PackedRule::FRAMED {

@@ -6,7 +6,7 @@
 use crate::binary::compile::Compilation;
 use crate::binary::load::load;
 use crate::sys::alloc::{self, LargeBox, Template};
-use crate::sys::mm::{Kind, Placement};
+use crate::sys::mm::Kind;
 use crate::target::budget::Budget;
 use crate::target::file::{FileReader, OpenMapping};
 use crate::target::file_pages::FilePages;
@@ -123,28 +123,12 @@ fn add_open_mapping(known: &mut Known<'_, false>, open: &OpenMapping) -> Result<
     (known.space).insert(&mapping, || Some(alloc::gfp(known.budget.may_sleep())))
 }
 
-/// Makes a mapping known without opening it. That fails if the cache lacks its file's binary.
-#[inline(never)]
-fn add_cached_mapping(known: &mut Known<'_, false>, address: Address) -> Option<()> {
-    Placement::peek(known.memory.mm, address.0, |placement, identity| {
-        let mapping = Mapping::look_up(known.cache, placement, identity);
-
-        if placement.kind == Kind::File && mapping.binary.is_none() {
-            return None;
-        }
-        known.space.insert(&mapping, || None).ok()
-    })?
-}
-
 impl Rules<false> for SleepingRules {
     fn add_mapping(&mut self, known: &mut Known<'_, false>, address: Address) -> Result<(), End> {
-        add_cached_mapping(known, address).map_or_else(
-            || {
-                self.finish();
-                self.load(known, address)
-            },
-            Ok,
-        )
+        known.add_mapping(address).or_else(|_| {
+            self.finish();
+            self.load(known, address)
+        })
     }
 
     /// Each of its steps is deep, so they have frames of their own.

@@ -7,6 +7,7 @@ use kernel::mm::MmWithUser;
 use crate::binary::cache::Cache;
 use crate::stats::Counter;
 use crate::sys::sync::Global;
+use crate::sys::user::Window;
 use crate::target::budget::{Budget, WaitPolicy};
 use crate::target::memory::UserMemory;
 use crate::target::process::{LiveProcess, Start};
@@ -69,6 +70,7 @@ impl<'a> Walk<'a> {
             room.recent.note_walk(self.policy);
         }
         let (space, state) = room.spaces.enter::<ATOMIC>(self.mm, CACHE.get())?;
+        let window = Window::new();
         let stack_pointers = match wanted.stack_pointers {
             true => &mut *room.stack_pointers,
             false => &mut [],
@@ -78,13 +80,12 @@ impl<'a> Walk<'a> {
             &mut room.methods,
             stack_pointers,
         );
-        let sp = (start.from).map_or(start.registers.sp(), |&[_, sp, _]| Address(sp));
         let progress = Progress::new(&start.frame(), word, out);
         let is_current = start.thread.is_current();
         let process = LiveProcess {
             salt: space.salt(),
             known: Known {
-                memory: UserMemory::new((self.mm, &state), is_current, &mut room.spans, sp),
+                memory: UserMemory::new((self.mm, &state), is_current, (window, &mut room.spans)),
                 cache: CACHE.get(),
                 space,
                 evaluator: &mut room.evaluator,
@@ -105,6 +106,9 @@ impl<'a> Walk<'a> {
             (process, progress),
             #[inline(always)]
             |(process, progress)| {
+                let sp = (start.from).map_or(start.registers.sp(), |&[_, sp, _]| Address(sp));
+
+                process.known.memory.show_stack(sp);
                 let outcome = progress.finish(process, &mut room.state);
                 let misses = process.known.misses;
 

@@ -3,14 +3,14 @@
 //! The loop that nearly all frames go through: their rule is of a common kind, and their words lie
 //! close to those of the frame before. It follows few registers, and leaves all else to the walker.
 
-use core::mem::{replace, take};
-use core::ops::ControlFlow;
+use core::ops::ControlFlow::{self, Break, Continue};
 
 use crate::walk::cursor::{Cursor, FastRule};
 use crate::walk::machine::{Address, Position};
 use crate::walk::output::Output;
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::recent::Recent;
+use crate::walk::trace::Method;
 
 const FRAME_POINTER: FastRule = FastRule::new(PackedRule::FRAME_POINTER);
 
@@ -20,58 +20,74 @@ pub trait Ready {
     fn reader(&self) -> impl Fn(Address) -> Option<u64>;
 
     /// A frame's row in a table that is compiled, unless it is long, or else [`PackedRule::NONE`].
-    fn row(&mut self, recent: &mut Recent<'_>, ip: Address, position: Position) -> PackedRule;
+    fn row(&mut self, _: &mut Recent<'_>, ip: Address, _: Position, found_by: Method)
+        -> PackedRule;
 }
 
 /// Writes and leaves frames for as long as it can. The first one's rule may have been `found`.
 ///
-/// It breaks once it has written the outermost frame. Otherwise it gives the row of the frame that it
-/// has stopped at, if it has looked that up.
+/// Returns none once it has written the outermost frame. Otherwise it returns the row of the frame
+/// that it has stopped at, if it has looked that up.
 #[inline(always)]
 pub(super) fn run(
     (mut recent, mut ready): (Recent<'_>, impl Ready),
     (cursor, position): (&mut Cursor, &mut Position),
-    mut found: PackedRule,
+    found: PackedRule,
     out: &mut Output<'_>,
-) -> ControlFlow<(), PackedRule> {
-    while out.write(cursor.ip, cursor.sp()).is_some() {
-        let known = match take(&mut found) {
-            PackedRule::NONE => recent.get(cursor.ip, *position).copied(),
-            found => Some(FastRule::new(found)),
-        };
-        let rule = match known {
-            Some(rule) => rule,
-            None => match ready.row(&mut recent, cursor.ip, *position) {
-                row if !row.settles(out.method()) => return ControlFlow::Continue(row),
-                row => recent.insert(cursor.ip, *position, row).0,
-            },
-        };
-        let word_at = &ready.reader();
+) -> Option<PackedRule> {
+    // The first frame is apart, so that the position is a constant for the others.
+    if let Break(row) = round((&mut recent, &mut ready), (cursor, *position), found, out) {
+        return row;
+    }
+    *position = Position::AfterCall;
+    loop {
+        let frame = (&mut *cursor, Position::AfterCall);
 
-        if rule.head().is_kind(Kind::Outermost) {
-            out.advance(1);
-            return ControlFlow::Break(());
-        }
-        if leave(cursor, &rule, word_at, out).is_none() {
-            break;
-        }
-        // Return addresses that are not recent come in runs.
-        if replace(position, Position::AfterCall) == Position::AfterCall && known.is_none() {
-            continue;
-        }
-        let (done, is_last) = match out.room() {
-            (ips, []) => run_of(&rule, cursor, &recent, word_at, ips, |_, _| {}),
-            (ips, sps) => run_of(&rule, cursor, &recent, word_at, ips, |index, sp| {
-                sps.get_mut(index).into_iter().for_each(|it| *it = sp.0)
-            }),
-        };
-
-        out.advance(done.wrapping_add(is_last.into()));
-        if is_last {
-            return ControlFlow::Break(());
+        if let Break(row) = round((&mut recent, &mut ready), frame, PackedRule::NONE, out) {
+            return row;
         }
     }
-    ControlFlow::Continue(PackedRule::NONE)
+}
+
+/// Leaves one frame, and then those like it. It breaks with the result of [`run`].
+#[inline(always)]
+fn round(
+    (recent, ready): (&mut Recent<'_>, &mut impl Ready),
+    (cursor, position): (&mut Cursor, Position),
+    found: PackedRule,
+    out: &mut Output<'_>,
+) -> ControlFlow<Option<PackedRule>> {
+    if out.write(cursor.ip, cursor.sp()).is_none() {
+        return Break(Some(PackedRule::NONE));
+    }
+    let (rule, is_run) = match (found, recent.get(cursor.ip, position)) {
+        (PackedRule::NONE, Some(rule)) => (rule, true),
+        (PackedRule::NONE, None) => match ready.row(recent, cursor.ip, position, out.method()) {
+            row if !row.settles(out.method()) => return Break(Some(row)),
+            // Return addresses that are not recent come in runs.
+            row => (
+                recent.insert(cursor.ip, position, row).0,
+                position != Position::AfterCall,
+            ),
+        },
+        (found, _) => (&FastRule::new(found), true),
+    };
+    let (word_at, tag) = (&ready.reader(), rule.run_tag());
+    let (done, is_last) = match leave(cursor, rule, word_at, out).map(|()| out.room()) {
+        None if rule.head().is_kind(Kind::Outermost) => (0, true),
+        None => return Break(Some(PackedRule::NONE)),
+        Some(_) if !is_run => return Continue(()),
+        Some((ips, [])) => run_of(tag, cursor, recent, word_at, ips, |_, _| {}),
+        Some((ips, sps)) => run_of(tag, cursor, recent, word_at, ips, |index, sp| {
+            sps.get_mut(index).into_iter().for_each(|it| *it = sp.0)
+        }),
+    };
+
+    out.advance(done.wrapping_add(is_last.into()));
+    match is_last {
+        true => Break(None),
+        false => Continue(()),
+    }
 }
 
 /// Leaves the frame that has just been written, which may have been found in any way.
@@ -95,23 +111,21 @@ fn leave(
     Some(())
 }
 
-/// Writes and leaves frames for as long as their rules are recent, and have the method of `like`.
+/// Writes and leaves frames for as long as their rules are recent, and have the method of `tag`.
 ///
 /// Returns how many frames it left, and whether the next, which it has written, is the outermost.
 #[inline(always)]
 fn run_of(
-    like: &FastRule,
+    tag: u8,
     cursor: &mut Cursor,
     recent: &Recent<'_>,
     word_at: &impl Fn(Address) -> Option<u64>,
     addresses: &mut [u64],
     keep_sp: impl FnMut(usize, Address),
 ) -> (usize, bool) {
-    match like.run_tag() {
-        tag if tag == FRAME_POINTER.run_tag() => {
-            frames::<true>(cursor, recent, word_at, tag, addresses, keep_sp)
-        }
-        tag => frames::<false>(cursor, recent, word_at, tag, addresses, keep_sp),
+    match tag == FRAME_POINTER.run_tag() {
+        true => frames::<true>(cursor, recent, word_at, tag, addresses, keep_sp),
+        false => frames::<false>(cursor, recent, word_at, tag, addresses, keep_sp),
     }
 }
 

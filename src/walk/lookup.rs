@@ -70,7 +70,7 @@ pub(super) fn find(
 }
 
 /// Adds a rule to the recent ones. Tells whether it has replaced another for the same frame.
-#[inline(never)]
+#[inline(always)]
 fn remember(process: &mut impl Process, ip: Address, position: Position, rule: PackedRule) -> bool {
     (process.fast_path()).is_some_and(|(mut recent, _)| recent.insert(ip, position, rule).1)
 }
@@ -323,7 +323,7 @@ impl Site {
     }
 
     /// Whether the word at `slot` of the stack can be a return address.
-    #[inline(always)]
+    #[inline(never)]
     fn is_return_slot(&self, process: &mut impl Process, slot: Address) -> bool {
         let (ip, position) = match process.read(slot, self.word) {
             Ok(word) => (Address(self.features.strip(word)), Position::AfterCall),

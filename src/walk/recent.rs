@@ -70,11 +70,10 @@ impl Recent<'_> {
         ip: Address,
         at: Position,
         rule: PackedRule,
-    ) -> (FastRule, bool) {
+    ) -> (&FastRule, bool) {
         let (key, rule) = (self.key(ip, at), FastRule::new(rule));
-        let Some([first, second]) = self.rules.pairs.get_mut(index(key)) else {
-            return (rule, false);
-        };
+        #[expect(clippy::indexing_slicing, reason = "the index has only so many bits")]
+        let [first, second] = &mut self.rules.pairs[index(key)];
         let entry = match at {
             _ if first.key == key => first,
             // A timer seldom stops twice at one instruction, so such an entry is the next to go.
@@ -86,7 +85,7 @@ impl Recent<'_> {
         };
         let old = core::mem::replace(entry, Entry { key, rule });
 
-        (rule, old.key == key && old.rule != rule)
+        (&entry.rule, old.key == key && old.rule != rule)
     }
 
     /// The rule that is kept under `key`, if any.

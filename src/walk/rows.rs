@@ -157,12 +157,14 @@ impl Rows {
         }
     }
 
-    /// Sets `mark` on each rule.
-    pub(super) fn mark_all(&mut self, mark: u64) {
-        let rows = self.rows.iter_mut().take(self.len);
-
-        (rows.filter(|row| row.rule != PackedRule::NONE)).for_each(|row| row.rule.0 |= mark);
-        self.finish();
+    /// Marks each rule as one of code that keeps frame pointers.
+    pub(super) fn mark_framed(&mut self) {
+        for PackedRow { rule, .. } in self.rows.iter_mut().take(self.len) {
+            *rule = match *rule {
+                PackedRule::NONE => PackedRule::FRAMED,
+                rule => rule.with_marks(PackedRule::IN_FRAMED),
+            };
+        }
     }
 
     /// Makes `rule` that of the only row.

@@ -113,7 +113,10 @@ impl<'a> Progress<'a> {
             return ControlFlow::Continue(());
         }
         if let (Some(cursor), Some(ready)) = (&mut self.cursor, process.fast_path()) {
-            self.row = fast_path::run(ready, (cursor, &mut self.position), found, &mut self.out)?;
+            match fast_path::run(ready, (cursor, &mut self.position), found, &mut self.out) {
+                Some(row) => self.row = row,
+                None => return ControlFlow::Break(()),
+            }
         }
         ControlFlow::Continue(())
     }

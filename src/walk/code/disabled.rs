@@ -76,8 +76,8 @@ pub fn sweep(
     _: Code<'_>,
     _: &mut Scratch,
     word: WordSize,
-    _: &Range<u64>,
-    _: &Range<u64>,
+    _: (&Range<u64>, &Range<u64>),
+    _: bool,
     rows: &mut Rows,
 ) -> Result<()> {
     rows.set_all(PackedRule::frame_pointer(word));

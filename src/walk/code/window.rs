@@ -62,7 +62,7 @@ impl<'a> CodeWindow<'a> {
     #[inline(never)]
     fn fetch(&mut self, offset: u64) -> Result<(), End> {
         let in_page = 4096u64.wrapping_sub(offset % 4096);
-        let wanted = in_page.clamp(VIEW as u64, BUFFER as u64);
+        let wanted = (in_page & !7).clamp(VIEW as u64, BUFFER as u64);
         let len = wanted.min(self.source.size().saturating_sub(offset));
 
         (self.start, self.views) = (offset, 0);

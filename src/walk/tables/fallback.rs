@@ -73,7 +73,7 @@ impl Compiler<'_> {
         };
         if let Some(gap) = gap(rows) {
             if !self.framed_row(scratch, offset.0, &gap)? {
-                self.sweep(scratch, offset.0, &gap)?;
+                self.sweep(scratch, offset.0, &gap, false)?;
             }
         }
         Ok(Some(&scratch.rows))
@@ -111,7 +111,13 @@ impl Compiler<'_> {
 
     /// Guesses the rows around `offset`, which lies in `gap`.
     #[inline(always)]
-    fn sweep(&mut self, scratch: &mut Scratch, offset: u64, gap: &Range<u64>) -> Result<(), End> {
+    fn sweep(
+        &mut self,
+        scratch: &mut Scratch,
+        offset: u64,
+        gap: &Range<u64>,
+        is_framed: bool,
+    ) -> Result<(), End> {
         let code = block(offset, GUESSED, gap);
         let (entry, word) = (self.entry_code(&code)?, self.tables.word());
 
@@ -119,8 +125,8 @@ impl Compiler<'_> {
             self.source,
             &mut scratch.code,
             word,
-            gap,
-            &entry,
+            (gap, &entry),
+            is_framed,
             begin(&mut scratch.rows, offset, code),
         )
     }
@@ -160,21 +166,25 @@ impl Compiler<'_> {
         if !rule.holds_at(position) {
             let known = self.known_rule(scratch, (offset, position), word, rule)?;
             let guessing = guessing();
+            let is_framed = guessing == Guessing::FinerRows;
 
             has_rows = match (gap.filter(|_| known.is_none()), guessing) {
                 (None, _) | (_, Guessing::Point) => false,
                 (Some(gap), Guessing::Rows) if self.framed_row(scratch, at, &gap)? => true,
                 // A function has few return addresses, and their points cost less than its rows.
                 _ if position == Position::AfterCall => false,
-                (Some(gap), _) => self.sweep(scratch, at, &gap).map(|()| true)?,
+                (Some(gap), _) => self.sweep(scratch, at, &gap, is_framed).map(|()| true)?,
             };
             rule = Rows::rule(&scratch.rows);
             is_point = !(has_rows && rule.holds_at(position));
             if is_point {
-                rule = known.map_or_else(|| self.guess(scratch, (offset, position), word), Ok)?;
+                rule = known.map_or_else(
+                    || self.guess(scratch, (offset, position), word, is_framed),
+                    Ok,
+                )?;
             }
-            if guessing == Guessing::FinerRows {
-                Rows::mark_all(&mut scratch.rows, PackedRule::IN_FRAMED);
+            if is_framed {
+                Rows::mark_framed(&mut scratch.rows);
                 rule = rule.with_marks(PackedRule::IN_FRAMED);
             }
         }
@@ -188,14 +198,21 @@ impl Compiler<'_> {
         })
     }
 
+    #[inline(always)]
     fn guess(
         &mut self,
         scratch: &mut Scratch,
         (offset, position): (FileOffset, Position),
         word: WordSize,
+        is_framed: bool,
     ) -> Result<PackedRule, End> {
-        code::guess_in_file(self.source, &mut scratch.code, offset, position, word)?
-            .keep(&mut scratch.rows.long, word)
+        // Where the last resort is nearly always right, a long search is not worth its cost.
+        let guess = match is_framed {
+            true => code::guess(self.source, &mut scratch.code, offset, position, word)?,
+            false => code::guess_in_file(self.source, &mut scratch.code, offset, position, word)?,
+        };
+
+        guess.keep(&mut scratch.rows.long, word)
     }
 
     /// The rule for code that toolchains leave out of their tables or get wrong there.

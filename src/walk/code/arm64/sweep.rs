@@ -29,8 +29,8 @@ pub(in crate::walk) fn sweep(
     source: &mut dyn Source,
     Scratch(ahead, buffer): &mut Scratch,
     word: WordSize,
-    _gap: &Range<u64>,
-    entry: &Range<u64>,
+    (_gap, entry): (&Range<u64>, &Range<u64>),
+    _is_framed: bool,
     rows: &mut Rows,
 ) -> Result<(), End> {
     let (code, wanted) = (&mut CodeReader::new(source, buffer), rows.code());

@@ -38,7 +38,8 @@ enum State {
 
 /// Fills `rows`, which have been begun, for code that lies in `gap`.
 ///
-/// `entry` is the code that a process starts with. Both ranges are offsets.
+/// `entry` is the code that a process starts with. Both ranges are offsets. Code that
+/// `is_framed` has a good last resort, and gets no rows that are expensive to find.
 #[inline(never)]
 pub(in crate::walk) fn sweep(
     source: &mut dyn Source,
@@ -48,8 +49,8 @@ pub(in crate::walk) fn sweep(
         buffer,
     }: &mut Scratch,
     word: WordSize,
-    gap: &Range<u64>,
-    entry: &Range<u64>,
+    (gap, entry): (&Range<u64>, &Range<u64>),
+    is_framed: bool,
     rows: &mut Rows,
 ) -> Result<(), End> {
     let (code, wanted) = (&mut CodeReader::new(source, buffer, word), rows.code());
@@ -60,6 +61,7 @@ pub(in crate::walk) fn sweep(
         code.next(&mut at)?;
     }
     ahead.known.clear();
+    code.most = if is_framed { MAX_WORK / 4 } else { MAX_WORK };
 
     // What the instruction before has left, what kind it was, and where any padding since starts.
     let (mut carried, mut before, mut row_start) = (None, Effect::Trap, at);
@@ -167,20 +169,22 @@ fn solve(
     before: State,
     is_in_dead_ends: &mut bool,
 ) -> Result<Option<State>, End> {
-    if code.work() >= MAX_WORK {
+    if code.work() >= code.most {
         return Ok(Some(State::Rule(PackedRule::NONE)));
     }
     ahead.search(code, at, false)?;
-    let is_framed = matches!(before, State::Layout(Layout { fp: Some(_), .. }));
+    let had_frame = matches!(before, State::Layout(Layout { fp: Some(_), .. }));
     let is_dead_end = ahead.found.is_none();
 
     // A function's calls that never return lie side by side, and one search behind serves them all.
-    if core::mem::replace(is_in_dead_ends, is_dead_end) && is_dead_end && is_framed {
+    if core::mem::replace(is_in_dead_ends, is_dead_end) && is_dead_end && had_frame {
         return Ok(Some(before));
     }
     match ahead.found {
         Some((_, true)) => ahead.learn(code.word),
-        _ if code.work() >= MAX_WORK => return Ok(Some(State::Rule(PackedRule::NONE))),
+        _ if code.work() >= MAX_WORK || code.most < MAX_WORK => {
+            return Ok(Some(State::Rule(PackedRule::NONE)))
+        }
         _ => settle(code, (ahead, behind), at)?,
     }
     let found = ahead.found.as_ref();
