@@ -201,9 +201,7 @@ unsafe extern "C" fn ustack_walk_task(
 ) -> c_int {
     // SAFETY: By the caller's guarantees.
     unsafe {
-        match frame_size == FrameSize::ADDRESS
-            && task.is_some_and(|it| it.as_ptr() == current!().as_ptr())
-        {
+        match frame_size == FrameSize::ADDRESS {
             true => walk_task::<true>(task, opts, frames, frame_size, max_frames, end),
             false => walk_task::<false>(task, opts, frames, frame_size, max_frames, end),
         }
@@ -225,10 +223,17 @@ unsafe fn walk_task<const FAST: bool>(
     max_frames: c_uint,
     end: Option<&mut c::ustack_end>,
 ) -> c_int {
+    let frame_size = if FAST { FrameSize::ADDRESS } else { frame_size };
+    // SAFETY: `current` is dropped before this function returns.
+    let current = unsafe { Current::get() };
+
+    if FAST && task.is_none_or(|it| it.as_ptr() != current.as_ptr()) {
+        // SAFETY: By the caller's guarantees.
+        return unsafe { walk_task::<false>(task, opts, frames, frame_size, max_frames, end) };
+    }
     from_result(|| {
-        let frame_size = if FAST { FrameSize::ADDRESS } else { frame_size };
-        // SAFETY: By the caller's guarantee. `current` is dropped before this function returns.
-        let (current, (mut options, timeout_ms)) = unsafe { (Current::get(), read_options(opts)?) };
+        // SAFETY: By the caller's guarantee.
+        let (mut options, timeout_ms) = unsafe { read_options(opts)? };
         // SAFETY: By the caller's guarantee.
         let buffer = unsafe { Buffer::new(frames, frame_size, max_frames, &mut options)? };
 

@@ -88,7 +88,7 @@ impl<const ATOMIC: bool> Ready for &mut Known<'_, ATOMIC> {
     ) -> PackedRule {
         let address = ip.instruction(position);
         let is_known = self.space.hinted(address).is_some() || self.turn_to(address, found_by);
-        let Some(mapping) = self.space.hinted(address).filter(|_| is_known) else {
+        let Some(mapping) = is_known.then(|| self.space.last()).flatten() else {
             return PackedRule::NONE;
         };
         // A new process makes the same calls in the same files as the one before it.
@@ -123,7 +123,10 @@ impl<const ATOMIC: bool> Known<'_, ATOMIC> {
         // With its budget used up, a walk still goes on through the mappings that it knows.
         let _ = self.budget.spend(Cost::OTHER_MAPPING);
 
-        self.space.turn_to(address) || (!found_by.is_guess() && self.add_mapping(address).is_ok())
+        self.space.turn_to(address)
+            || (!found_by.is_guess()
+                && self.add_mapping(address).is_ok()
+                && self.space.hinted(address).is_some())
     }
 
     /// Adds the executable mapping that holds `address`, if there is one, without opening its file.

@@ -199,12 +199,15 @@ impl Space {
         }
     }
 
+    /// The mapping that was found or added last.
+    pub(super) fn last(&self) -> Option<&Mapping> {
+        self.list.get(self.hint)
+    }
+
     /// The mapping that was found or added last, if it holds `address`.
     #[inline(always)]
     pub(super) fn hinted(&self, address: Address) -> Option<&Mapping> {
-        self.list
-            .get(self.hint)
-            .filter(|it| it.placement.contains(address.0))
+        self.last().filter(|it| it.placement.contains(address.0))
     }
 
     /// Makes the mapping that holds `address` the hinted one. False if none is known.
@@ -221,7 +224,7 @@ impl Space {
         if self.hinted(address).is_none() && !self.turn_to(address) {
             return None;
         }
-        self.list.get(self.hint)
+        self.last()
     }
 
     /// As [`Space::find`], for those who may not write.

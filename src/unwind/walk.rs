@@ -80,7 +80,12 @@ impl<'a> Walk<'a> {
             &mut room.methods,
             stack_pointers,
         );
-        let progress = Progress::new(&start.frame(), word, out);
+        let progress = Progress::new(
+            #[inline(always)]
+            || start.frame(),
+            word,
+            out,
+        );
         let is_current = start.thread.is_current();
         let process = LiveProcess {
             salt: space.salt(),

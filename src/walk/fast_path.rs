@@ -73,17 +73,24 @@ fn round(
         (found, _) => (&FastRule::new(found), true),
     };
     let (word_at, tag) = (&ready.reader(), rule.run_tag());
-    let (done, is_last) = match leave(cursor, rule, word_at, out).map(|()| out.room()) {
-        None if rule.head().is_kind(Kind::Outermost) => (0, true),
-        None => return Break(Some(PackedRule::NONE)),
-        Some(_) if !is_run => return Continue(()),
-        Some((ips, [])) => run_of(tag, cursor, recent, word_at, ips, |_, _| {}),
-        Some((ips, sps)) => run_of(tag, cursor, recent, word_at, ips, |index, sp| {
-            sps.get_mut(index).into_iter().for_each(|it| *it = sp.0)
-        }),
-    };
 
-    out.advance(done.wrapping_add(is_last.into()));
+    if leave(cursor, rule, word_at, out).is_none() {
+        let is_last = rule.head().is_kind(Kind::Outermost);
+
+        out.advance(is_last.into());
+        return Break((!is_last).then_some(PackedRule::NONE));
+    }
+    let is_last = is_run
+        && out.append(
+            #[inline(always)]
+            |index, ips, sps| match sps {
+                [] => run_of(tag, cursor, recent, word_at, (index, ips), |_, _| {}),
+                sps => run_of(tag, cursor, recent, word_at, (index, ips), |index, sp| {
+                    sps.get_mut(index).into_iter().for_each(|it| *it = sp.0)
+                }),
+            },
+        );
+
     match is_last {
         true => Break(None),
         false => Continue(()),
@@ -113,57 +120,103 @@ fn leave(
 
 /// Writes and leaves frames for as long as their rules are recent, and have the method of `tag`.
 ///
-/// Returns how many frames it left, and whether the next, which it has written, is the outermost.
+/// It writes from an index of the addresses on. It returns the index of the next frame, and whether
+/// that is the outermost, which it has then written.
 #[inline(always)]
 fn run_of(
     tag: u8,
     cursor: &mut Cursor,
     recent: &Recent<'_>,
     word_at: &impl Fn(Address) -> Option<u64>,
-    addresses: &mut [u64],
+    room: (usize, &mut [u64]),
     keep_sp: impl FnMut(usize, Address),
 ) -> (usize, bool) {
     match tag == FRAME_POINTER.run_tag() {
-        true => frames::<true>(cursor, recent, word_at, tag, addresses, keep_sp),
-        false => frames::<false>(cursor, recent, word_at, tag, addresses, keep_sp),
+        true => records(cursor, recent, word_at, room, keep_sp),
+        false => rows(tag, cursor, recent, word_at, room, keep_sp),
     }
 }
 
-/// The loop of [`run_of`]. It has its own copy for frame `RECORDS`, whose rule is a constant, and
-/// each copy has few enough values to keep them all in registers.
+/// [`run_of`] for frame records, whose rule is a constant.
 #[inline(never)]
-fn frames<const RECORDS: bool>(
+fn records(
     cursor: &mut Cursor,
     recent: &Recent<'_>,
     word_at: &impl Fn(Address) -> Option<u64>,
-    sp_tag: u8,
-    addresses: &mut [u64],
+    (mut index, addresses): (usize, &mut [u64]),
     mut keep_sp: impl FnMut(usize, Address),
 ) -> (usize, bool) {
-    let (tag, mut index) = (if RECORDS { FRAME_POINTER.tag() } else { sp_tag }, 0);
+    let step = |cursor: &mut Cursor, _: &_| cursor.step(&FRAME_POINTER, true, word_at);
+    let (mut own, room) = (*cursor, (&mut index, addresses));
+    let other = frames(
+        FRAME_POINTER.tag(),
+        &mut own,
+        recent,
+        room,
+        &mut keep_sp,
+        step,
+    );
+
+    *cursor = own;
+    (
+        index,
+        other.is_some_and(|it| it.head().is_kind(Kind::Outermost)),
+    )
+}
+
+/// [`run_of`] for other rules. Most of them count from the stack pointer.
+#[inline(never)]
+fn rows(
+    sp_tag: u8,
+    cursor: &mut Cursor,
+    recent: &Recent<'_>,
+    word_at: &impl Fn(Address) -> Option<u64>,
+    (mut index, addresses): (usize, &mut [u64]),
+    mut keep_sp: impl FnMut(usize, Address),
+) -> (usize, bool) {
+    let step = |cursor: &mut Cursor, rule: &_| cursor.step(rule, false, word_at);
 
     loop {
-        let rule = loop {
-            let Some(address) = addresses.get_mut(index) else {
-                return (index, false);
-            };
-            *address = cursor.ip.0;
-            keep_sp(index, cursor.sp());
-            let rule = match recent.get(cursor.ip, Position::AfterCall) {
-                Some(rule) if rule.tag() != tag => break rule,
-                Some(_) if RECORDS => &FRAME_POINTER,
-                Some(rule) => rule,
-                None => return (index, false),
-            };
-            if cursor.step(rule, RECORDS, word_at).is_none() {
-                return (index, false);
+        match frames(
+            sp_tag,
+            cursor,
+            recent,
+            (&mut index, addresses),
+            &mut keep_sp,
+            step,
+        ) {
+            Some(rule) if rule.sp_tag() == sp_tag && cursor.step(rule, true, word_at).is_some() => {
+                index = index.wrapping_add(1)
             }
-            index = index.wrapping_add(1);
-        };
-
-        if RECORDS || rule.sp_tag() != tag || cursor.step(rule, true, word_at).is_none() {
-            return (index, rule.head().is_kind(Kind::Outermost));
+            other => {
+                return (
+                    index,
+                    other.is_some_and(|it| it.head().is_kind(Kind::Outermost)),
+                )
+            }
         }
-        index = index.wrapping_add(1);
+    }
+}
+
+/// The innermost loop, which has few enough values to keep them all in registers.
+///
+/// If it has stopped at a rule that has another `tag`, it returns that. Its frame has been written.
+#[inline(always)]
+fn frames<'a>(
+    tag: u8,
+    cursor: &mut Cursor,
+    recent: &'a Recent<'_>,
+    (index, addresses): (&mut usize, &mut [u64]),
+    keep_sp: &mut impl FnMut(usize, Address),
+    step: impl Fn(&mut Cursor, &FastRule) -> Option<()>,
+) -> Option<&'a FastRule> {
+    loop {
+        *addresses.get_mut(*index)? = cursor.ip.0;
+        keep_sp(*index, cursor.sp());
+        match recent.get(cursor.ip, Position::AfterCall)? {
+            rule if rule.tag() != tag => return Some(rule),
+            rule => step(cursor, rule)?,
+        }
+        *index = index.wrapping_add(1);
     }
 }

@@ -83,13 +83,18 @@ impl<'a> Output<'a> {
         Some(())
     }
 
-    /// The room for further addresses, and for their stack pointers.
+    /// Has `write` add frames to the addresses and the stack pointers, from the index that it is given.
+    ///
+    /// That returns the index of the next frame, and whether to count that too, as this does.
     #[inline(always)]
-    pub(super) fn room(&mut self) -> (&mut [u64], &mut [u64]) {
-        (
-            self.addresses.get_mut(self.len..).unwrap_or_default(),
-            self.stack_pointers.get_mut(self.len..).unwrap_or_default(),
-        )
+    pub(super) fn append(
+        &mut self,
+        write: impl FnOnce(usize, &mut [u64], &mut [u64]) -> (usize, bool),
+    ) -> bool {
+        let (next, is_counted) = write(self.len, self.addresses, self.stack_pointers);
+
+        self.len = next.wrapping_add(is_counted.into());
+        is_counted
     }
 
     /// Counts so many frames that have been written.

@@ -43,7 +43,8 @@ pub struct Recent<'a> {
 /// The index of a key in a table.
 #[inline(always)]
 fn index(key: u64) -> usize {
-    (key.wrapping_mul(0x61c8_8647) as u32 >> (u32::BITS - BITS)) as usize
+    // A pair has 32 bytes, so these bits of the product need no shift.
+    ((key as u32).wrapping_mul(0x61c8_8647) as usize >> 5) % LEN
 }
 
 impl Recent<'_> {

@@ -74,13 +74,16 @@ pub struct Progress<'a> {
 }
 
 impl<'a> Progress<'a> {
-    /// Starts a walk from `first`. 32-bit code has no fast path.
+    /// Starts a walk from the `first` frame. 32-bit code has no fast path, and no system calls that
+    /// its registers show.
     #[inline(always)]
-    pub fn new(first: &Frame, word: WordSize, out: Output<'a>) -> Self {
+    pub fn new(first: impl FnOnce() -> Frame, word: WordSize, out: Output<'a>) -> Self {
+        let first = (word == WordSize::Eight).then(first);
+
         Self {
             out,
-            cursor: Cursor::of(first).filter(|_| word == WordSize::Eight),
-            position: first.position,
+            cursor: first.as_ref().and_then(Cursor::of),
+            position: first.map_or(Position::Exact, |it| it.position),
             row: PackedRule::NONE,
             word,
         }

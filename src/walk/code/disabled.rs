@@ -66,7 +66,15 @@ pub fn guess(
     Ok(Guess::frame_pointer(word))
 }
 
-pub use guess as guess_in_file;
+pub fn guess_in_file(
+    _: Code<'_>,
+    _: &mut Scratch,
+    _: FileOffset,
+    (_, word): (Position, WordSize),
+    _: bool,
+) -> Result<Guess> {
+    Ok(Guess::frame_pointer(word))
+}
 
 pub fn keeps_frame_pointers(_: Code<'_>, _: &Range<u64>, _: WordSize) -> Result<bool> {
     Ok(false)

@@ -13,7 +13,7 @@ use crate::walk::trace::Method;
 pub(in crate::walk) struct FastRule {
     /// The frame address's distance from its base.
     cfa_offset: u32,
-    /// How far below the frame address the frame pointer is saved, or zero.
+    /// How far below the return address the frame pointer is saved, or zero.
     fp_distance: u16,
     /// The low bits of the packed rule: its kind and its method.
     tag: u8,
@@ -26,7 +26,7 @@ impl FastRule {
     pub(in crate::walk) const fn new(rule: PackedRule) -> Self {
         Self {
             cfa_offset: rule.offset(),
-            fp_distance: (rule.fp_words() as u16) << 3,
+            fp_distance: (rule.fp_words().saturating_sub(1) as u16) << 3,
             tag: rule.tag(),
             sp_tag: rule.tag().wrapping_sub(FP_TAG),
         }
@@ -114,9 +114,7 @@ impl Cursor {
 
         (self.ip, self.below_sp) = (Address(word_at(slot)?), slot);
         if rule.fp_distance != 0 {
-            self.fp_at = slot
-                .offset(8)
-                .offset(i64::from(rule.fp_distance).wrapping_neg());
+            self.fp_at = slot.offset(i64::from(rule.fp_distance).wrapping_neg());
         }
         Some(())
     }

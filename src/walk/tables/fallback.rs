@@ -178,10 +178,15 @@ impl Compiler<'_> {
             rule = Rows::rule(&scratch.rows);
             is_point = !(has_rows && rule.holds_at(position));
             if is_point {
-                rule = known.map_or_else(
-                    || self.guess(scratch, (offset, position), word, is_framed),
-                    Ok,
-                )?;
+                let (code, long) = (&mut scratch.code, &mut scratch.rows.long);
+
+                rule = match known {
+                    Some(rule) => rule,
+                    None => {
+                        code::guess_in_file(self.source, code, offset, (position, word), is_framed)?
+                            .keep(long, word)?
+                    }
+                };
             }
             if is_framed {
                 Rows::mark_framed(&mut scratch.rows);
@@ -196,23 +201,6 @@ impl Compiler<'_> {
             rows: has_rows.then_some(rows),
             is_point,
         })
-    }
-
-    #[inline(always)]
-    fn guess(
-        &mut self,
-        scratch: &mut Scratch,
-        (offset, position): (FileOffset, Position),
-        word: WordSize,
-        is_framed: bool,
-    ) -> Result<PackedRule, End> {
-        // Where the last resort is nearly always right, a long search is not worth its cost.
-        let guess = match is_framed {
-            true => code::guess(self.source, &mut scratch.code, offset, position, word)?,
-            false => code::guess_in_file(self.source, &mut scratch.code, offset, position, word)?,
-        };
-
-        guess.keep(&mut scratch.rows.long, word)
     }
 
     /// The rule for code that toolchains leave out of their tables or get wrong there.

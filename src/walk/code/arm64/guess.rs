@@ -47,8 +47,8 @@ pub fn guess_in_file(
     source: &mut dyn Source,
     scratch: &mut Scratch,
     FileOffset(offset): FileOffset,
-    position: Position,
-    word: WordSize,
+    (position, word): (Position, WordSize),
+    _is_framed: bool,
 ) -> Result<Guess, End> {
     let code = &mut CodeReader::new(source, &mut scratch.1);
     let rule = match idioms::planted(&code.around(offset)?, offset, position, word) {
@@ -75,7 +75,7 @@ pub fn guess(
     position: Position,
     word: WordSize,
 ) -> Result<Guess, End> {
-    let rule = guess_in_file(source, scratch, offset, position, word)?;
+    let rule = guess_in_file(source, scratch, offset, (position, word), false)?;
     let has_record = match rule.packed(word).kind() {
         _ if position != Position::AfterCall || rule.fp == Saved::Same => false,
         Kind::FromFp => true,

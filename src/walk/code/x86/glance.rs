@@ -21,14 +21,19 @@ use crate::walk::trace::End;
 /// After so many jumps backward, the path is taken to be in a loop that it cannot leave.
 const MAX_BACKWARD_JUMPS: u8 = 3;
 
-/// The latest forward branches that the path has not taken: each one's target and stack pointer.
+/// The nearest forward branches that the path has not taken: each one's target and stack pointer.
 struct Exits([Option<(u64, i32)>; 4]);
 
 impl Exits {
-    fn add(&mut self, target: u64, sp: i32) {
-        let [second, third, fourth, _] = self.0;
+    /// Notes a branch that ends at `at`, in the place of one whose target is passed or is farthest.
+    fn add(&mut self, at: u64, (target, sp): (u64, i32)) {
+        let distance =
+            |exit: &Option<(u64, i32)>| exit.map_or(u64::MAX, |it| it.0.wrapping_sub(at));
+        let worst = self.0.iter_mut().max_by_key(|exit| distance(exit));
 
-        self.0 = [Some((target, sp)), second, third, fourth];
+        if let Some(exit) = worst.filter(|exit| distance(exit) > target.wrapping_sub(at)) {
+            *exit = Some((target, sp));
+        }
     }
 
     /// Moves `path` to the nearest target from `lowest` on, if there is one.
@@ -83,6 +88,7 @@ fn follow(
     // How many calls the path has made in the origin's frame, and the stack pointer with which it
     // has first jumped out of sight from there.
     let (mut calls, mut jumped_away) = (0u8, None);
+    let (mut has_branched, mut is_first_path) = (false, true);
 
     code.limit = glance.work_left;
     while code.work() < glance.work_left && backward_jumps <= MAX_BACKWARD_JUMPS {
@@ -101,12 +107,13 @@ fn follow(
             Effect::UseFp => Step::Framed,
             Effect::Branch(distance) => {
                 if is_untouched && (1..COLD_DISTANCE).contains(&distance) {
-                    exits.add(target(distance), path.sp);
+                    exits.add(end, (target(distance), path.sp));
                 }
-                path.moved = 0;
+                (path.moved, has_branched) = (0, true);
                 Step::Next
             }
             Effect::Jump(distance) if code.contains(target(distance)) => {
+                is_first_path &= distance >= 0;
                 if distance >= 0 || !exits.take(&mut path, end) {
                     path.at = target(distance);
                     backward_jumps = backward_jumps.wrapping_add((distance < 0).into());
@@ -133,8 +140,10 @@ fn follow(
 
                 calls = calls.saturating_add(is_untouched.into());
                 match glance.code_keeps_fp && is_untouched {
-                    // One call is no proof, since a function may grow its stack before it has a frame.
-                    true if calls > 1 || next.may_start_function() => Step::Framed,
+                    // One call may be no proof. A function can branch to a stub that grows its stack,
+                    // before it has a frame.
+                    true if calls > 1 || (has_branched && is_first_path) => Step::Framed,
+                    true if next.may_start_function() => Step::Framed,
                     true => Step::Next,
                     false if path.pass_call(next) => Step::Next,
                     // The callee may pop its arguments. Then only the frame pointer can tell.
@@ -169,6 +178,7 @@ fn follow(
             }
             _ => {}
         }
+        is_first_path = false;
         if !exits.take(&mut path, 0) {
             break;
         }

@@ -21,6 +21,16 @@ const NEAR: u64 = 1 << 8;
 const FAR: u64 = 1 << 12;
 const FARTHEST: u64 = 1 << 14;
 
+/// How much work a guess is worth.
+#[derive(Clone, Copy, PartialEq)]
+enum Effort {
+    All,
+    /// Less, since the last resort is nearly always right in code that keeps frame pointers.
+    Framed,
+    /// Less again, since the rule lasts for one process, and the walk checks where it leads.
+    Generated,
+}
+
 /// What guessing needs that is too large for a kernel stack.
 pub struct Scratch {
     pub(super) ahead: Ahead,
@@ -52,13 +62,19 @@ pub fn guess_in_file(
     source: &mut dyn Source,
     scratch: &mut Scratch,
     offset: FileOffset,
-    position: Position,
-    word: WordSize,
+    (position, word): (Position, WordSize),
+    is_framed: bool,
 ) -> Result<Guess, End> {
-    analyse(source, scratch, (offset, position), word, true)
+    let effort = if is_framed {
+        Effort::Framed
+    } else {
+        Effort::All
+    };
+
+    analyse(source, scratch, (offset, position), word, effort)
 }
 
-/// As [`guess_in_file`], for generated code. Its rules last less long, and so get less work.
+/// As [`guess_in_file`], for generated code.
 pub fn guess(
     source: &mut dyn Source,
     scratch: &mut Scratch,
@@ -66,7 +82,7 @@ pub fn guess(
     position: Position,
     word: WordSize,
 ) -> Result<Guess, End> {
-    analyse(source, scratch, (offset, position), word, false)
+    analyse(source, scratch, (offset, position), word, Effort::Generated)
 }
 
 #[inline(never)]
@@ -79,7 +95,7 @@ fn analyse(
     }: &mut Scratch,
     (FileOffset(origin), position): (FileOffset, Position),
     word: WordSize,
-    is_file: bool,
+    effort: Effort,
 ) -> Result<Guess, End> {
     let (code, usual) = (
         &mut CodeReader::new(source, buffer, word),
@@ -89,16 +105,25 @@ fn analyse(
     if let Some(planted) = planted::rule(&code.around(origin)?, origin, position, word) {
         return Ok(planted);
     }
-    code.most = if is_file { MAX_WORK } else { MAX_WORK / 2 };
+    code.most = if effort == Effort::All {
+        MAX_WORK
+    } else {
+        MAX_WORK / 2
+    };
     ahead.known.clear();
     ahead.search(code, origin, position == Position::AfterCall)?;
-    settle(code, (ahead, behind), origin)?;
+    if effort != Effort::Generated || ahead.found.is_none() {
+        settle(code, (ahead, behind), origin)?;
+    }
     let Some((found, _)) = &ahead.found else {
         return Ok(usual);
     };
     // An epilogue that pops the frame pointer last need not show whether one is set up. If so, that
     // is the better guide, since runtimes move the stack pointer between frames.
-    if is_file && found.fp == usual.fp && Layout::of(found).is_some_and(|it| it.fp.is_none()) {
+    if effort == Effort::All
+        && found.fp == usual.fp
+        && Layout::of(found).is_some_and(|it| it.fp.is_none())
+    {
         for reach in [NEAR, FAR] {
             match behind.search(code, ahead, origin, reach)? {
                 Some(layout) if layout.fp.is_some() => return Ok(layout.guess(word)),
