@@ -107,14 +107,12 @@ void ustack_glue_interrupt_task(struct task_struct *task, bool (*job)(void *data
  * @sequence: moves with every change of the mappings, and is odd during one
  * @probed: whether uprobes may have changed it
  * @jiffies: the time
- * @start_stack: the program's first stack pointer
  */
 struct ustack_space {
 	u64		id;
 	u32		sequence;
 	u32		probed;
 	unsigned long	jiffies;
-	unsigned long	start_stack;
 };
 
 void ustack_glue_space(struct mm_struct *mm, struct ustack_space *space);

@@ -36,7 +36,6 @@ void notrace ustack_glue_space(struct mm_struct *mm, struct ustack_space *space)
 		space->sequence = 1;
 	space->id = id_of(mm);
 	space->jiffies = jiffies;
-	space->start_stack = mm->start_stack;
 	space->probed = is_probed(mm);
 }
 

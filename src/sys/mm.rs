@@ -20,6 +20,7 @@ use crate::sys::identity::{self, Words};
 use crate::sys::page::{Effort, Page};
 use crate::sys::sync::RcuGuard;
 use crate::sys::vma::{self, Locked};
+use crate::walk::machine::Address;
 
 pub(crate) use crate::sys::vma::user_page;
 
@@ -39,6 +40,14 @@ pub(crate) fn observe(mm: &MmWithUser, _rcu: &RcuGuard) -> MmState {
         c::ustack_glue_space(mm.as_raw(), now.as_mut_ptr());
         now.assume_init()
     }
+}
+
+/// The stack pointer that the program in `mm` started with.
+pub(crate) fn initial_sp(mm: &MmWithUser) -> Address {
+    // SAFETY: `mm` is alive, and the field is written whole.
+    Address(
+        unsafe { (&raw const (*mm.as_raw()).__bindgen_anon_1.start_stack).read_volatile() } as u64,
+    )
 }
 
 /// What kind of code a mapping holds.

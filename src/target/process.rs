@@ -70,11 +70,7 @@ pub(crate) struct LiveProcess<'a, R, const ATOMIC: bool> {
     /// For glances.
     pub(crate) code: &'a mut code::Buffer,
     pub(crate) start: Start<'a>,
-    /// The program's first stack pointer.
-    pub(crate) start_stack: Address,
     pub(crate) is_probed: bool,
-    /// Where in its file the frame is that was looked up last.
-    pub(crate) offset: FileOffset,
 }
 
 impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
@@ -145,20 +141,25 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
     }
 
     #[inline(always)]
-    fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {
-        self.offset = match self.mapping(ip.instruction(position))? {
+    fn look_up(&mut self, ip: Address, position: Position, is_absent: bool) -> Result<Code, End> {
+        self.known.evaluator.offset = match self.mapping(ip.instruction(position))? {
             Some(it) if it.placement.kind == Kind::File => FileOffset(it.placement.offset_of(ip.0)),
             Some(_) => return Ok(Code::Generated),
             None => return Ok(Code::None),
         };
 
-        Ok(match self.known.search_table(ip, position) {
-            Some(rule) => Code::Compiled(rule),
-            None => match self.rules.compile(&mut self.known, ip, position)? {
-                PackedRule::NONE => Code::None,
-                rule => Code::Compiled(rule),
+        Ok(
+            match (!is_absent)
+                .then(|| self.known.search_table(ip, position))
+                .flatten()
+            {
+                Some(rule) => Code::Compiled(rule),
+                None => match self.rules.compile(&mut self.known, ip, position)? {
+                    PackedRule::NONE => Code::None,
+                    rule => Code::Compiled(rule),
+                },
             },
-        })
+        )
     }
 
     #[inline(never)]
@@ -167,7 +168,7 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
         if self.known.evaluator.has_expressions(packed) {
             self.pay_for_expressions()?;
         }
-        (self.known.evaluator.rule(packed, self.offset)).map(|it| *rule = it)
+        (self.known.evaluator.rule(packed)).map(|it| *rule = it)
     }
 
     fn evaluate(&mut self, ip: Address, registers: &mut Registers) -> Result<bool, End> {
@@ -274,7 +275,7 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
     }
 
     fn initial_sp(&self) -> Option<Address> {
-        Some(self.start_stack)
+        Some(mm::initial_sp(self.known.memory.mm))
     }
 }
 

@@ -88,7 +88,8 @@ impl<const ATOMIC: bool> Ready for &mut Known<'_, ATOMIC> {
     ) -> PackedRule {
         let address = ip.instruction(position);
         let is_known = self.space.hinted(address).is_some() || self.turn_to(address, found_by);
-        let Some(mapping) = is_known.then(|| self.space.last()).flatten() else {
+        let mapping = is_known.then(|| self.space.last()).flatten();
+        let Some(mapping) = mapping.filter(|it| it.binary.is_some()) else {
             return PackedRule::NONE;
         };
         // A new process makes the same calls in the same files as the one before it.
@@ -107,11 +108,12 @@ impl<const ATOMIC: bool> Ready for &mut Known<'_, ATOMIC> {
             None,
         );
 
-        if row == PackedRule::NONE || row.is_kind(Kind::Long) {
-            return PackedRule::NONE;
+        match (row.kind(), key) {
+            (Kind::None, _) => return PackedRule::ABSENT,
+            (Kind::Long, _) => return PackedRule::NONE,
+            (_, Some(key)) => recent.insert_keyed(key, row, true),
+            _ => {}
         }
-        key.into_iter()
-            .for_each(|key| recent.insert_keyed(key, row));
         row
     }
 }

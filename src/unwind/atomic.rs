@@ -12,7 +12,7 @@ use crate::stats::Counter;
 use crate::sys::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::sys::cpu::{self, Interrupted, ThisCpu};
 use crate::sys::marks::Mark;
-use crate::sys::sync::{rcu_read_lock, BoxCell, Global};
+use crate::sys::sync::{BoxCell, Global};
 use crate::sys::task::Current;
 use crate::sys::{mm, user};
 use crate::target::atomic::{AtomicRules, Miss};
@@ -135,9 +135,7 @@ fn has_settled_registers(task: &Current, cpu: &ThisCpu) -> bool {
 /// Late in `execve` the registers are still the old program's, until the new one is started.
 #[cold]
 fn has_started_program(task: &Current) -> bool {
-    let first_sp = |mm| mm::observe(mm, &rcu_read_lock()).start_stack as u64;
-
-    task.mm().map(first_sp) == Some(task.registers().sp().0)
+    task.mm().map(mm::initial_sp) == Some(task.registers().sp())
 }
 
 /// The task's address space, if a walk can start now.

@@ -17,7 +17,6 @@ use crate::unwind::trace::Stack;
 use crate::unwind::workspace::{Lease, WalkRoom};
 use crate::walk::machine::Address;
 use crate::walk::output::{Outcome, Output};
-use crate::walk::source::FileOffset;
 use crate::walk::trace::End;
 use crate::walk::walker::Progress;
 
@@ -102,9 +101,7 @@ impl<'a> Walk<'a> {
             recent: room.recent.rules.as_deref_mut(),
             code: &mut room.code,
             start,
-            start_stack: Address(state.start_stack as u64),
             is_probed: state.probed != 0,
-            offset: FileOffset(0),
         };
 
         Some(room.arena.with(

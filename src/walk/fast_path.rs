@@ -19,7 +19,9 @@ pub trait Ready {
     /// A reader of the stack's eight-byte words near the last one that the walker has read.
     fn reader(&self) -> impl Fn(Address) -> Option<u64>;
 
-    /// A frame's row in a table that is compiled, unless it is long, or else [`PackedRule::NONE`].
+    /// A frame's row in a table that is compiled, unless it is long.
+    ///
+    /// Otherwise it is [`PackedRule::ABSENT`] if the table has been searched, or [`PackedRule::NONE`].
     fn row(&mut self, _: &mut Recent<'_>, ip: Address, _: Position, found_by: Method)
         -> PackedRule;
 }

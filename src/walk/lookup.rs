@@ -50,7 +50,9 @@ pub(super) fn find(
     row: PackedRule,
 ) -> Result<PackedRule, NoRule> {
     let code = match row {
-        PackedRule::NONE => process.look_up(site.ip, site.position),
+        PackedRule::NONE | PackedRule::ABSENT => {
+            process.look_up(site.ip, site.position, row == PackedRule::ABSENT)
+        }
         row => Ok(Code::Compiled(row)),
     };
 
@@ -80,7 +82,7 @@ fn remember(process: &mut impl Process, ip: Address, position: Position, rule: P
 /// Tells whether the frame has another rule now, so that the walk is worth repeating.
 #[inline(always)]
 pub(super) fn reconsider(process: &mut impl Process, ip: Address, position: Position) -> bool {
-    let (rule, is_new) = match process.look_up(ip, position) {
+    let (rule, is_new) = match process.look_up(ip, position, false) {
         Ok(Code::Compiled(PackedRule::FRAMED)) => match glance_at_caller(process, ip, position) {
             Some(rule) => (Ok(rule), false),
             None => (process.analyse(ip, position), true),
@@ -245,7 +247,7 @@ impl Site {
         }
         if known.is_none() && found.is_some() && !*is_lasting && !rule.is_kind(Kind::Long) {
             if let Some((mut recent, _)) = process.fast_path() {
-                recent.insert_keyed(key(&recent), rule);
+                recent.insert_keyed(key(&recent), rule, self.returns() || analysed.is_some());
             }
         }
         Some(if holds { rule } else { frame_pointer })

@@ -30,7 +30,9 @@ pub trait Process: Memory {
     fn fast_path(&mut self) -> Option<(Recent<'_>, impl Ready)>;
 
     /// Finds the code of a frame, and in a file its rule, which may have to be compiled first.
-    fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End>;
+    ///
+    /// The fast path may have just found that the row `is_absent`.
+    fn look_up(&mut self, ip: Address, position: Position, is_absent: bool) -> Result<Code, End>;
 
     /// Unpacks the rule that the process gave last. The process keeps the rest of a long one.
     fn unpack(&mut self, packed: PackedRule, rule: &mut Rule) -> Result<(), End>;

@@ -14,22 +14,60 @@ use crate::walk::cursor::FastRule;
 use crate::walk::machine::{Address, Position};
 use crate::walk::packed::PackedRule;
 
-/// A compiler goes through some thousands of return addresses.
-const BITS: u32 = 12;
-const LEN: usize = 1 << BITS;
-
 #[derive(Clone, Copy)]
 struct Entry<R> {
     key: u64,
     rule: R,
 }
 
+/// A key can be in either entry of one pair. The first stays longer.
+struct Pairs<R, const LEN: usize>([[Entry<R>; 2]; LEN]);
+
+#[expect(
+    clippy::indexing_slicing,
+    clippy::arithmetic_side_effects,
+    reason = "`LEN` is not zero"
+)]
+impl<R: Copy + PartialEq, const LEN: usize> Pairs<R, LEN> {
+    fn index(key: u64) -> usize {
+        // A pair has 32 bytes, so these bits of the product need no shift.
+        ((key as u32).wrapping_mul(0x61c8_8647) as usize >> 5) % LEN
+    }
+
+    #[inline(always)]
+    fn get(&self, key: u64) -> Option<&R> {
+        Some(
+            &self.0[Self::index(key)]
+                .iter()
+                .find(|it| it.key == key)?
+                .rule,
+        )
+    }
+
+    /// Keeps `rule`. Unless it `is_lasting`, it is the next to go. Tells whether the key had another.
+    #[inline(always)]
+    fn insert(&mut self, key: u64, rule: R, is_lasting: bool) -> (&R, bool) {
+        let [first, second] = &mut self.0[Self::index(key)];
+        let entry = match first.key == key {
+            true => first,
+            _ if second.key == key || !is_lasting => second,
+            _ => {
+                *second = *first;
+                first
+            }
+        };
+        let old = core::mem::replace(entry, Entry { key, rule });
+
+        (&entry.rule, old.key == key && old.rule != rule)
+    }
+}
+
 /// The memory of the cache. It is empty when all its bytes are zero.
 #[repr(C)]
 pub struct RecentRules {
-    /// An address can be in either entry of one pair. The first stays longer.
-    pairs: [[Entry<FastRule>; 2]; LEN],
-    keyed: [Entry<PackedRule>; LEN],
+    /// A compiler goes through some thousands of return addresses.
+    by_address: Pairs<FastRule, 4096>,
+    keyed: Pairs<PackedRule, 2048>,
 }
 
 /// The cache, as one state of one address space sees it.
@@ -40,16 +78,8 @@ pub struct Recent<'a> {
     pub salt: u64,
 }
 
-/// The index of a key in a table.
-#[inline(always)]
-fn index(key: u64) -> usize {
-    // A pair has 32 bytes, so these bits of the product need no shift.
-    ((key as u32).wrapping_mul(0x61c8_8647) as usize >> 5) % LEN
-}
-
 impl Recent<'_> {
     /// The key of a frame.
-    #[inline(always)]
     pub(super) fn key(&self, ip: Address, position: Position) -> u64 {
         // Each position has a salt of its own, so that no address can pass for one at another.
         ip.0.wrapping_add(self.salt.rotate_left((position as u32) << 4))
@@ -58,10 +88,7 @@ impl Recent<'_> {
     /// The rule for a frame, if it is here.
     #[inline(always)]
     pub(super) fn get(&self, ip: Address, position: Position) -> Option<&FastRule> {
-        let key = self.key(ip, position);
-        let pair = self.rules.pairs.get(index(key))?;
-
-        Some(&pair.iter().find(|entry| entry.key == key)?.rule)
+        self.rules.by_address.get(self.key(ip, position))
     }
 
     /// Keeps the rule for a frame. Also tells whether the frame had a different one.
@@ -72,36 +99,20 @@ impl Recent<'_> {
         at: Position,
         rule: PackedRule,
     ) -> (&FastRule, bool) {
-        let (key, rule) = (self.key(ip, at), FastRule::new(rule));
-        #[expect(clippy::indexing_slicing, reason = "the index has only so many bits")]
-        let [first, second] = &mut self.rules.pairs[index(key)];
-        let entry = match at {
-            _ if first.key == key => first,
-            // A timer seldom stops twice at one instruction, so such an entry is the next to go.
-            _ if second.key == key || at == Position::Exact => second,
-            _ => {
-                *second = *first;
-                first
-            }
-        };
-        let old = core::mem::replace(entry, Entry { key, rule });
+        let key = self.key(ip, at);
 
-        (&entry.rule, old.key == key && old.rule != rule)
+        // A timer seldom stops twice at one instruction.
+        (self.rules.by_address).insert(key, FastRule::new(rule), at != Position::Exact)
     }
 
     /// The rule that is kept under `key`, if any.
     #[inline(always)]
     pub fn get_keyed(&self, key: u64) -> Option<PackedRule> {
-        let entry = self.rules.keyed.get(index(key ^ (key >> 32)))?;
-
-        (entry.key == key).then_some(entry.rule)
+        self.rules.keyed.get(key ^ (key >> 32)).copied()
     }
 
     /// Keeps a rule under `key`, which is not zero. No process may be able to choose another's key.
-    #[inline(always)]
-    pub fn insert_keyed(&mut self, key: u64, rule: PackedRule) {
-        if let Some(entry) = self.rules.keyed.get_mut(index(key ^ (key >> 32))) {
-            *entry = Entry { key, rule };
-        }
+    pub fn insert_keyed(&mut self, key: u64, rule: PackedRule, is_lasting: bool) {
+        self.rules.keyed.insert(key ^ (key >> 32), rule, is_lasting);
     }
 }

@@ -15,7 +15,6 @@ use kernel::prelude::*;
 use kernel::sync::aref::ARef;
 use kernel::task::Task;
 
-use crate::sys::sync::rcu_read_lock;
 use crate::sys::task::{self, Asleep, Thread};
 use crate::sys::time::Deadline;
 use crate::sys::{alloc, mm, task_work};
@@ -97,7 +96,7 @@ fn snapshot(
     mm: &MmWithUser,
     request: &Request,
 ) -> Result<Option<(KBox<Asleep>, bool)>> {
-    let first_sp = || mm::observe(mm, &rcu_read_lock()).start_stack as u64;
+    let first_sp = || mm::initial_sp(mm);
     let Some((asleep, seen)) = thread.if_asleep(|| request.check(&thread).map(|()| first_sp()))
     else {
         return Ok(None);
@@ -108,7 +107,7 @@ fn snapshot(
         return Err(EINVAL);
     }
     // Late in `execve` the registers are still the old program's, until the new one is started.
-    let is_gone = thread.has_new_program(registers, mm) && registers.sp().0 != first_sp;
+    let is_gone = thread.has_new_program(registers, mm) && registers.sp() != first_sp;
 
     Ok(Some((KBox::new(asleep, alloc::gfp(true))?, is_gone)))
 }

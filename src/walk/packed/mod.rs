@@ -70,6 +70,9 @@ impl PackedRule {
     /// The row of a stretch of code that keeps frame pointers, and has not been analysed.
     pub const FRAMED: Self = Self(Self::FRAME_POINTER.0 | Self::IN_FRAMED | Self::WRONG);
 
+    /// No rule either, from a table that has been searched.
+    pub const ABSENT: Self = Self(Self::WRONG);
+
     /// Where the frame address's distance from its base lies.
     pub const OFFSET_SHIFT: u32 = 40;
 
@@ -164,7 +167,7 @@ impl PackedRule {
     /// Whether this row needs no look at the code, for a frame that was `found_by` some method.
     #[inline(always)]
     pub(super) fn settles(self, found_by: Method) -> bool {
-        !(self == Self::NONE || self.is(Self::IN_FRAMED) || found_by.is_guess())
+        !(self.is_kind(Kind::None) || self.is(Self::IN_FRAMED) || found_by.is_guess())
     }
 
     /// Whether `mark` is set.

@@ -16,7 +16,7 @@ pub struct Evaluator {
     /// Whoever looks up a rule that is long copies it here.
     pub long: LongRule,
     /// Where in its file the address of that rule's frame is.
-    offset: FileOffset,
+    pub offset: FileOffset,
     #[cfg(CONFIG_USTACK_EH_FRAME)]
     eh_frame: eh_frame::Evaluator,
 }
@@ -44,14 +44,12 @@ impl Evaluator {
         packed.kind() == Kind::Long && self.long.bytes().first() == Some(&(Action::Evaluate as u8))
     }
 
-    /// What `packed` stands for, in the frame whose address is at `offset`.
-    pub fn rule(&mut self, packed: PackedRule, offset: FileOffset) -> Result<Rule, End> {
-        self.offset = offset;
-
+    /// What `packed` stands for.
+    pub fn rule(&mut self, packed: PackedRule) -> Result<Rule, End> {
         match (packed.kind(), self.has_expressions(packed)) {
             // The row of a PLT comes to one rule or another, by the address.
             #[cfg(CONFIG_USTACK_EH_FRAME)]
-            (_, true) => self.eh_frame.rule(&self.long, offset),
+            (_, true) => self.eh_frame.rule(&self.long, self.offset),
             (Kind::Long, false) => Ok(self.long.get()),
             _ => packed.unpack().ok_or(End::BadTable),
         }

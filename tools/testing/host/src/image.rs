@@ -13,8 +13,8 @@ use crate::binary::load::{load, OpenFile};
 use crate::binary::object::Binary;
 use crate::sys::alloc::Arc;
 use crate::walk::code;
-use crate::walk::machine::{Caller, Memory, Position, Registers, WordSize};
-use crate::walk::packed::PackedRule;
+use crate::walk::machine::{Memory, Position, Registers, WordSize};
+use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rule::{Action, Rule};
 use crate::walk::source::{Bytes, FileOffset, Source};
 use crate::walk::tables::{Evaluator, Scratch};
@@ -110,15 +110,12 @@ impl<S: Source> OpenFile for File<S> {
 struct Workspace {
     scratch: Scratch,
     evaluator: Evaluator,
-    /// Where in its file the frame is whose rule was found last.
-    offset: FileOffset,
 }
 
 thread_local! {
     static WORKSPACE: RefCell<Box<Workspace>> = RefCell::new(Box::new(Workspace {
         scratch: Scratch::new(),
         evaluator: Evaluator::new(),
-        offset: FileOffset(0),
     }));
 }
 
@@ -131,6 +128,15 @@ pub struct Image {
     /// The cache.
     pub cache: Cache,
     identity: Identity,
+}
+
+/// The frame that a row leads to.
+#[derive(Debug)]
+pub struct Caller {
+    /// Its registers.
+    pub registers: Registers,
+    /// Whether it was interrupted, so that its address is exact.
+    pub signal: bool,
 }
 
 impl Image {
@@ -188,7 +194,7 @@ impl Image {
         let handle = Handle::of(&self.binary)?;
         let row = (self.cache).look_up(handle, offset, position, WordSize::Eight, None);
 
-        (!row.is_kind(crate::walk::packed::Kind::Long)).then_some(row)
+        (!row.is_kind(Kind::Long)).then_some(row)
     }
 
     /// The rule for a frame, from the table or else compiled. It is not `FRAMED` if `is_fine`.
@@ -200,11 +206,7 @@ impl Image {
         is_fine: bool,
     ) -> Result<PackedRule, End> {
         WORKSPACE.with_borrow_mut(|workspace| {
-            let Workspace {
-                scratch,
-                evaluator,
-                offset: last,
-            } = &mut **workspace;
+            let Workspace { scratch, evaluator } = &mut **workspace;
             let look_up = |evaluator: &mut Evaluator| {
                 let (handle, long) = (Handle::of(&self.binary)?, Some(&mut evaluator.long));
                 let rule = self.cache.look_up(handle, offset, position, word, long);
@@ -213,11 +215,15 @@ impl Image {
                     .then_some(rule)
             };
 
-            *last = offset;
+            evaluator.offset = offset;
             look_up(evaluator).map_or_else(
                 || {
                     let rule = self.compile(scratch, |it| {
-                        it.frame(offset, position, word, &mut evaluator.long)
+                        let (rule, crowded) =
+                            it.frame(offset, position, word, &mut evaluator.long)?;
+
+                        crowded.into_iter().for_each(|page| it.crowded_page(page));
+                        Ok(rule)
                     })?;
 
                     // What the table gives is what counts, since later walks get that.
@@ -248,13 +254,13 @@ impl Image {
         WORKSPACE.with_borrow_mut(|workspace| {
             let rule = code::guess(source, &mut workspace.scratch.code, offset, position, word)?;
 
-            workspace.evaluator.long.pack(&rule, word)
+            rule.keep(&mut workspace.evaluator.long, word)
         })
     }
 
     /// Unpacks the rule that this thread has found last.
     pub fn unpack_last(rule: PackedRule) -> Result<Rule, End> {
-        WORKSPACE.with_borrow_mut(|workspace| workspace.evaluator.rule(rule, workspace.offset))
+        WORKSPACE.with_borrow_mut(|workspace| workspace.evaluator.rule(rule))
     }
 
     /// The rule that the file's tables have for a frame.
@@ -270,7 +276,11 @@ impl Image {
         registers: &Registers,
         memory: &mut dyn Memory,
     ) -> Result<Caller, End> {
-        WORKSPACE.with_borrow_mut(|workspace| workspace.evaluator.evaluate(ip, registers, memory))
+        let mut registers = *registers;
+        let signal =
+            WORKSPACE.with_borrow_mut(|it| it.evaluator.evaluate(ip, &mut registers, memory))?;
+
+        Ok(Caller { registers, signal })
     }
 
     /// Leaves a frame at `ip` whose rule is [`Action::Evaluate`]. `None` if it has another.

@@ -7,24 +7,21 @@ use std::rc::Rc;
 
 use crate::walk::code::{self, Around, Glance};
 use crate::walk::fast_path::Ready;
-use crate::walk::machine::{Address, Caller, Frame, Memory, Position, Registers, WordSize};
+use crate::walk::machine::{Address, Frame, Memory, Position, Registers, WordSize};
 use crate::walk::output::{Outcome, Output};
 use crate::walk::packed::PackedRule;
 use crate::walk::process::{Code, Process};
 use crate::walk::recent::{self, Recent};
 use crate::walk::rule::Rule;
 use crate::walk::source::FileOffset;
-use crate::walk::trace::End;
+use crate::walk::trace::{End, Method};
 use crate::walk::walker::{Progress, State};
 use crate::{Bytes, Image};
 
 /// Walks from the process's first frame, as the module does.
 #[inline(always)]
 pub fn walk(process: &mut impl Process, word: WordSize, out: Output<'_>) -> Outcome {
-    let mut walk = Progress::new(&process.first_frame(), word, out);
-    let outcome = (process.fast_path()).and_then(|it| walk.follow(it, PackedRule::NONE));
-
-    outcome.unwrap_or_else(|| walk.finish(process, &mut { State::NEW }, word))
+    Progress::new(|| process.first_frame(), word, out).finish(process, &mut { State::NEW })
 }
 
 /// The fast path's reader of words, and its source of rows.
@@ -40,7 +37,13 @@ where
         &self.0
     }
 
-    fn row(&mut self, _: &mut Recent<'_>, ip: Address, position: Position) -> PackedRule {
+    fn row(
+        &mut self,
+        _: &mut Recent<'_>,
+        ip: Address,
+        position: Position,
+        _: Method,
+    ) -> PackedRule {
         self.1(ip, position).unwrap_or_default()
     }
 }
@@ -210,7 +213,7 @@ impl Process for Thread<'_> {
         Some((recent.borrow(), Closures(word_at, row)))
     }
 
-    fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {
+    fn look_up(&mut self, ip: Address, position: Position, _: bool) -> Result<Code, End> {
         Ok(match self.mapping(ip, position) {
             Some(it) if it.is_generated => Code::Generated,
             Some(it) => {
@@ -223,12 +226,15 @@ impl Process for Thread<'_> {
         })
     }
 
-    fn unpack(&mut self, rule: PackedRule) -> Result<Rule, End> {
-        Image::unpack_last(rule)
+    fn unpack(&mut self, packed: PackedRule, rule: &mut Rule) -> Result<(), End> {
+        Image::unpack_last(packed).map(|it| *rule = it)
     }
 
-    fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
-        Image::evaluate_last(ip.0, registers, self)
+    fn evaluate(&mut self, ip: Address, registers: &mut Registers) -> Result<bool, End> {
+        let caller = Image::evaluate_last(ip.0, registers, self)?;
+
+        *registers = caller.registers;
+        Ok(caller.signal)
     }
 
     fn is_code(&mut self, address: Address, _: bool) -> bool {
@@ -240,7 +246,7 @@ impl Process for Thread<'_> {
             .is_some_and(|it| it.is_generated)
     }
 
-    fn code_around(&mut self, ip: Address, position: Position) -> Option<Around> {
+    fn code_around(&mut self, ip: Address, position: Position, _: bool) -> Option<Around> {
         let mapping = self.mapping(ip, position)?;
 
         Around::read(&mut Bytes(&mapping.file.bytes), mapping.offset_of(ip)).ok()
@@ -250,12 +256,18 @@ impl Process for Thread<'_> {
         &mut self,
         ip: Address,
         position: Position,
-        mut glance: Glance,
+        glance: &mut Glance,
     ) -> Option<PackedRule> {
         let mapping = self.mapping(ip, position)?;
         let (source, offset) = (&mut Bytes(&mapping.file.bytes), mapping.offset_of(ip));
 
-        code::glance(&mut glance, source, (offset, position), self.word).ok()?
+        code::glance(
+            glance,
+            (source, &mut { code::EMPTY }),
+            (offset, position),
+            self.word,
+        )
+        .ok()?
     }
 
     fn analyse(&mut self, ip: Address, position: Position) -> Result<PackedRule, End> {

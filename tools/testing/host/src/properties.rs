@@ -104,6 +104,16 @@ pub fn check_code(input: &[u8]) {
         let source = &mut Strict::new(bytes);
 
         code::guess(source, scratch, FileOffset(offset), position, word).expect("any code is read");
+        for is_framed in [false, true] {
+            code::guess_in_file(
+                source,
+                scratch,
+                FileOffset(offset),
+                (position, word),
+                is_framed,
+            )
+            .expect("any code is read");
+        }
         for (code_keeps_fp, fp_has_record) in [(false, false), (true, false), (false, true)] {
             let glance = &mut code::Glance {
                 code_keeps_fp,
@@ -111,8 +121,13 @@ pub fn check_code(input: &[u8]) {
                 ..code::Glance::PLAIN
             };
 
-            code::glance(glance, source, (FileOffset(offset), position), word)
-                .expect("any code is read");
+            code::glance(
+                glance,
+                (source, &mut { code::EMPTY }),
+                (FileOffset(offset), position),
+                word,
+            )
+            .expect("any code is read");
         }
     }
 }
@@ -175,10 +190,11 @@ struct Checked<'a> {
 impl Checked<'_> {
     /// What a packed rule stands for. Running it must end, whatever comes of it.
     fn unpack(evaluator: &mut Evaluator, rule: PackedRule, offset: u64) -> Result<Rule, End> {
-        let rule = evaluator.rule(rule, FileOffset(offset));
+        evaluator.offset = FileOffset(offset);
+        let rule = evaluator.rule(rule);
 
         if rule.is_ok_and(|rule| rule.action == Action::Evaluate) {
-            let caller = evaluator.evaluate(LOAD + offset, &registers_at(offset), &mut Noise);
+            let caller = evaluator.evaluate(LOAD + offset, &mut registers_at(offset), &mut Noise);
             assert!(matches!(caller, Ok(_) | Err(End::BadTable | End::NoRule)));
         }
         rule

@@ -10,7 +10,7 @@ use crate::properties::{wrap, Table};
 use crate::walk::arch::{Features, IP, REGISTER_COUNT};
 use crate::walk::code::{Around, Glance};
 use crate::walk::fast_path::Ready;
-use crate::walk::machine::{Address, Caller, Frame, Memory, Position, Registers, WordSize};
+use crate::walk::machine::{Address, Frame, Memory, Position, Registers, WordSize};
 use crate::walk::output::Output;
 use crate::walk::packed::PackedRule;
 use crate::walk::process::{Code, Process};
@@ -80,15 +80,15 @@ impl<P: Process> Process for Cold<'_, P> {
         None::<(_, Closures<fn(_) -> _, fn(_, _) -> _>)>
     }
 
-    fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {
-        self.ask().look_up(ip, position)
+    fn look_up(&mut self, ip: Address, position: Position, _: bool) -> Result<Code, End> {
+        self.ask().look_up(ip, position, false)
     }
 
-    fn unpack(&mut self, rule: PackedRule) -> Result<Rule, End> {
-        self.process.unpack(rule)
+    fn unpack(&mut self, packed: PackedRule, rule: &mut Rule) -> Result<(), End> {
+        self.process.unpack(packed, rule)
     }
 
-    fn evaluate(&mut self, ip: Address, registers: &Registers) -> Result<Caller, End> {
+    fn evaluate(&mut self, ip: Address, registers: &mut Registers) -> Result<bool, End> {
         self.ask().evaluate(ip, registers)
     }
 
@@ -100,11 +100,16 @@ impl<P: Process> Process for Cold<'_, P> {
         self.process.is_generated(address)
     }
 
-    fn code_around(&mut self, ip: Address, position: Position) -> Option<Around> {
-        self.ask().code_around(ip, position)
+    fn code_around(&mut self, ip: Address, position: Position, _: bool) -> Option<Around> {
+        self.ask().code_around(ip, position, true)
     }
 
-    fn glance(&mut self, ip: Address, position: Position, glance: Glance) -> Option<PackedRule> {
+    fn glance(
+        &mut self,
+        ip: Address,
+        position: Position,
+        glance: &mut Glance,
+    ) -> Option<PackedRule> {
         self.ask().glance(ip, position, glance)
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use gimli::{AArch64, CfaRule, RegisterRule};
 use ustack_host::walk::arch::{Register, FP, LR, SP};
-use ustack_host::walk::code::{guess, planted, Around, Glance, Scratch};
+use ustack_host::walk::code::{guess, planted, Around, Glance, Scratch, EMPTY};
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::rule::{Action, Cfa, Rule, Saved};
 use ustack_host::walk::source::FileOffset;
@@ -146,7 +146,9 @@ fn rules_that_are_guessed_for_one_address() {
     let guessed = |at, position| {
         let (code, offset) = (&mut Bytes(&libc.image.bytes), FileOffset(libc.offset(at)));
 
-        guess(code, &mut scratch, offset, position, WordSize::Eight).unwrap()
+        guess(code, &mut scratch, offset, position, WordSize::Eight)
+            .unwrap()
+            .rule(WordSize::Eight)
     };
 
     assert!(share_wrong((LIBC, &libc), &truths(&libc), 61, guessed) < 0.005);
@@ -264,11 +266,15 @@ fn glance_sees_through_leaves_and_trampolines() {
         };
 
         planted(&Around::read(source, start).unwrap(), 0, position, word)
-            .or(
-                ustack_host::walk::code::glance(hints, source, (start, position), word)
-                    .unwrap()
-                    .and_then(|it| it.unpack()),
+            .map(|it| it.rule(word))
+            .or(ustack_host::walk::code::glance(
+                hints,
+                (source, &mut { EMPTY }),
+                (start, position),
+                word,
             )
+            .unwrap()
+            .and_then(|it| it.unpack()))
             .unwrap_or(Rule::frame_pointer(word))
     };
     // python3 -X perf: stp x29, x30, [sp, #-16]!; mov x29, sp; blr x3; ldp x29, x30, [sp], #16; ret

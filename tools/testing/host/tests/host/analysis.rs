@@ -6,7 +6,7 @@ use gimli::{CfaRule, RegisterRule};
 use iced_x86::Mnemonic;
 use ustack_host::properties::check_code;
 use ustack_host::walk::arch::{FP, SP};
-use ustack_host::walk::code::{glance, guess, Glance, Scratch};
+use ustack_host::walk::code::{glance, guess, Glance, Scratch, EMPTY};
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::rule::{Cfa, Rule, Saved};
 use ustack_host::walk::source::FileOffset;
@@ -111,7 +111,9 @@ fn rules_that_are_guessed_for_one_address() {
         let wrong = share_wrong(path, 61, |elf, offset, position| {
             let (code, offset) = (&mut Bytes(&elf.image.bytes), FileOffset(offset));
 
-            guess(code, &mut scratch, offset, position, WordSize::Eight).unwrap()
+            guess(code, &mut scratch, offset, position, WordSize::Eight)
+                .unwrap()
+                .rule(WordSize::Eight)
         });
 
         assert!(wrong < 0.015, "{path}");
@@ -169,7 +171,7 @@ fn glance_sees_through_trampolines_and_prologues() {
         let place = (FileOffset(at), position);
         let rule = glance(
             &mut { Glance::PLAIN },
-            &mut Bytes(code),
+            (&mut Bytes(code), &mut { EMPTY }),
             place,
             WordSize::Eight,
         );

@@ -86,7 +86,9 @@ fn check(
                 file,
                 scratch,
             };
-            compilation.frame(offset, position, word, &mut LongRule::new())?
+            compilation
+                .frame(offset, position, word, &mut LongRule::new())?
+                .0
         }
     };
 

@@ -10,7 +10,7 @@ use ustack_host::process::RecentRules;
 use ustack_host::walk::arch::{Register, CALLEE_SAVED, FP, IP, SP};
 use ustack_host::walk::code::Around;
 use ustack_host::walk::fast_path::Ready;
-use ustack_host::walk::machine::{Address, Caller, Frame, Memory, Position, Registers, WordSize};
+use ustack_host::walk::machine::{Address, Frame, Memory, Position, Registers, WordSize};
 use ustack_host::walk::packed::PackedRule;
 use ustack_host::walk::process::{Code, Process};
 use ustack_host::walk::recent::Recent;
@@ -259,7 +259,7 @@ impl Process for Simulator {
         (self.random.u8(..16) != 0).then_some((self.recent.borrow(), Closures(word_at, row)))
     }
 
-    fn look_up(&mut self, ip: Address, position: Position) -> Result<Code, End> {
+    fn look_up(&mut self, ip: Address, position: Position, _: bool) -> Result<Code, End> {
         let Some(site) = self.sites.get(&ip.0) else {
             return Ok(Code::None);
         };
@@ -271,15 +271,16 @@ impl Process for Simulator {
         ))
     }
 
-    fn unpack(&mut self, rule: PackedRule) -> Result<Rule, End> {
-        Ok(rule.unpack().or(self.last_rule).unwrap())
+    fn unpack(&mut self, packed: PackedRule, rule: &mut Rule) -> Result<(), End> {
+        *rule = packed.unpack().or(self.last_rule).unwrap();
+        Ok(())
     }
 
     fn is_code(&mut self, address: Address, _: bool) -> bool {
         self.sites.contains_key(&address.0.wrapping_add(1))
     }
 
-    fn evaluate(&mut self, ip: Address, known: &Registers) -> Result<Caller, End> {
+    fn evaluate(&mut self, ip: Address, known: &mut Registers) -> Result<bool, End> {
         let (row, here, caller) = self.sites[&ip.0].truth.as_ref().unwrap();
         let mut registers = Registers::unknown();
 
@@ -298,13 +299,11 @@ impl Process for Simulator {
             let lost = saved == Saved::Same && value.is_none();
             registers.set(register, caller.get(register).filter(|_| !lost));
         }
-        Ok(Caller {
-            registers,
-            signal: false,
-        })
+        *known = registers;
+        Ok(false)
     }
 
-    fn code_around(&mut self, ip: Address, _: Position) -> Option<Around> {
+    fn code_around(&mut self, ip: Address, _: Position, _: bool) -> Option<Around> {
         let mut bytes = [0x90; 32];
 
         if !self.after_no_call.contains(&ip.0) {
