@@ -33,10 +33,10 @@ extern "C" fn ustack_atomic_put() {
 /// # Safety
 ///
 /// Each pointer is null or valid, and `frames` has room for `max_frames` of `frame_size` bytes.
-/// `task` is the current task, and preemption is off.
+/// `from` is a `struct ustack_start`, `task` is the current task, and preemption is off.
 #[no_mangle]
 unsafe extern "C" fn ustack_rust_walk_atomic(
-    from: Option<&c::ustack_start>,
+    from: Option<&[u64; 3]>,
     opts: *const c::ustack_opts,
     frames: *mut u8,
     frame_size: usize,
@@ -54,7 +54,6 @@ unsafe extern "C" fn ustack_rust_walk_atomic(
             return Err(EINVAL);
         }
 
-        let from = from.map(|from| [from.ip, from.sp, from.fp]);
         let walked = atomic::walk(&task, &cpu, from, &options, |stack| {
             write_frames(stack, &options, buffer, end)
         });

@@ -245,10 +245,10 @@ unsafe fn walk_task<const FAST: bool>(
             _ if FAST => current::walk_now_inlined(&current, &options),
             _ => current::walk_now(&current, None, &options),
         };
-        let count = match FAST {
-            true => write_frames(&stack, &options, buffer, end),
-            false => frames::write_shared(&stack, &options, buffer, end),
-        };
+        if !FAST {
+            return Ok(frames::write_shared(&stack, &options, buffer, end));
+        }
+        let count = write_frames(&stack, &options, buffer, end);
 
         stack.release();
         Ok(count)

@@ -156,6 +156,7 @@ int ustack_glue_lockless_area(struct mm_struct *mm, unsigned long address,
 void ustack_glue_unpin(struct file *file);
 /* The next mapping that may be a file's code, or the 64th if that is earlier, or nothing. */
 struct ustack_span ustack_glue_next_code(struct mm_struct *mm, unsigned long from);
+bool ustack_glue_may_be_code(struct mm_struct *mm, unsigned long address);
 /* The mapping around an address, if it can be read and is no device's. */
 struct ustack_span ustack_glue_lockless_span(struct mm_struct *mm, unsigned long address);
 /* Fails too, even for no bytes, while the CPU is not in the current task's address space. */
@@ -200,7 +201,7 @@ enum ustack_interrupted {
 enum {
 	USTACK_STACK_SCALE	= IS_ENABLED(CONFIG_KASAN) ? 2 : 1,
 	/* Below ustack_walk_atomic(). */
-	USTACK_WALK_STACK	= (IS_ENABLED(CONFIG_ARM64) ? 6912 : 4928) * USTACK_STACK_SCALE,
+	USTACK_WALK_STACK	= 3072 * USTACK_STACK_SCALE,
 	/* For what can land on top of a walk: an interrupt, and a tracer inside that. */
 	USTACK_STACK_MARGIN	= 4096 * USTACK_STACK_SCALE,
 };

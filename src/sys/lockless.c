@@ -152,6 +152,16 @@ struct ustack_span ustack_glue_next_code(struct mm_struct *mm, unsigned long fro
 	return (struct ustack_span) {};
 }
 
+bool ustack_glue_may_be_code(struct mm_struct *mm, unsigned long address)
+{
+	struct vm_area_struct *vma;
+
+	guard(rcu)();
+	vma = mtree_load(&mm->mm_mt, address);
+	/* This too is only a hint. */
+	return vma && data_race(vma->vm_flags & VM_EXEC);
+}
+
 struct ustack_span ustack_glue_lockless_span(struct mm_struct *mm, unsigned long address)
 {
 	struct vm_area_struct copy __uninitialized;

@@ -172,10 +172,10 @@ impl Placement {
     }
 }
 
-/// Whether `address` is in an executable mapping, or in one that is being changed. For any context.
-#[inline(never)]
+/// Whether `address` is in an executable mapping. It is a hint, found without a lock.
 pub(crate) fn may_be_code(mm: &MmWithUser, address: u64) -> bool {
-    vma::with_copy(mm, address, |_| ()) != Err(EFAULT)
+    // SAFETY: `mm` has a user.
+    unsafe { c::ustack_glue_may_be_code(mm.as_raw(), address as usize) }
 }
 
 /// Holds the mappings of `mm`, unless its process has exited. If it exits meanwhile, another task

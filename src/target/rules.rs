@@ -119,14 +119,17 @@ impl<const ATOMIC: bool> Ready for &mut Known<'_, ATOMIC> {
 }
 
 impl<const ATOMIC: bool> Known<'_, ATOMIC> {
-    /// Makes the mapping that holds `address` the hinted one, if that is cheap. A guess may be wild.
+    /// Makes the mapping that holds `address` the hinted one, if that is cheap.
+    ///
+    /// It adds none for a guess, which may be wild, nor in an atomic walk, which lacks the stack here.
     #[inline(never)]
     fn turn_to(&mut self, address: Address, found_by: Method) -> bool {
         // With its budget used up, a walk still goes on through the mappings that it knows.
         let _ = self.budget.spend(Cost::OTHER_MAPPING);
 
         self.space.turn_to(address)
-            || (!found_by.is_guess()
+            || (!ATOMIC
+                && !found_by.is_guess()
                 && self.add_mapping(address).is_ok()
                 && self.space.hinted(address).is_some())
     }

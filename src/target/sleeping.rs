@@ -12,7 +12,7 @@ use crate::target::file::{FileReader, OpenMapping};
 use crate::target::file_pages::FilePages;
 use crate::target::mapping::Mapping;
 use crate::target::rules::{Known, Rules};
-use crate::walk::code::{self, Around};
+use crate::walk::code::{self, Around, Effort};
 use crate::walk::long::LongRule;
 use crate::walk::machine::{Address, Position};
 use crate::walk::packed::PackedRule;
@@ -99,7 +99,7 @@ impl SleepingRules {
     fn with_file<T>(
         &mut self,
         known: &mut Known<'_, false>,
-        job: impl FnOnce(&mut Compilation<'_, FileReader<'_, '_>>, &mut LongRule) -> T,
+        job: impl FnOnce(&mut Compilation<'_, FileReader<'_, '_>>, &mut LongRule) -> Result<T, End>,
     ) -> Result<T, End> {
         let open = self.open.as_ref().ok_or(End::Unreadable)?;
         let compilation = &mut Compilation {
@@ -109,7 +109,7 @@ impl SleepingRules {
             file: &mut open.reader(&mut self.pages, &mut known.budget),
         };
 
-        Ok(job(compilation, &mut known.evaluator.long))
+        job(compilation, &mut known.evaluator.long)
     }
 }
 
@@ -147,10 +147,11 @@ impl Rules<false> for SleepingRules {
         let (offset, word) = (FileOffset(open.placement.offset_of(ip.0)), known.word);
         let (rule, crowded) = self.with_file(known, move |it, long| {
             it.frame(offset, position, word, long)
-        })??;
+        })?;
 
         if let Some(page) = crowded {
-            self.with_file(known, move |it, _| it.crowded_page(page))?;
+            // The frame has its rule, whatever comes of this.
+            let _ = self.with_file(known, move |it, _| it.crowded_page(page));
         }
         Ok(rule)
     }
@@ -170,7 +171,13 @@ impl Rules<false> for SleepingRules {
             .placement;
         let offset = FileOffset(ip.0.wrapping_sub(placement.start));
         let source = &mut known.memory.code(placement, &mut known.budget);
-        let rule = code::guess(source, scratch, offset, position, known.word)?;
+        let rule = code::guess(
+            source,
+            scratch,
+            (offset, position),
+            known.word,
+            Effort::Generated,
+        )?;
 
         rule.keep(&mut known.evaluator.long, known.word)
     }

@@ -156,7 +156,7 @@ pub(super) fn walkable_mm<'a>(task: &'a Current, cpu: &ThisCpu) -> Option<&'a Mm
 pub(crate) fn walk<T>(
     task: &Current,
     cpu: &ThisCpu,
-    from: Option<[u64; 3]>,
+    from: Option<&[u64; 3]>,
     options: &Options,
     read: impl FnOnce(&Stack) -> T,
 ) -> Result<(T, Option<Miss>), Refusal> {
@@ -167,7 +167,7 @@ pub(crate) fn walk<T>(
     let (cell, workspace) = (levels.workspaces.iter())
         .find_map(|cell| Some((cell, cell.swap(None)?)))
         .ok_or(Refusal::Busy)?;
-    let (stack, miss) = walk_in(workspace, Reuse::Atomic, (task, mm), from.as_ref(), options);
+    let (stack, miss) = walk_in(workspace, Reuse::Atomic, (task, mm), from, options);
     let result = read(&stack);
 
     // The cell is empty, so this drops nothing.

@@ -56,6 +56,7 @@ pub(crate) fn walk(
             given => given,
         }),
     };
+    let request = KBox::new(request, alloc::gfp(true))?;
 
     match task_work::IS_EXPORTED {
         true => keep_trying(thread, &mm, &request, ByTaskWork::new(task)),

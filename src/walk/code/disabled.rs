@@ -10,7 +10,7 @@ use core::ops::Range;
 
 use crate::walk::code::around::Around;
 use crate::walk::code::glance::Glance;
-use crate::walk::code::guess::Guess;
+use crate::walk::code::guess::{Effort, Guess};
 use crate::walk::code::window::Buffer;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::PackedRule;
@@ -59,19 +59,9 @@ pub fn glance(
 pub fn guess(
     _: Code<'_>,
     _: &mut Scratch,
-    _: FileOffset,
-    _: Position,
+    _: (FileOffset, Position),
     word: WordSize,
-) -> Result<Guess> {
-    Ok(Guess::frame_pointer(word))
-}
-
-pub fn guess_in_file(
-    _: Code<'_>,
-    _: &mut Scratch,
-    _: FileOffset,
-    (_, word): (Position, WordSize),
-    _: bool,
+    _: Effort,
 ) -> Result<Guess> {
     Ok(Guess::frame_pointer(word))
 }
@@ -85,7 +75,7 @@ pub fn sweep(
     _: &mut Scratch,
     word: WordSize,
     _: (&Range<u64>, &Range<u64>),
-    _: bool,
+    _: Effort,
     rows: &mut Rows,
 ) -> Result<()> {
     rows.set_all(PackedRule::frame_pointer(word));

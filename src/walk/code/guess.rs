@@ -8,6 +8,19 @@ use crate::walk::packed::PackedRule;
 use crate::walk::rule::{Action, Cfa, Row, Rule, Saved};
 use crate::walk::trace::{End, Method};
 
+/// How much work a guess or a sweep is worth, from least to most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
+pub enum Effort {
+    /// The rule lasts for one process, and the walk checks where it leads.
+    Generated,
+    /// The code keeps frame pointers, so the last resort is nearly always right.
+    Framed,
+    /// A walk waits for any other code of a file.
+    File,
+    /// The worker compiles ahead. Its sweeps give the same rows as a walk's, and go on for longer.
+    Ahead,
+}
+
 /// A [`Rule`] that has lost the callee-saved registers, and so takes far less of the kernel's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Guess {

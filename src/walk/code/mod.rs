@@ -23,7 +23,7 @@ pub use around::Around;
 #[cfg(not(CONFIG_USTACK_MACHINE_CODE))]
 pub use disabled::*;
 pub use glance::Glance;
-pub use guess::Guess;
+pub use guess::{Effort, Guess};
 pub use window::{Buffer, EMPTY};
 #[cfg(all(
     CONFIG_USTACK_MACHINE_CODE,

@@ -7,7 +7,7 @@
 
 use core::ops::Range;
 
-use crate::walk::code;
+use crate::walk::code::{self, Effort};
 use crate::walk::long::LongRule;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
@@ -73,7 +73,7 @@ impl Compiler<'_> {
         };
         if let Some(gap) = gap(rows) {
             if !self.framed_row(scratch, offset.0, &gap)? {
-                self.sweep(scratch, offset.0, &gap, false)?;
+                self.sweep(scratch, offset.0, &gap, Effort::Ahead)?;
             }
         }
         Ok(Some(&scratch.rows))
@@ -116,7 +116,7 @@ impl Compiler<'_> {
         scratch: &mut Scratch,
         offset: u64,
         gap: &Range<u64>,
-        is_framed: bool,
+        effort: Effort,
     ) -> Result<(), End> {
         let code = block(offset, GUESSED, gap);
         let (entry, word) = (self.entry_code(&code)?, self.tables.word());
@@ -126,7 +126,7 @@ impl Compiler<'_> {
             &mut scratch.code,
             word,
             (gap, &entry),
-            is_framed,
+            effort,
             begin(&mut scratch.rows, offset, code),
         )
     }
@@ -166,14 +166,17 @@ impl Compiler<'_> {
         if !rule.holds_at(position) {
             let known = self.known_rule(scratch, (offset, position), word, rule)?;
             let guessing = guessing();
-            let is_framed = guessing == Guessing::FinerRows;
+            let effort = match guessing {
+                Guessing::FinerRows => Effort::Framed,
+                _ => Effort::File,
+            };
 
             has_rows = match (gap.filter(|_| known.is_none()), guessing) {
                 (None, _) | (_, Guessing::Point) => false,
                 (Some(gap), Guessing::Rows) if self.framed_row(scratch, at, &gap)? => true,
                 // A function has few return addresses, and their points cost less than its rows.
-                _ if position == Position::AfterCall => false,
-                (Some(gap), _) => self.sweep(scratch, at, &gap, is_framed).map(|()| true)?,
+                (_, Guessing::Rows) if position == Position::AfterCall => false,
+                (Some(gap), _) => self.sweep(scratch, at, &gap, effort).map(|()| true)?,
             };
             rule = Rows::rule(&scratch.rows);
             is_point = !(has_rows && rule.holds_at(position));
@@ -182,13 +185,11 @@ impl Compiler<'_> {
 
                 rule = match known {
                     Some(rule) => rule,
-                    None => {
-                        code::guess_in_file(self.source, code, offset, (position, word), is_framed)?
-                            .keep(long, word)?
-                    }
+                    None => code::guess(self.source, code, (offset, position), word, effort)?
+                        .keep(long, word)?,
                 };
             }
-            if is_framed {
+            if effort == Effort::Framed {
                 Rows::mark_framed(&mut scratch.rows);
                 rule = rule.with_marks(PackedRule::IN_FRAMED);
             }

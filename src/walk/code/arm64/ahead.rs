@@ -133,6 +133,7 @@ impl Ahead {
 }
 
 /// The rule at the origin, if the instruction that `path` has just read leaves the function.
+#[inline(always)]
 pub(super) fn returns(
     code: &mut CodeReader<'_>,
     path: &Path,

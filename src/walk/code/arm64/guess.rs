@@ -11,7 +11,7 @@ use crate::walk::code::arm64::decode::{Effect, LEN};
 use crate::walk::code::arm64::path::{Path, Value};
 use crate::walk::code::arm64::reader::CodeReader;
 use crate::walk::code::arm64::{behind, idioms};
-use crate::walk::code::guess::Guess;
+use crate::walk::code::guess::{Effort, Guess};
 use crate::walk::code::window::{Buffer, EMPTY};
 use crate::walk::code::Glance;
 use crate::walk::machine::{Position, WordSize};
@@ -39,58 +39,40 @@ impl Default for Scratch {
     }
 }
 
-/// A rule for the frame whose address is at `offset` of a file.
+/// A rule for the frame whose address is at `offset`.
 ///
 /// Where the code does not tell, it is the frame record's. Every error is the [`Source`]'s.
 #[inline(never)]
-pub fn guess_in_file(
-    source: &mut dyn Source,
-    scratch: &mut Scratch,
-    FileOffset(offset): FileOffset,
-    (position, word): (Position, WordSize),
-    _is_framed: bool,
-) -> Result<Guess, End> {
-    let code = &mut CodeReader::new(source, &mut scratch.1);
-    let rule = match idioms::planted(&code.around(offset)?, offset, position, word) {
-        None => analyse(
-            code,
-            &mut scratch.0,
-            offset.wrapping_sub(position.lookback()) & !(LEN - 1),
-        )?,
-        planted => planted,
-    };
-
-    Ok(rule.unwrap_or(Guess::frame_pointer(word)))
-}
-
-/// As [`guess_in_file`], for generated code.
-///
-/// A return address there gets the frame record's rule if its function has set one up, since runtimes
-/// move the stack pointer between frames, and that rule can be used again unchecked.
-#[inline(never)]
 pub fn guess(
     source: &mut dyn Source,
-    scratch: &mut Scratch,
-    offset: FileOffset,
-    position: Position,
+    Scratch(ahead, buffer): &mut Scratch,
+    (FileOffset(offset), position): (FileOffset, Position),
     word: WordSize,
+    effort: Effort,
 ) -> Result<Guess, End> {
-    let rule = guess_in_file(source, scratch, offset, (position, word), false)?;
-    let has_record = match rule.packed(word).kind() {
-        _ if position != Position::AfterCall || rule.fp == Saved::Same => false,
-        Kind::FromFp => true,
-        Kind::FromSp => {
-            let code = &mut CodeReader::new(source, &mut scratch.1);
-
-            behind::search(code, offset.0, Some(true))?.is_none_or(|it| it.has_record)
-        }
-        _ => false,
+    let (code, usual) = (
+        &mut CodeReader::new(source, buffer),
+        Guess::frame_pointer(word),
+    );
+    let origin = offset.wrapping_sub(position.lookback()) & !(LEN - 1);
+    let rule = match idioms::planted(&code.around(offset)?, offset, position, word) {
+        None => analyse(code, ahead, origin)?.unwrap_or(usual),
+        Some(planted) => planted,
     };
 
-    Ok(if has_record {
-        Guess::frame_pointer(word)
-    } else {
-        rule
+    // A return address in generated code gets the frame record's rule if its function has one, since
+    // runtimes move the stack pointer between frames, and that rule can be used again unchecked.
+    if (effort, position) != (Effort::Generated, Position::AfterCall) || rule.fp == Saved::Same {
+        return Ok(rule);
+    }
+    Ok(match rule.packed(word).kind() {
+        Kind::FromSp
+            if behind::search(code, offset, Some(true))?.is_some_and(|it| !it.has_record) =>
+        {
+            rule
+        }
+        Kind::FromSp | Kind::FromFp => usual,
+        _ => rule,
     })
 }
 

@@ -12,7 +12,7 @@ mod path;
 mod reader;
 mod sweep;
 
-pub use guess::{glance, guess, guess_in_file, Scratch};
+pub use guess::{glance, guess, Scratch};
 pub use idioms::{
     changes_frame, changes_frame as returns_at_once, follows_call, keeps_frame_pointers, planted,
 };

@@ -12,14 +12,12 @@ use crate::walk::code::arm64::decode::{Effect, LEN};
 use crate::walk::code::arm64::guess::{analyse, Scratch};
 use crate::walk::code::arm64::idioms;
 use crate::walk::code::arm64::reader::{CodeReader, MAX_WORK};
+use crate::walk::code::guess::Effort;
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rows::Rows;
 use crate::walk::source::Source;
 use crate::walk::trace::{End, Method};
-
-/// With so much work done, it leaves the rest to be guessed for each address.
-const MAX_SWEEP_WORK: usize = 2 * MAX_WORK;
 
 /// Fills `rows`, which have been begun.
 ///
@@ -30,10 +28,16 @@ pub(in crate::walk) fn sweep(
     Scratch(ahead, buffer): &mut Scratch,
     word: WordSize,
     (_gap, entry): (&Range<u64>, &Range<u64>),
-    _is_framed: bool,
+    effort: Effort,
     rows: &mut Rows,
 ) -> Result<(), End> {
     let (code, wanted) = (&mut CodeReader::new(source, buffer), rows.code());
+    // With so much work done, it leaves the rest to be guessed for each address.
+    let most = if effort == Effort::Ahead {
+        16 * MAX_WORK
+    } else {
+        MAX_WORK
+    };
     let mut carried = None;
 
     for at in (wanted.start & !(LEN - 1)..wanted.end).step_by(LEN as usize) {
@@ -45,7 +49,7 @@ pub(in crate::walk) fn sweep(
             (Some(rule), _) => rule,
             _ if effect == Effect::Trap => PackedRule::FRAME_POINTER,
             (_, Some(rule)) => rule,
-            _ if code.work() >= MAX_SWEEP_WORK => PackedRule::NONE,
+            _ if code.work() >= most => PackedRule::NONE,
             _ => analyse(code, ahead, at)?.map_or(PackedRule::FRAME_POINTER, |it| it.packed(word)),
         };
 

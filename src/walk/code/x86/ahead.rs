@@ -10,7 +10,7 @@ use crate::walk::code::x86::effect::Effect;
 use crate::walk::code::x86::layout::{guessed, Layout};
 use crate::walk::code::x86::path::{Path, Step, COLD_DISTANCE, SWITCH_DOUBT};
 use crate::walk::code::x86::planted;
-use crate::walk::code::x86::reader::{CodeReader, Skip, MAX_WORK};
+use crate::walk::code::x86::reader::{CodeReader, Skip};
 use crate::walk::code::x86::visited::Visited;
 use crate::walk::machine::WordSize;
 use crate::walk::rule::Action;
@@ -63,7 +63,7 @@ impl Ahead {
         origin: u64,
         is_after_call: bool,
     ) -> Result<(), End> {
-        let limit = code.most.max(code.work().wrapping_add(MAX_WORK / 4));
+        let limit = code.work().wrapping_add(code.most);
         let mut path = Path::new(origin);
 
         code.limit = limit;

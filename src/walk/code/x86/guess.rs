@@ -5,7 +5,7 @@
 //! The code ahead tells, as far as the function's return. Where that is in doubt or there is none,
 //! the code behind does, from the function's start. The last resort is the frame pointer.
 
-use crate::walk::code::guess::Guess;
+use crate::walk::code::guess::{Effort, Guess};
 use crate::walk::code::window::{Buffer, EMPTY};
 use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::behind::Behind;
@@ -20,16 +20,6 @@ use crate::walk::trace::End;
 const NEAR: u64 = 1 << 8;
 const FAR: u64 = 1 << 12;
 const FARTHEST: u64 = 1 << 14;
-
-/// How much work a guess is worth.
-#[derive(Clone, Copy, PartialEq)]
-enum Effort {
-    All,
-    /// Less, since the last resort is nearly always right in code that keeps frame pointers.
-    Framed,
-    /// Less again, since the rule lasts for one process, and the walk checks where it leads.
-    Generated,
-}
 
 /// What guessing needs that is too large for a kernel stack.
 pub struct Scratch {
@@ -55,38 +45,11 @@ impl Default for Scratch {
     }
 }
 
-/// A rule for the frame whose address is at `offset` of a file.
+/// A rule for the frame whose address is at `origin`.
 ///
 /// Where the code does not tell, it is the frame pointer's. Every error is the [`Source`]'s.
-pub fn guess_in_file(
-    source: &mut dyn Source,
-    scratch: &mut Scratch,
-    offset: FileOffset,
-    (position, word): (Position, WordSize),
-    is_framed: bool,
-) -> Result<Guess, End> {
-    let effort = if is_framed {
-        Effort::Framed
-    } else {
-        Effort::All
-    };
-
-    analyse(source, scratch, (offset, position), word, effort)
-}
-
-/// As [`guess_in_file`], for generated code.
-pub fn guess(
-    source: &mut dyn Source,
-    scratch: &mut Scratch,
-    offset: FileOffset,
-    position: Position,
-    word: WordSize,
-) -> Result<Guess, End> {
-    analyse(source, scratch, (offset, position), word, Effort::Generated)
-}
-
 #[inline(never)]
-fn analyse(
+pub fn guess(
     source: &mut dyn Source,
     Scratch {
         ahead,
@@ -105,7 +68,7 @@ fn analyse(
     if let Some(planted) = planted::rule(&code.around(origin)?, origin, position, word) {
         return Ok(planted);
     }
-    code.most = if effort == Effort::All {
+    code.most = if effort >= Effort::File {
         MAX_WORK
     } else {
         MAX_WORK / 2
@@ -120,7 +83,7 @@ fn analyse(
     };
     // An epilogue that pops the frame pointer last need not show whether one is set up. If so, that
     // is the better guide, since runtimes move the stack pointer between frames.
-    if effort == Effort::All
+    if effort == Effort::File
         && found.fp == usual.fp
         && Layout::of(found).is_some_and(|it| it.fp.is_none())
     {
@@ -144,7 +107,8 @@ pub(super) fn settle(
 ) -> Result<(), End> {
     for reach in [FAR, FARTHEST] {
         // The farthest search is too expensive for a rule in doubt, or after much other work.
-        let is_dear = ahead.found.is_some() || code.work().wrapping_add(MAX_WORK / 2) >= code.most;
+        let is_dear =
+            ahead.found.is_some() || code.work() >= MAX_WORK / 2 || code.most <= MAX_WORK / 2;
 
         if matches!(ahead.found, Some((_, true))) || (reach == FARTHEST && is_dear) {
             break;

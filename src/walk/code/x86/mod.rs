@@ -22,7 +22,7 @@ mod visited;
 
 pub use decode::{instruction_len, MAX_INSTRUCTION_LEN};
 pub use glance::{changes_frame, glance};
-pub use guess::{guess, guess_in_file, Scratch};
+pub use guess::{guess, Scratch};
 pub use idioms::{clone_call, entry_code, MAX_ENTRY_CODE};
 pub use planted::{follows_call, returns_at_once, rule as planted, starts_context};
 pub use prologues::keeps_frame_pointers;

@@ -11,7 +11,7 @@ use crate::walk::machine::WordSize;
 use crate::walk::source::Source;
 use crate::walk::trace::End;
 
-/// The work that a guess or a sweep may take. The unit is decoding one instruction.
+/// The most work of any search. The unit is decoding one instruction.
 pub(super) const MAX_WORK: usize = 1 << 12;
 /// The work of one read of the source.
 const WORK_A_READ: usize = 2;
@@ -31,7 +31,7 @@ pub(super) struct CodeReader<'a> {
     decoded: usize,
     /// With so much work done, [`CodeReader::skip`] returns even if it has found no effect.
     pub(super) limit: usize,
-    /// With so much work done, searches are short.
+    /// The most work of one search ahead.
     pub(super) most: usize,
 }
 

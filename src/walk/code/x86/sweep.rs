@@ -8,6 +8,7 @@
 
 use core::ops::Range;
 
+use crate::walk::code::guess::Effort;
 use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::behind::Behind;
 use crate::walk::code::x86::effect::Effect;
@@ -38,8 +39,7 @@ enum State {
 
 /// Fills `rows`, which have been begun, for code that lies in `gap`.
 ///
-/// `entry` is the code that a process starts with. Both ranges are offsets. Code that
-/// `is_framed` has a good last resort, and gets no rows that are expensive to find.
+/// `entry` is the code that a process starts with. Both ranges are offsets.
 #[inline(never)]
 pub(in crate::walk) fn sweep(
     source: &mut dyn Source,
@@ -50,7 +50,7 @@ pub(in crate::walk) fn sweep(
     }: &mut Scratch,
     word: WordSize,
     (gap, entry): (&Range<u64>, &Range<u64>),
-    is_framed: bool,
+    effort: Effort,
     rows: &mut Rows,
 ) -> Result<(), End> {
     let (code, wanted) = (&mut CodeReader::new(source, buffer, word), rows.code());
@@ -61,7 +61,11 @@ pub(in crate::walk) fn sweep(
         code.next(&mut at)?;
     }
     ahead.known.clear();
-    code.most = if is_framed { MAX_WORK / 4 } else { MAX_WORK };
+    code.most = if effort == Effort::Framed {
+        MAX_WORK / 4
+    } else {
+        MAX_WORK / 4 * 3
+    };
 
     // What the instruction before has left, what kind it was, and where any padding since starts.
     let (mut carried, mut before, mut row_start) = (None, Effect::Trap, at);
@@ -121,10 +125,23 @@ pub(in crate::walk) fn sweep(
                         || start % 16 == 0
                         || effect.grows_stack()) =>
             {
-                solve(code, (ahead, behind), start, last.0, &mut is_in_dead_ends)?.or(carried)
+                solve(
+                    code,
+                    (ahead, behind),
+                    start,
+                    last.0,
+                    (effort, &mut is_in_dead_ends),
+                )?
+                .or(carried)
             }
             Some(_) => carried,
-            None => solve(code, (ahead, behind), start, last.0, &mut is_in_dead_ends)?,
+            None => solve(
+                code,
+                (ahead, behind),
+                start,
+                last.0,
+                (effort, &mut is_in_dead_ends),
+            )?,
         };
         let state = state.unwrap_or(State::Rule(PackedRule::frame_pointer(word)));
         let rule = match state {
@@ -167,9 +184,11 @@ fn solve(
     (ahead, behind): (&mut Ahead, &mut Behind),
     at: u64,
     before: State,
-    is_in_dead_ends: &mut bool,
+    (effort, is_in_dead_ends): (Effort, &mut bool),
 ) -> Result<Option<State>, End> {
-    if code.work() >= code.most {
+    let (done, searches) = (code.work(), if effort == Effort::Ahead { 8 } else { 1 });
+
+    if done >= code.most.saturating_mul(searches) {
         return Ok(Some(State::Rule(PackedRule::NONE)));
     }
     ahead.search(code, at, false)?;
@@ -182,7 +201,7 @@ fn solve(
     }
     match ahead.found {
         Some((_, true)) => ahead.learn(code.word),
-        _ if code.work() >= MAX_WORK || code.most < MAX_WORK => {
+        _ if effort == Effort::Framed || code.work().wrapping_sub(done) >= code.most => {
             return Ok(Some(State::Rule(PackedRule::NONE)))
         }
         _ => settle(code, (ahead, behind), at)?,

@@ -220,7 +220,7 @@ impl FunctionRows<'_> {
     }
 
     /// Reads on from a row's start to the next row. Returns false if only this row is damaged.
-    #[inline(always)]
+    #[inline(never)]
     fn read_row(&self, reader: &mut Reader<'_>, row: &mut Row) -> Result<bool, End> {
         let words = Words(reader.u8()?);
         let end = reader.ahead(words.count().wrapping_mul(words.size()?).into())?;
@@ -228,10 +228,10 @@ impl FunctionRows<'_> {
         if end > self.header.rows_end.into() {
             return Err(End::BadTable);
         }
-        let decoded = decode(reader, self.header, self.attributes.kind, words);
+        let decoded = decode(reader, self.header, self.attributes.kind, words, row);
 
         reader.seek(end);
-        Ok(unless_damaged(decoded.map(|new| *row = new))?.is_some())
+        Ok(unless_damaged(decoded)?.is_some())
     }
 
     /// Packs `row`. If that takes a long rule, it is kept only if `long` is given.
@@ -270,19 +270,20 @@ impl FunctionRows<'_> {
     }
 }
 
-fn decode(reader: &mut Reader<'_>, header: &Header, kind: u8, words: Words) -> Result<Row, End> {
+/// Sets all of `row` but the callee-saved registers, of which SFrame says nothing.
+fn decode(
+    reader: &mut Reader<'_>,
+    header: &Header,
+    kind: u8,
+    words: Words,
+    row: &mut Row,
+) -> Result<(), End> {
     let size = words.size()?;
-    let mut row = Row {
-        return_address: LINK.map_or(
-            Saved::AtCfa(header.return_address.into()),
-            Saved::InRegister,
-        ),
-        fp: Saved::Same,
-        ..Row::OUTERMOST
-    };
+    let fixed = Saved::AtCfa(header.return_address.into());
 
+    (row.return_address, row.fp) = (LINK.map_or(fixed, Saved::InRegister), Saved::Same);
     match (kind, words.count()) {
-        (TYPE_DEFAULT | TYPE_FLEXIBLE, 0) => return Ok(Row::OUTERMOST),
+        (TYPE_DEFAULT | TYPE_FLEXIBLE, 0) => *row = Row::OUTERMOST,
         (TYPE_DEFAULT, count @ 1..=DEFAULT_WORDS) => {
             row.cfa = Cfa::at(words.base(), narrow(reader.signed(size)?)?);
             if LINK.is_some() && count > 1 {
@@ -314,7 +315,7 @@ fn decode(reader: &mut Reader<'_>, header: &Header, kind: u8, words: Words) -> R
 
     match row.return_address {
         Saved::AtCfa(0) => Err(End::BadTable),
-        _ => Ok(row),
+        _ => Ok(()),
     }
 }
 

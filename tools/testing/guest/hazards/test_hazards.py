@@ -184,7 +184,7 @@ class Speculation(unittest.TestCase):
     def test_indexes_that_a_process_chooses_are_clamped(self):
         module = support.module_path("ustack")
         symbols = support.run("nm", "--defined-only", "--print-size", module)
-        for name in ("KnownCode8in_table", "Reader5fetch", "Operands8evaluate", "Trace5frame"):
+        for name in ("Cache7look_up", "Reader5fetch", "Operands8evaluate", "Trace5frame"):
             with self.subTest(name):
                 # A function's closures have its name too.
                 parts = re.findall(rf"^(\w+) (\w+) [tT] _ZN\S*{name}", symbols, re.MULTILINE)

@@ -222,7 +222,7 @@ impl Image {
                         let (rule, crowded) =
                             it.frame(offset, position, word, &mut evaluator.long)?;
 
-                        crowded.into_iter().for_each(|page| it.crowded_page(page));
+                        let _ = crowded.map(|page| it.crowded_page(page));
                         Ok(rule)
                     })?;
 
@@ -252,7 +252,13 @@ impl Image {
         word: WordSize,
     ) -> Result<PackedRule, End> {
         WORKSPACE.with_borrow_mut(|workspace| {
-            let rule = code::guess(source, &mut workspace.scratch.code, offset, position, word)?;
+            let rule = code::guess(
+                source,
+                &mut workspace.scratch.code,
+                (offset, position),
+                word,
+                code::Effort::Generated,
+            )?;
 
             rule.keep(&mut workspace.evaluator.long, word)
         })

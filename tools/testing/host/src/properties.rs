@@ -103,14 +103,17 @@ pub fn check_code(input: &[u8]) {
     ] {
         let source = &mut Strict::new(bytes);
 
-        code::guess(source, scratch, FileOffset(offset), position, word).expect("any code is read");
-        for is_framed in [false, true] {
-            code::guess_in_file(
+        for effort in [
+            code::Effort::Generated,
+            code::Effort::Framed,
+            code::Effort::File,
+        ] {
+            code::guess(
                 source,
                 scratch,
-                FileOffset(offset),
-                (position, word),
-                is_framed,
+                (FileOffset(offset), position),
+                word,
+                effort,
             )
             .expect("any code is read");
         }

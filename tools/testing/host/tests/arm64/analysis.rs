@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use gimli::{AArch64, CfaRule, RegisterRule};
 use ustack_host::walk::arch::{Register, FP, LR, SP};
-use ustack_host::walk::code::{guess, planted, Around, Glance, Scratch, EMPTY};
+use ustack_host::walk::code::{guess, planted, Around, Effort, Glance, Scratch, EMPTY};
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::rule::{Action, Cfa, Rule, Saved};
 use ustack_host::walk::source::FileOffset;
@@ -146,9 +146,15 @@ fn rules_that_are_guessed_for_one_address() {
     let guessed = |at, position| {
         let (code, offset) = (&mut Bytes(&libc.image.bytes), FileOffset(libc.offset(at)));
 
-        guess(code, &mut scratch, offset, position, WordSize::Eight)
-            .unwrap()
-            .rule(WordSize::Eight)
+        guess(
+            code,
+            &mut scratch,
+            (offset, position),
+            WordSize::Eight,
+            Effort::Generated,
+        )
+        .unwrap()
+        .rule(WordSize::Eight)
     };
 
     assert!(share_wrong((LIBC, &libc), &truths(&libc), 61, guessed) < 0.005);
@@ -238,20 +244,20 @@ fn guesses_in_plts() {
 fn rows_do_not_depend_on_where_a_thread_has_stopped() {
     let loader = || Elf::new(read(crate::LOADER)).without(&[".eh_frame", ".eh_frame_hdr"]);
     let (ahead, lazy) = (loader(), loader());
-    let (mut random, mut rows) = (fastrand::Rng::with_seed(1), 0);
+    let (mut random, mut rows, mut compared) = (fastrand::Rng::with_seed(1), 0, 0);
 
     ahead.image.compile_whole();
     for _ in 0..1000 {
         let at = random.u64(lazy.section(".text").unwrap()) & !3;
-        let row = (ahead.image.look_up(at, Position::Exact, WordSize::Eight)).unpack();
+        let row = |elf: &Elf| (elf.image.look_up(at, Position::Exact, WordSize::Eight)).unpack();
 
-        rows += usize::from(row.is_some());
-        assert!(
-            row.is_none_or(|row| row == any_rule(&lazy, at, Position::Exact)),
-            "{at:#x}"
-        );
+        // A walk's sweep may give up sooner, and then a stop has a rule of its own.
+        any_rule(&lazy, at ^ 1, Position::Exact);
+        rows += usize::from(row(&ahead).is_some());
+        compared += usize::from(row(&lazy).is_some());
+        assert!(row(&lazy).is_none() || row(&lazy) == row(&ahead), "{at:#x}");
     }
-    assert!(rows > 950, "{rows}");
+    assert!(rows > 950 && compared > 850, "{rows}, {compared}");
 }
 
 #[test]

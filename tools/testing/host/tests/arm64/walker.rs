@@ -140,6 +140,9 @@ fn random_processes() {
         random.fill(&mut input);
         input[2 + 2 * usize::from(SP.0)..][..2].copy_from_slice(&[0, 0xa0]);
         input[3 + 2 * usize::from(IP.0)] %= 0xa0;
+        if random.bool() {
+            input[3 + 2 * usize::from(FP.0)] = 0xa0;
+        }
         let trace = check_walk_among(&files, &input).unwrap();
         methods.extend(trace.frames.iter().map(|frame| frame.1));
     }

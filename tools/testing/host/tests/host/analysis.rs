@@ -6,7 +6,7 @@ use gimli::{CfaRule, RegisterRule};
 use iced_x86::Mnemonic;
 use ustack_host::properties::check_code;
 use ustack_host::walk::arch::{FP, SP};
-use ustack_host::walk::code::{glance, guess, Glance, Scratch, EMPTY};
+use ustack_host::walk::code::{glance, guess, Effort, Glance, Scratch, EMPTY};
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::rule::{Cfa, Rule, Saved};
 use ustack_host::walk::source::FileOffset;
@@ -111,9 +111,15 @@ fn rules_that_are_guessed_for_one_address() {
         let wrong = share_wrong(path, 61, |elf, offset, position| {
             let (code, offset) = (&mut Bytes(&elf.image.bytes), FileOffset(offset));
 
-            guess(code, &mut scratch, offset, position, WordSize::Eight)
-                .unwrap()
-                .rule(WordSize::Eight)
+            guess(
+                code,
+                &mut scratch,
+                (offset, position),
+                WordSize::Eight,
+                Effort::Generated,
+            )
+            .unwrap()
+            .rule(WordSize::Eight)
         });
 
         assert!(wrong < 0.015, "{path}");
@@ -126,23 +132,25 @@ fn rows_do_not_depend_on_where_a_thread_has_stopped() {
     let musl = || Elf::new(read("/usr/lib/x86_64-linux-musl/libc.so"));
     let (ahead, lazy) = (musl(), musl());
     let mut random = fastrand::Rng::with_seed(1);
-    let mut rows = 0;
+    let (mut rows, mut compared) = (0, 0);
 
     ahead.image.compile_whole();
     for _ in 0..1000 {
-        let offset = random.u64(lazy.image.binary.code());
-        let row = ahead
-            .image
-            .look_up(offset, Position::Exact, WordSize::Eight)
-            .unpack();
-        let rule = lazy
-            .image
-            .any_rule(offset, Position::Exact, WordSize::Eight);
+        let (offset, word) = (random.u64(lazy.image.binary.code()), WordSize::Eight);
+        let row = |elf: &Elf| elf.image.look_up(offset, Position::Exact, word).unpack();
 
-        rows += usize::from(row.is_some());
-        assert!(row.is_none_or(|row| Ok(row) == rule), "{offset:#x}");
+        // A walk's sweep may give up sooner, and then a stop has a rule of its own.
+        lazy.image
+            .any_rule(offset ^ 1, Position::Exact, word)
+            .unwrap();
+        rows += usize::from(row(&ahead).is_some());
+        compared += usize::from(row(&lazy).is_some());
+        assert!(
+            row(&lazy).is_none() || row(&lazy) == row(&ahead),
+            "{offset:#x}"
+        );
     }
-    assert!(rows > 990, "{rows}");
+    assert!(rows > 990 && compared > 900, "{rows}, {compared}");
 }
 
 #[test]

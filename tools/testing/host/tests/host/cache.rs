@@ -86,9 +86,11 @@ fn check(
                 file,
                 scratch,
             };
-            compilation
-                .frame(offset, position, word, &mut LongRule::new())?
-                .0
+            let (rule, crowded) =
+                compilation.frame(offset, position, word, &mut LongRule::new())?;
+
+            let _ = crowded.map(|page| compilation.crowded_page(page));
+            rule
         }
     };
 
@@ -288,8 +290,8 @@ fn each_allocation_may_fail() {
         misses(&cache, file, &libc.sizes[..400]);
         assert_eq!(misses(&cache, file, &libc.sizes[..400]), 0);
     }
-    // Only the binary itself is needed for an answer.
-    assert_eq!(refused, 1);
+    // Only the binary itself, and the buffer that it is parsed with, are needed for an answer.
+    assert_eq!(refused, 2);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use gimli::{CfaRule, LittleEndian};
 use iced_x86::{Decoder, Instruction, Mnemonic};
 use object::Object;
 use ustack_host::walk::arch::{FP, SP};
-use ustack_host::walk::code::{guess_in_file, instruction_len, Scratch};
+use ustack_host::walk::code::{guess, instruction_len, Effort, Scratch};
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::rule::{Action, Cfa, Rule, Saved};
 use ustack_host::walk::source::FileOffset;
@@ -110,12 +110,12 @@ fn lengths_of_random_instructions_agree_with_iced() {
 fn guess_at(code: &[u8], offset: u64, position: Position, word: WordSize) -> Rule {
     let scratch = &mut Scratch::new();
 
-    guess_in_file(
+    guess(
         &mut Bytes(code),
         scratch,
-        FileOffset(offset),
-        (position, word),
-        false,
+        (FileOffset(offset), position),
+        word,
+        Effort::File,
     )
     .unwrap()
     .rule(word)
