@@ -103,7 +103,6 @@ impl Counter {
 
 /// Counts a walk and its first frame, the frames whose rule was known, the last run of frames that
 /// were found by one method, and why it ended.
-#[inline(always)]
 pub(crate) fn count_walk(hits: usize, (method, frames): (Method, usize), end: End) {
     percpu::count_walk(
         hits,

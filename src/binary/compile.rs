@@ -96,7 +96,6 @@ impl<F: OpenFile> Compilation<'_, F> {
     }
 
     /// Compiles all of a page in which lookups have become slow, as far as that goes.
-    #[inline(always)]
     pub fn crowded_page(&mut self, page: u64) -> Result<(), End> {
         for segment in self.binary.tables.code() {
             let code = page.max(segment.start.0)..page.saturating_add(PAGE).min(segment.end.0);

@@ -339,7 +339,6 @@ impl<'a> Words<'a> {
     }
 
     /// The number of the first rule that has these bits, and that `is_same` agrees with.
-    #[inline(always)]
     fn in_bucket(self, bits: u64, is_same: impl Fn(u32) -> bool) -> Option<u32> {
         let mut number = self.bucket(bits)?.load(Relaxed);
 
@@ -424,7 +423,6 @@ impl Part {
     }
 
     /// The number of the rule with these bits, which is stored if it is new.
-    #[inline(always)]
     fn number(&self, words: Words<'_>, bits: u64, long: &LongRule) -> Result<u32, Full> {
         // A long rule is never found here, because its stored bits include its length.
         (words.in_bucket(bits, |_| true)).map_or_else(|| self.new_number(bits, long), Ok)

@@ -44,7 +44,6 @@ impl MappedFile {
     /// The page at `index`. Adds the pages that were read in to `pages_read`.
     ///
     /// Fails with `EAGAIN` where more effort or time could help.
-    #[inline(always)]
     pub(crate) fn page(
         &self,
         index: usize,

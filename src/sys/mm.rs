@@ -31,7 +31,6 @@ pub(crate) const IDENTITY_WORDS: usize = size_of::<Words>() / size_of::<u64>();
 pub(crate) type MmState = c::ustack_space;
 
 /// Describes `mm`. The guard keeps the inodes that it maps at this moment.
-#[inline(always)]
 pub(crate) fn observe(mm: &MmWithUser, _rcu: &RcuGuard) -> MmState {
     let mut now = MaybeUninit::uninit();
 
@@ -148,7 +147,6 @@ impl Placement {
     }
 
     /// As [`Placement::of`], for the mapping that holds `address`. Fails if `mmap_lock` is busy.
-    #[inline(always)]
     pub(crate) fn peek<T>(
         mm: &MmWithUser,
         address: u64,
@@ -159,7 +157,6 @@ impl Placement {
 
     /// As [`Placement::peek`], for any context. Returns none if there is no such mapping, and fails
     /// while it is being changed.
-    #[inline(always)]
     pub(crate) fn peek_lockless<T>(
         mm: &MmWithUser,
         address: u64,

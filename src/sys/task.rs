@@ -271,7 +271,6 @@ impl Current {
     }
 
     /// Whether the kernel may be moving the task's registers for a uprobe.
-    #[inline(always)]
     pub(crate) fn may_be_in_uprobe(&self) -> bool {
         cfg!(CONFIG_UPROBES) && self.registers().may_be_in_uprobe()
             && self.mm().is_some()

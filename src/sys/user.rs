@@ -12,7 +12,6 @@ use crate::sys::{arch, c};
 use crate::walk::nospec;
 
 /// Whether the CPU is in the current task's address space. In an interrupt it may not be.
-#[inline(always)]
 pub(crate) fn is_reachable() -> bool {
     // SAFETY: No byte is copied.
     unsafe { c::ustack_glue_copy_nofault(core::ptr::NonNull::dangling().as_ptr(), 0, 0) }
@@ -73,7 +72,6 @@ impl Span {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn contains(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.len
     }
@@ -124,7 +122,6 @@ impl Window {
     }
 
     /// Shows a span of the current task, if that has room for a word. Tells whether it has.
-    #[inline(always)]
     pub(crate) fn show_span(&mut self, Span { start, len }: Span) -> bool {
         let base = start as *const u8;
 
@@ -165,7 +162,6 @@ impl Window {
     }
 
     /// A reader of eight-byte words. It fails for those that are not shown, or not mapped in.
-    #[inline(always)]
     pub(crate) fn reader(&self) -> impl Fn(u64) -> Option<u64> + '_ {
         // A copy that stays in registers. The borrow of `self` keeps it valid.
         let Reach { start, last, base } = self.reach;

@@ -75,7 +75,6 @@ impl Mapping {
     }
 
     /// A number for the place that `address` has in this state of the file, and for no other.
-    #[inline(always)]
     pub(super) fn key(&self, address: Address) -> Option<u64> {
         let (serial, offset) = (
             self.binary?.serial().get(),
@@ -111,7 +110,6 @@ impl Mapping {
     }
 
     /// Whether `now` is the same part of the same state of the same file, at the same place.
-    #[inline(always)]
     fn is(&self, now: &Placement, [stamp, ..]: [u64; IDENTITY_WORDS]) -> bool {
         (*now == self.placement && (now.inode.is_none() || stamp == self.stamp))
             || self.has_become(now)

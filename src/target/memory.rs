@@ -83,7 +83,6 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
     }
 
     /// Moves the window to the memory around `address`, if that can be read in place.
-    #[inline(always)]
     pub(crate) fn show_stack(&mut self, address: Address) -> bool {
         let span = self.span(address, false);
 
@@ -91,7 +90,6 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
     }
 
     /// A reader of the words around the one that was read last.
-    #[inline(always)]
     pub(crate) fn nearby(&self) -> impl Fn(Address) -> Option<u64> + '_ {
         let reader = self.window.reader();
 
@@ -104,7 +102,6 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
     }
 
     /// Reads a word that lies near the one that was read last.
-    #[inline(always)]
     pub(super) fn near_word(&self, address: Address, size: WordSize) -> Option<u64> {
         self.nearby()(address).map(|word| match size {
             WordSize::Four => word & u64::from(u32::MAX),

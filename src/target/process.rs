@@ -75,7 +75,6 @@ pub(crate) struct LiveProcess<'a, R, const ATOMIC: bool> {
 
 impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
     /// The executable mapping that holds `address`.
-    #[inline(always)]
     pub(super) fn mapping(&mut self, address: Address) -> Result<Option<&Mapping>, End> {
         if self.known.space.hinted(address).is_none() {
             self.turn_to(address)?;
@@ -133,7 +132,6 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
         self.start.frame()
     }
 
-    #[inline(always)]
     fn fast_path(&mut self) -> Option<(Recent<'_>, impl Ready)> {
         let (rules, salt) = (self.recent.as_deref_mut()?, self.salt);
 

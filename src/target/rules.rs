@@ -73,7 +73,6 @@ pub(crate) trait Rules<const ATOMIC: bool> {
 }
 
 impl<const ATOMIC: bool> Ready for &mut Known<'_, ATOMIC> {
-    #[inline(always)]
     fn reader(&self) -> impl Fn(Address) -> Option<u64> {
         self.memory.nearby()
     }

@@ -123,7 +123,6 @@ impl Spaces {
 
     /// Ends an atomic walk. One that `has_guessed` for want of a table has left its guesses among the
     /// recent rules, and may have mappings whose binaries will be cached by the next.
-    #[inline(always)]
     pub(crate) fn leave_atomic(&mut self, has_guessed: bool) {
         let space = self.all.get_mut(self.last % SPACES);
 
@@ -147,7 +146,6 @@ impl Space {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn salt(&self) -> u64 {
         self.salt
     }

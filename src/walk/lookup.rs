@@ -80,7 +80,6 @@ fn remember(process: &mut impl Process, ip: Address, position: Position, rule: P
 /// Reads the code of a frame whose frame pointer was taken on trust, and has led nowhere.
 ///
 /// Tells whether the frame has another rule now, so that the walk is worth repeating.
-#[inline(always)]
 pub(super) fn reconsider(process: &mut impl Process, ip: Address, position: Position) -> bool {
     let (rule, is_new) = match process.look_up(ip, position, false) {
         Ok(Code::Compiled(PackedRule::FRAMED)) => match glance_at_caller(process, ip, position) {

@@ -49,7 +49,6 @@ pub fn get<T>(items: &[T], index: usize) -> Option<&T> {
 }
 
 /// As `items.get_mut(index)`.
-#[inline(always)]
 pub fn get_mut<T>(items: &mut [T], index: usize) -> Option<&mut T> {
     items.get(index)?;
     items.get_mut(clamp(index, items.len().saturating_sub(1)))
@@ -58,7 +57,6 @@ pub fn get_mut<T>(items: &mut [T], index: usize) -> Option<&mut T> {
 /// Returns the `N` items from `index` on, or the last `N` if `index` is too large.
 ///
 /// It is for an index that is known to be valid, and costs no more than a bounds check.
-#[inline(always)]
 pub fn chunk<T, const N: usize>(items: &[T], index: usize) -> Option<&[T; N]> {
     let index = clamp(index, items.len().checked_sub(N)?);
 
@@ -67,13 +65,11 @@ pub fn chunk<T, const N: usize>(items: &[T], index: usize) -> Option<&[T; N]> {
 }
 
 /// Returns the first `len` items, or all if there are fewer.
-#[inline(always)]
 pub fn head<T>(items: &[T], len: usize) -> &[T] {
     items.get(..clamp(len, items.len())).unwrap_or_default()
 }
 
 /// As [`head`], for writing.
-#[inline(always)]
 pub fn head_mut<T>(items: &mut [T], len: usize) -> &mut [T] {
     let len = clamp(len, items.len());
 
@@ -81,7 +77,6 @@ pub fn head_mut<T>(items: &mut [T], len: usize) -> &mut [T] {
 }
 
 /// Returns the items from `start` on, or none if `start` is too large.
-#[inline(always)]
 pub fn tail<T>(items: &[T], start: usize) -> &[T] {
     items.get(clamp(start, items.len())..).unwrap_or_default()
 }

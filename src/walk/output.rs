@@ -74,7 +74,6 @@ impl<'a> Output<'a> {
     }
 
     /// Writes the next frame, if there is room. It counts only after [`Output::advance`].
-    #[inline(always)]
     pub(super) fn write(&mut self, ip: Address, sp: Address) -> Option<()> {
         *self.addresses.get_mut(self.len)? = ip.0;
         if let Some(place) = self.stack_pointers.get_mut(self.len) {
@@ -86,7 +85,6 @@ impl<'a> Output<'a> {
     /// Has `write` add frames to the addresses and the stack pointers, from the index that it is given.
     ///
     /// That returns the index of the next frame, and whether to count that too, as this does.
-    #[inline(always)]
     pub(super) fn append(
         &mut self,
         write: impl FnOnce(usize, &mut [u64], &mut [u64]) -> (usize, bool),
@@ -121,7 +119,6 @@ impl<'a> Output<'a> {
     }
 
     /// How the frame to write next was found.
-    #[inline(always)]
     pub(super) fn method(&self) -> Method {
         self.method
     }
@@ -144,7 +141,6 @@ impl<'a> Output<'a> {
         self.method.is_guess() || earlier.iter().copied().any(Method::is_guess)
     }
 
-    #[inline(always)]
     pub(super) fn end(&self, end: End) -> Outcome {
         Outcome {
             len: self.len,

@@ -43,7 +43,6 @@ impl Method {
     }
 
     /// Whether the method can be wrong although the program is right.
-    #[inline(always)]
     pub const fn is_guess(self) -> bool {
         matches!(self, Self::FramePointer | Self::Guess)
     }

@@ -354,7 +354,6 @@ impl<P: Process> Walk<'_, '_, P> {
     }
 
     /// Tells whether the last frame has been given a better rule.
-    #[inline(always)]
     fn reconsider(&mut self) -> bool {
         match self.last_frame() {
             Some((ip, position)) => lookup::reconsider(self.process, ip, position),

@@ -33,19 +33,16 @@ const SIGRETURN: i32 = 139;
 pub(crate) struct UserRegisters(bindings::pt_regs);
 
 impl UserRegisters {
-    #[inline(always)]
     fn user(&self) -> &bindings::user_pt_regs {
         // SAFETY: Every member of the union is plain bits.
         unsafe { &self.0.__bindgen_anon_1.user_regs }
     }
 
     /// Whether the task has ever been in user space.
-    #[inline(always)]
     pub(crate) fn are_user(&self) -> bool {
         self.user().pstate & LEVEL == 0
     }
 
-    #[inline(always)]
     pub(crate) fn word_size(&self) -> WordSize {
         match self.user().pstate & AARCH32 {
             0 => WordSize::Eight,
@@ -53,19 +50,16 @@ impl UserRegisters {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn ip(&self) -> Address {
         Address(self.user().pc)
     }
 
-    #[inline(always)]
     pub(crate) fn sp(&self) -> Address {
         Address(self.user().sp)
     }
 
     /// The instruction and stack pointers, and the low halves of the frame pointer and the link
     /// register. A program that has not run yet is at no place.
-    #[inline(always)]
     pub(crate) fn place(&self) -> [u64; 3] {
         let user = self.user();
         let callers = (user.regs[FP_INDEX] << 32) | u64::from(user.regs[LINK] as u32);
@@ -96,19 +90,16 @@ impl UserRegisters {
     }
 
     /// Nothing tells what `sigreturn` has loaded from what an interrupt has saved.
-    #[inline(always)]
     pub(crate) fn look_restored(&self) -> bool {
         false
     }
 
     /// Whether these have entered the kernel for `sigreturn`, which replaces them one by one.
-    #[inline(always)]
     pub(crate) fn are_in_sigreturn(&self) -> bool {
         self.0.syscallno == SIGRETURN
     }
 
     /// Whether `execve` has cleared these for a new program.
-    #[inline(always)]
     pub(crate) fn are_fresh(&self) -> bool {
         let regs = &self.user().regs;
 

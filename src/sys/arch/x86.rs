@@ -23,19 +23,16 @@ const UPROBE_CALLS: [usize; 2] = [335, 336];
 pub(crate) struct UserRegisters(bindings::pt_regs);
 
 impl UserRegisters {
-    #[inline(always)]
     fn code_segment(&self) -> u16 {
         // SAFETY: Every member of the union is plain bits.
         unsafe { self.0.__bindgen_anon_1.cs }
     }
 
     /// Whether the task has ever been in user space.
-    #[inline(always)]
     pub(crate) fn are_user(&self) -> bool {
         self.code_segment() & 3 != 0
     }
 
-    #[inline(always)]
     pub(crate) fn word_size(&self) -> WordSize {
         match self.code_segment() {
             USER32_CS => WordSize::Four,
@@ -43,18 +40,15 @@ impl UserRegisters {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn ip(&self) -> Address {
         Address(self.0.ip as u64)
     }
 
-    #[inline(always)]
     pub(crate) fn sp(&self) -> Address {
         Address(self.0.sp as u64)
     }
 
     /// The instruction, stack and frame pointers.
-    #[inline(always)]
     pub(crate) fn place(&self) -> [u64; 3] {
         [self.0.ip, self.0.sp, self.0.bp].map(|value| value as u64)
     }
@@ -76,13 +70,11 @@ impl UserRegisters {
     }
 
     /// Whether `sigreturn` may have loaded these. After a system call, it is likely.
-    #[inline(always)]
     pub(crate) fn look_restored(&self) -> bool {
         self.0.orig_ax == NO_SYSCALL && self.0.ax.wrapping_neg() != bindings::ENOSYS as usize
     }
 
     /// Whether these have entered the kernel for `sigreturn`, which replaces them one by one.
-    #[inline(always)]
     pub(crate) fn are_in_sigreturn(&self) -> bool {
         match self.word_size() {
             WordSize::Eight => self.0.orig_ax == SIGRETURN,

@@ -104,7 +104,6 @@ impl Features {
 }
 
 /// The register with a DWARF number, if a walk tracks it.
-#[inline]
 pub fn tracked(number: u64, _: WordSize) -> Option<Register> {
     match number {
         DWARF_VG => Some(VG),

@@ -39,7 +39,6 @@ impl Around {
     }
 
     /// The bytes from `back` bytes before the address on.
-    #[inline(always)]
     pub fn from(&self, back: usize) -> &[u8] {
         (self.0.get(Self::BEFORE.wrapping_sub(back)..)).unwrap_or_default()
     }

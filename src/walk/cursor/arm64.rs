@@ -162,7 +162,6 @@ impl Cursor {
     }
 
     /// Moves to the caller.
-    #[inline(always)]
     fn enter(&mut self, rule: &FastRule, cfa: Address, return_address: u64) {
         (self.ip, self.sp) = (Address(self.features.strip(return_address)), cfa);
         if rule.fp != NOT_SAVED {

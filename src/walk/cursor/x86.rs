@@ -85,7 +85,6 @@ impl Cursor {
     }
 
     /// As [`Cursor::step`], for the first frame of a run. Gives that frame's stack pointer.
-    #[inline(always)]
     pub(in crate::walk) fn first_step(
         &mut self,
         rule: &FastRule,

@@ -48,7 +48,6 @@ impl Slot {
         (1..32).contains(&bits).then_some(Self(bits as u64))
     }
 
-    #[inline(always)]
     const fn words(self) -> Option<i32> {
         match self.0 & 31 {
             0 => None,
@@ -58,7 +57,6 @@ impl Slot {
 }
 
 /// How many words above the frame address a register is saved.
-#[inline(always)]
 fn words(saved: Saved) -> Option<i32> {
     match saved {
         Saved::AtCfa(offset) if offset % 8 == 0 => Some(offset / 8),
@@ -170,13 +168,11 @@ impl PackedRule {
     }
 
     /// Whether the return address is still in the link register. If not, it is at the anchor.
-    #[inline(always)]
     pub(in crate::walk) const fn is_in_link(self) -> bool {
         self.0 & IN_LINK != 0
     }
 
     /// How many words above the frame address the anchor lies.
-    #[inline(always)]
     pub(in crate::walk) const fn anchor(self) -> i32 {
         let words = (self.0 >> ANCHOR_SHIFT) as u8 as i32;
 
@@ -187,7 +183,6 @@ impl PackedRule {
     }
 
     /// How many words above the anchor the frame pointer is saved, if it is.
-    #[inline(always)]
     pub(in crate::walk) const fn fp_from_anchor(self) -> Option<i32> {
         Slot(self.0 >> FP_SHIFT).words()
     }

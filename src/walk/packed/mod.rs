@@ -132,7 +132,6 @@ impl PackedRule {
     }
 
     /// What this holds.
-    #[inline(always)]
     pub fn kind(self) -> Kind {
         match self.0 & Self::KIND {
             0 => Kind::None,
@@ -147,43 +146,36 @@ impl PackedRule {
     }
 
     /// Whether this holds a rule of `kind`.
-    #[inline(always)]
     pub fn is_kind(self, kind: Kind) -> bool {
         self.0 & Self::KIND == kind as u64
     }
 
     /// The bits of the kind and the method.
-    #[inline(always)]
     pub(super) const fn tag(self) -> u8 {
         (self.0 & Self::TAG) as u8
     }
 
     /// Whether a row with this rule is the answer for a frame at `position`.
-    #[inline(always)]
     pub fn holds_at(self, position: Position) -> bool {
         !self.is_kind(Kind::None) && (position != Position::Exact || !self.is(Self::CALLS_ONLY))
     }
 
     /// Whether this row needs no look at the code, for a frame that was `found_by` some method.
-    #[inline(always)]
     pub(super) fn settles(self, found_by: Method) -> bool {
         !(self.is_kind(Kind::None) || self.is(Self::IN_FRAMED) || found_by.is_guess())
     }
 
     /// Whether `mark` is set.
-    #[inline(always)]
     pub(super) fn is(self, mark: u64) -> bool {
         self.0 & mark != 0
     }
 
     /// Where the rule comes from.
-    #[inline(always)]
     pub fn method(self) -> Method {
         Method::from_number((self.0 >> Self::METHOD_SHIFT) as u8)
     }
 
     /// The frame address's distance from its base.
-    #[inline(always)]
     pub(super) const fn offset(self) -> u32 {
         (self.0 >> Self::OFFSET_SHIFT) as u32
     }

@@ -127,7 +127,6 @@ impl PackedRule {
     }
 
     /// The row, given its frame address.
-    #[inline(always)]
     pub(super) fn row(self, cfa: Cfa) -> Row {
         let word = self.word_size();
         let saved = |number: usize| match self.bits(Slot::nth(number as u8)) {
@@ -154,7 +153,6 @@ impl PackedRule {
     }
 
     /// The size of the process's words, for the kinds that have a row.
-    #[inline(always)]
     pub(in crate::walk) fn word_size(self) -> WordSize {
         match self.is(Self::FOUR_BYTES) {
             true => WordSize::Four,
@@ -163,17 +161,14 @@ impl PackedRule {
     }
 
     /// How many words below the frame address the frame pointer is saved, or zero.
-    #[inline(always)]
     pub(in crate::walk) const fn fp_words(self) -> u8 {
         self.bits(Slot::FP) as u8
     }
 
-    #[inline(always)]
     const fn bits(self, slot: Slot) -> u64 {
         self.0.wrapping_shr(slot.shift as u32) & Slot::MASK
     }
 
-    #[inline(always)]
     fn with_bits(self, slot: Slot, bits: u64) -> Self {
         let shift = slot.shift.into();
 
@@ -182,7 +177,6 @@ impl PackedRule {
 
     /// This rule, with a register saved so many words below the frame address. The first word is
     /// the return address.
-    #[inline(always)]
     pub(in crate::walk) fn with_saved(self, slot: Slot, words: u8) -> Option<Self> {
         (2..Slot::LOST)
             .contains(&words.into())
@@ -191,13 +185,11 @@ impl PackedRule {
 
     /// This rule, with a register where `other` has it.
     #[cfg(CONFIG_USTACK_EH_FRAME)]
-    #[inline(always)]
     pub(in crate::walk) fn with_saved_as(self, slot: Slot, other: Self) -> Self {
         self.with_bits(slot, other.bits(slot))
     }
 
     /// This rule, with the frame address `offset` bytes above its base.
-    #[inline(always)]
     pub(in crate::walk) fn with_offset(self, offset: u32) -> Option<Self> {
         const REST: u64 = (1 << PackedRule::OFFSET_SHIFT) - 1;
 
@@ -208,7 +200,6 @@ impl PackedRule {
 
     /// This rule, with the frame address counted from `base`.
     #[cfg(CONFIG_USTACK_EH_FRAME)]
-    #[inline(always)]
     pub(in crate::walk) fn with_base(self, base: Register) -> Option<Self> {
         let kind = match base {
             SP => Kind::FromSp,

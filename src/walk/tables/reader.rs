@@ -144,7 +144,6 @@ impl<'a> Reader<'a> {
     }
 
     /// Returns the next bytes without passing them: at least `need`, and at most `want`.
-    #[inline(always)]
     pub(super) fn peek(&mut self, need: usize, want: usize) -> Result<&[u8], End> {
         if self.window.filled.wrapping_sub(self.window.next) < need {
             self.fetch(need, want)?;

@@ -96,13 +96,11 @@ impl Effect {
 }
 
 /// The field of `len` bits from bit `low` on.
-#[inline(always)]
 fn bits(word: u32, low: u32, len: u32) -> i32 {
     (word.wrapping_shr(low) & !u32::MAX.wrapping_shl(len)) as i32
 }
 
 /// The same with its sign, times `scale`.
-#[inline(always)]
 fn signed(word: u32, low: u32, len: u32, scale: i32) -> i32 {
     let spare = u32::BITS.wrapping_sub(len);
 

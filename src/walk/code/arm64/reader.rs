@@ -50,7 +50,6 @@ impl<'a> CodeReader<'a> {
     }
 
     /// The instructions from `at` on.
-    #[inline(always)]
     pub(super) fn words<const N: usize>(&mut self, mut at: u64) -> Result<[u32; N], End> {
         let mut words = [0; N];
 

@@ -40,7 +40,6 @@ pub fn instruction_len(bytes: &[u8], word: WordSize) -> Option<usize> {
 }
 
 /// The byte at `index`. The mask only keeps speculation within the bytes.
-#[inline(always)]
 fn byte(bytes: &[u8; VIEW], index: usize) -> u8 {
     bytes.get(index % VIEW).copied().unwrap_or(0)
 }
@@ -182,7 +181,6 @@ pub(super) fn operand_len(modrm: u8, sib: u8) -> usize {
 }
 
 /// The signed number of `len` bytes at `at`, if that is one or four, and else zero.
-#[inline(always)]
 fn number(bytes: &[u8; VIEW], at: usize, len: usize) -> i32 {
     match (len, bytes.get(at % (VIEW / 2)..)) {
         (1, Some(&[byte, ..])) => (byte as i8).into(),
@@ -199,7 +197,6 @@ impl Instruction {
     }
 
     /// Whether the instruction moves or pushes a word that lies below the frame pointer.
-    #[inline(always)]
     pub(super) fn reaches_below_fp(&self, bytes: &[u8; VIEW]) -> bool {
         let sign = match byte(bytes, self.head) & 0xc7 {
             0x45 => self.head.wrapping_add(1),
@@ -212,7 +209,6 @@ impl Instruction {
     }
 
     /// The immediate that comes so many bytes after the opcode, such as the distance of a jump.
-    #[inline(always)]
     pub(super) fn immediate(&self, bytes: &[u8; VIEW], skip: usize) -> i32 {
         let at = self.head.wrapping_add(skip);
 

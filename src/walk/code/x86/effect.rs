@@ -73,7 +73,6 @@ impl Effect {
 
 impl Instruction {
     /// The effect of the instruction, which was decoded from `bytes`.
-    #[inline(always)]
     pub(super) fn effect(&self, bytes: &[u8; VIEW], word: WordSize) -> Effect {
         match self.matters {
             Matters::Never => Effect::None,

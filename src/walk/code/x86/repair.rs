@@ -15,7 +15,6 @@ use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::End;
 
 /// Marks those of a table's `rows` that do not hold for every frame.
-#[inline(always)]
 pub(in crate::walk) fn mark_doubts(_: &mut dyn Source, rows: &mut Rows) -> Result<(), End> {
     if rows.has_long() && is_realigned(&rows.long.get()) {
         rows.mark_wanted(PackedRule::CALLS_ONLY);

@@ -35,7 +35,6 @@ impl<T: Copy, const LEN: usize> Visited<T, LEN> {
         }
     }
 
-    #[inline(always)]
     fn place(&self, at: u64) -> (u64, usize) {
         let key = (u64::from(self.generation) << 32) | u64::from(at as u32);
         let hash = (at as u32).wrapping_mul(0x9e37_79b9);

@@ -113,7 +113,6 @@ impl Head {
     }
 
     /// Reads the fields of an entry whose length has 64 bits.
-    #[inline(always)]
     fn read_long(reader: &mut Reader<'_>, at: u64, of: Dialect) -> Result<(u64, u64, i64), End> {
         let size = if of.method == Method::DebugFrame {
             8

@@ -199,7 +199,6 @@ impl Scratch {
 }
 
 /// Takes a number of up to three bytes.
-#[inline(always)]
 fn uleb128(bytes: &[u8]) -> Option<(u32, &[u8])> {
     let bits = |byte: u8, shift: u32| u32::from(byte & 0x7f).wrapping_shl(shift);
 

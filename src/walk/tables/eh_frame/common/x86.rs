@@ -56,7 +56,6 @@ pub(super) fn set_base(state: &mut State, number: u8) -> Option<()> {
 }
 
 /// Notes that a register is saved so many `words` below the frame address, or else is restored.
-#[inline(always)]
 pub(super) fn save(state: &mut State, number: u8, words: Option<u32>) -> Option<()> {
     let register = register(number, *state);
 
