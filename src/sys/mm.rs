@@ -44,9 +44,9 @@ pub(crate) fn observe(mm: &MmWithUser, _rcu: &RcuGuard) -> MmState {
 /// The stack pointer that the program in `mm` started with.
 pub(crate) fn initial_sp(mm: &MmWithUser) -> Address {
     // SAFETY: `mm` is alive, and the field is written whole.
-    Address(
-        unsafe { (&raw const (*mm.as_raw()).__bindgen_anon_1.start_stack).read_volatile() } as u64,
-    )
+    let sp = unsafe { (&raw const (*mm.as_raw()).__bindgen_anon_1.start_stack).read_volatile() };
+
+    Address(sp as u64)
 }
 
 /// What kind of code a mapping holds.

@@ -29,6 +29,7 @@ fn main() {
     println!("cargo::rerun-if-changed=../../include/uapi");
     println!("cargo::rerun-if-env-changed=CLANG");
     println!("cargo::rustc-cfg=CONFIG_USTACK_EH_FRAME");
+    println!("cargo::rustc-cfg=CONFIG_USTACK_MACHINE_CODE");
 
     let clang = env::var("CLANG").unwrap_or("clang".into());
     let jobs: [(_, &[_]); 5] = [

@@ -212,7 +212,8 @@ class Program:
                         callees.remove(function)
                         again = max(again, call.depth * (nesting[0] - 1))
                     below = [visit(it, (*path, function), never) for it in callees]
-                    chains += (it.below(call.depth, function.name) for it in below or [Chain((), 0)])
+                    below = below or [Chain((), 0)]
+                    chains += (it.below(call.depth, function.name) for it in below)
                 chain = max(chains, key=lambda it: (it.depth, it.frames))
                 done[key] = chain.below(again, f"{function.name}, nested") if again else chain
             return done[key]

@@ -3,8 +3,8 @@
 //! Reads code one instruction at a time, and counts the work.
 
 use crate::walk::code::arm64::decode::{decode, Effect, LEN};
+use crate::walk::code::around::Around;
 use crate::walk::code::window::{Buffer, CodeWindow};
-use crate::walk::code::Around;
 use crate::walk::source::Source;
 use crate::walk::trace::End;
 

@@ -6,12 +6,13 @@
 //! leaves the frame to the analysis in [`super::guess`].
 
 use crate::walk::arch::SP;
+use crate::walk::code::around::Around;
+use crate::walk::code::glance::Glance;
 use crate::walk::code::window::Buffer;
 use crate::walk::code::x86::effect::Effect;
 use crate::walk::code::x86::path::{Path, Step, COLD_DISTANCE, SWITCH_DOUBT};
 use crate::walk::code::x86::planted;
 use crate::walk::code::x86::reader::{CodeReader, Skip};
-use crate::walk::code::{Around, Glance};
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::rule::Cfa;

@@ -109,7 +109,7 @@ impl<'a> Dwarf<'a> {
             }
             CfaRule::Expression(code) => self.run(code, None, registers),
         };
-        let mut caller = registers.clone();
+        let mut caller = *registers;
 
         // gimli does not tell a register that is undefined from one that is not mentioned.
         caller.set(IP, None);

@@ -41,7 +41,7 @@ fn libc_agrees_with_gimli() {
 fn signal_frame_has_every_register_where_libc_says() {
     let libc = Elf::new(read(LIBC));
     let (dwarf, registers) = (Dwarf::new(&libc), registers_at(0));
-    let (sp, mut ours) = (Address(registers.get(SP).unwrap()), registers.clone());
+    let (sp, mut ours) = (Address(registers.get(SP).unwrap()), registers);
     restore_signal_frame(sp, &mut ours, WordSize::Eight, &mut Noise).unwrap();
     let mut theirs = Vec::new();
 

@@ -136,7 +136,7 @@ impl Simulator {
         self.set(IP, address);
         site.position = position;
         if let Some((_, registers, _)) = &mut site.truth {
-            *registers = self.registers.clone();
+            *registers = self.registers;
         }
         self.sites.insert(address, site);
         address
@@ -145,7 +145,7 @@ impl Simulator {
     /// Calls a function, which builds its frame.
     pub fn call(&mut self, shape: Shape, described: Described) -> &mut Self {
         let return_address = self.stop(Position::AfterCall);
-        let (caller, cfa) = (self.registers.clone(), self.get(SP));
+        let (caller, cfa) = (self.registers, self.get(SP));
         let mut row = Row::function_entry(self.word);
 
         self.push(return_address);
@@ -210,7 +210,7 @@ impl Simulator {
         self.shadow.push((address, Method::Registers));
         self.shadow.reverse();
         Frame {
-            registers: self.registers.clone(),
+            registers: self.registers,
             position,
             features: Default::default(),
         }

@@ -390,7 +390,7 @@ fn small_frame_under_the_entry_code_is_not_taken_for_it() {
 /// A thread at a function's first instruction, and the address that it returns to.
 fn at_entry() -> (Simulator, u64) {
     let mut thread = thread();
-    let mut registers = thread.registers.clone();
+    let mut registers = thread.registers;
 
     registers.set(SP, Some(thread.get(SP) - 8));
     thread.call(Fixed, EhFrame).registers = registers;
