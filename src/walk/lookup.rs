@@ -177,7 +177,7 @@ impl Site {
         around: Option<&Around>,
     ) -> Option<PackedRule> {
         // A chain of frame pointers ends in a null one, but for a function that has no frame.
-        if (self.found_by, self.fp) == (Method::FramePointer, Some(Address(0)))
+        if (self.position, self.fp) == (Position::AfterCall, Some(Address(0)))
             && !around.is_some_and(code::returns_at_once)
         {
             return Some(PackedRule::outermost(Method::Guess));

@@ -2,7 +2,6 @@
 """The module without CONFIG_USTACK_MACHINE_CODE. These tests use the programs of stacks/."""
 
 import re
-import shlex
 import unittest
 
 import support
@@ -19,12 +18,10 @@ GO_CHAIN = re.compile(r"(main.deep )+main.grower (main.main.gowrap1 )?runtime.go
 class NoMachineCode(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        go = shlex.join([str(support.program("stacks/go_phases-1.26")), "2000"])
-        *shell, script = case.script([*WITH_TABLES, BARE])
-        with support.loaded():
-            support.run("insmod", support.program("options/ustack.ko"))
-            support.load("ustack_perf")
-            cls.samples = perf.record(*case.SAMPLING, *shell, f"{script}; GOGC=off {go}")
+        cls.enterClassContext(support.loaded())
+        support.run("insmod", support.program("options/ustack.ko"))
+        support.load("ustack_perf")
+        cls.samples = perf.record(*case.SAMPLING, *case.script([*WITH_TABLES, BARE]))
 
     def test_stacks_with_tables_are_whole(self):
         for each in WITH_TABLES:
@@ -32,10 +29,17 @@ class NoMachineCode(unittest.TestCase):
                 each.check(self.samples)
 
     def test_go_is_walked_by_frame_pointer(self):
-        chains = [" ".join(it.names()) for it in self.samples if it.thread.startswith("go_phases")]
-        judged = [chain for chain in chains if chain.startswith("main.deep")]
+        go = ("env", "GOGC=off", support.program("stacks/go_phases-1.26"), 2000)
+        judged = []
+
+        def has_enough():
+            samples = perf.record("-e", "cpu-clock:u", "-F", 1999, *go)
+            chains = (" ".join(sample.names()) for sample in samples)
+            judged.extend(chain for chain in chains if chain.startswith("main.deep"))
+            return len(judged) > 100
+
+        support.wait_for(has_enough, "samples in main.deep")
         wrong = [chain for chain in judged if not GO_CHAIN.fullmatch(chain)]
-        self.assertGreater(len(judged), case.FEWEST_SAMPLES)
         # In a prologue or an epilogue the caller is skipped, which shows in the outermost call.
         self.assertLessEqual(len(wrong), len(judged) / 10, "\n".join(wrong[:4]))
 
