@@ -217,7 +217,7 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
         let (known, is_probed) = (&mut self.known, self.is_probed);
         let placement = &known.space.find(ip.instruction(position))?.placement;
 
-        match (!is_probed)
+        match (!is_probed || placement.kind == Kind::Generated)
             .then(|| known.memory.code_around(placement, ip))
             .flatten()
         {
@@ -244,6 +244,7 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
         let rule = code::glance(glance, (source, self.code), (offset, position), known.word);
 
         let _ = (known.budget).spend(Cost::DECODE.times(allowed.saturating_sub(glance.work_left)));
+        known.reach = glance.reach;
         rule.ok()?
     }
 
@@ -262,6 +263,10 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
             Some(PackedRule::FRAMED) | None => self.rules.compile(known, ip, position),
             Some(finer) => Ok(finer),
         }
+    }
+
+    fn reach(&self) -> i32 {
+        self.known.reach
     }
 
     fn is_probed(&self) -> bool {

@@ -30,6 +30,8 @@ pub(crate) struct Known<'a, const ATOMIC: bool> {
     pub(crate) evaluator: &'a mut Evaluator,
     pub(crate) budget: Budget<'a>,
     pub(crate) word: WordSize,
+    /// See [`Process::reach`](crate::walk::process::Process::reach).
+    pub(crate) reach: i32,
     /// How many rules were not in the cache.
     pub(crate) misses: usize,
 }

@@ -179,6 +179,7 @@ impl Rules<false> for SleepingRules {
             Effort::Generated,
         )?;
 
+        known.reach = scratch.end().0.wrapping_sub(offset.0) as i32;
         rule.keep(&mut known.evaluator.long, known.word)
     }
 

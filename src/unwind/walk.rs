@@ -95,6 +95,7 @@ impl<'a> Walk<'a> {
                 evaluator: &mut room.evaluator,
                 budget: Budget::new(self.policy, depth),
                 word,
+                reach: 0,
                 misses: 0,
             },
             rules,

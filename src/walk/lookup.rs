@@ -14,8 +14,7 @@ use crate::walk::code::{self, Around, Glance, Guess};
 use crate::walk::machine::{Address, Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
 use crate::walk::process::{Code, Process};
-use crate::walk::recent::Recent;
-use crate::walk::rule::{Action, Saved};
+use crate::walk::rule::{Action, Row, Saved};
 use crate::walk::trace::{End, Method};
 
 /// A frame pointer that lies this far above the stack pointer is not taken on trust.
@@ -218,8 +217,8 @@ impl Site {
             *is_lasting = false;
             return Some(frame_pointer);
         };
-        let key = |recent: &Recent<'_>| around.hash(recent.key(self.ip, self.position));
-        let known = (process.fast_path()).and_then(|(recent, _)| recent.get_keyed(key(&recent)));
+        let key = (process.fast_path()).map(|(it, _)| around.hash(it.key(self.ip, self.position)));
+        let known = key.and_then(|key| self.kept_rule(process, key));
         let found = match (known, analysed) {
             (Some(rule), _) => Some(rule),
             // An epilogue need not show that the frame pointer is set up, but its value does.
@@ -244,12 +243,58 @@ impl Site {
         if !holds && is_sp_sure {
             rule = frame_pointer;
         }
-        if known.is_none() && found.is_some() && !*is_lasting && !rule.is_kind(Kind::Long) {
-            if let Some((mut recent, _)) = process.fast_path() {
-                recent.insert_keyed(key(&recent), rule, self.returns() || analysed.is_some());
-            }
+        if let (Some(key), None, Some(_), false) = (key, known, found, *is_lasting) {
+            self.keep_rule(process, key, rule, self.returns() || analysed.is_some());
         }
         Some(if holds { rule } else { frame_pointer })
+    }
+
+    /// Keeps a rule of generated code under `key`, the hash of the code around the frame.
+    ///
+    /// The size of a frame was read from its epilogue, which can change by itself. So there `key`
+    /// only leads to the epilogue, and the rule is kept under a hash of both.
+    #[inline(always)]
+    fn keep_rule(
+        &self,
+        process: &mut impl Process,
+        mut key: u64,
+        rule: PackedRule,
+        is_lasting: bool,
+    ) -> Option<()> {
+        (!rule.is_kind(Kind::Long)).then_some(())?;
+        if rule.method() == Method::Guess && !matches!(rule.kind(), Kind::Signal | Kind::Outermost)
+        {
+            let reach = process.reach();
+
+            (process.fast_path()?.0).insert_keyed(key, PackedRule::pointer(reach), is_lasting);
+            key = self.key_with_epilogue(process, key, reach)?;
+        }
+        process.fast_path()?.0.insert_keyed(key, rule, is_lasting);
+        Some(())
+    }
+
+    /// The rule that [`Site::keep_rule`] has kept, if the code is still the same.
+    #[inline(always)]
+    fn kept_rule(&self, process: &mut impl Process, key: u64) -> Option<PackedRule> {
+        let rule = process.fast_path()?.0.get_keyed(key)?;
+        let Some(reach) = rule.as_pointer() else {
+            return Some(rule);
+        };
+        let key = self.key_with_epilogue(process, key, reach)?;
+
+        process.fast_path()?.0.get_keyed(key)
+    }
+
+    /// Adds to `key` the code that ends `reach` bytes from the frame's address.
+    #[inline(never)]
+    fn key_with_epilogue(&self, process: &mut impl Process, key: u64, reach: i32) -> Option<u64> {
+        let middle = (self.ip.offset(reach.into())).offset(const { -(Around::BEFORE as i64) });
+
+        Some(
+            process
+                .code_around(middle, Position::Exact, false)?
+                .hash(key),
+        )
     }
 
     /// Where the frame's record would be, if `rule` counts from the stack pointer.
@@ -318,18 +363,38 @@ impl Site {
             return true;
         }
         match return_slot(rule) {
-            Some(slot) => self.is_return_slot(process, self.sp.offset(slot)),
+            Some(slot) => {
+                self.is_return_slot(process, self.sp.offset(slot))
+                    && !(self.found_by == Method::FramePointer && self.is_misplaced(process, rule))
+            }
             None => !(rule.is_kind(Kind::Long) && self.has_frame_record(process)),
         }
+    }
+
+    /// Whether the frame pointer is valid, and yet not where `rule` has it saved.
+    ///
+    /// The callee has then put words between its frame record and this frame, so the rule would find
+    /// a return address that an earlier call has left.
+    #[inline(never)]
+    fn is_misplaced(&self, process: &mut impl Process, rule: PackedRule) -> bool {
+        let saved = slot_of(rule, |row| row.fp)
+            .and_then(|slot| process.read(self.sp.offset(slot), self.word).ok());
+
+        saved.is_some_and(|it| Some(Address(it)) != self.fp) && self.has_frame_record(process)
     }
 
     /// Whether the word at `slot` of the stack can be a return address.
     #[inline(never)]
     fn is_return_slot(&self, process: &mut impl Process, slot: Address) -> bool {
-        let (ip, position) = match process.read(slot, self.word) {
-            Ok(word) => (Address(self.features.strip(word)), Position::AfterCall),
-            Err(end) => return end != End::Unreadable,
-        };
+        match process.read(slot, self.word) {
+            Ok(word) => self.is_return_address(process, Address(self.features.strip(word))),
+            Err(end) => end != End::Unreadable,
+        }
+    }
+
+    #[inline(never)]
+    fn is_return_address(&self, process: &mut impl Process, ip: Address) -> bool {
+        let position = Position::AfterCall;
 
         if (process.fast_path()).is_some_and(|(recent, _)| recent.get(ip, position).is_some()) {
             return true;
@@ -346,13 +411,15 @@ impl Site {
 /// How far above the stack pointer `rule` has the return address, if it counts from there.
 #[inline(never)]
 fn return_slot(rule: PackedRule) -> Option<i64> {
-    match rule
-        .unpack()
-        .map(|it| (it.action, it.row.cfa.offset, it.row.return_address))?
-    {
-        (Action::FromSp, size, Saved::AtCfa(place)) => {
-            Some(i64::from(size).wrapping_add(place.into()))
-        }
+    slot_of(rule, |row| row.return_address)
+}
+
+/// The same for any `register` of its row.
+fn slot_of(rule: PackedRule, register: impl Fn(&Row) -> Saved) -> Option<i64> {
+    let rule = rule.unpack().filter(|it| it.action == Action::FromSp)?;
+
+    match register(&rule.row) {
+        Saved::AtCfa(place) => Some(i64::from(rule.row.cfa.offset).wrapping_add(place.into())),
         _ => None,
     }
 }

@@ -71,6 +71,11 @@ pub trait Process: Memory {
         Err(End::NoRule)
     }
 
+    /// How far from its frame's address the last glance, or analysis of generated code, has ended.
+    fn reach(&self) -> i32 {
+        0
+    }
+
     /// Whether uprobes may have changed the process's code and return addresses.
     fn is_probed(&self) -> bool {
         false

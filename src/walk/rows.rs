@@ -214,6 +214,7 @@ impl Rows {
     }
 
     /// Replaces the rule of the row that holds the byte `at`.
+    #[cfg(CONFIG_USTACK_MACHINE_CODE)]
     pub(super) fn replace(&mut self, at: u64, rule: PackedRule) {
         let place = self.len.wrapping_sub(self.from(at).len());
 
@@ -224,6 +225,7 @@ impl Rows {
     }
 }
 
+#[cfg(CONFIG_USTACK_MACHINE_CODE)]
 #[cfg(not(any(target_arch = "aarch64", CONFIG_ARM64)))]
 impl Rows {
     /// Whether the rule of the wanted byte is a long one.

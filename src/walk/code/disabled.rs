@@ -31,6 +31,10 @@ impl Scratch {
     pub const fn new() -> Self {
         Self
     }
+
+    pub fn end(&self) -> FileOffset {
+        FileOffset(0)
+    }
 }
 
 pub fn follows_call(_: &Around) -> bool {

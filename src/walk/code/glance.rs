@@ -16,6 +16,8 @@ pub struct Glance {
     pub is_last_resort: bool,
     /// How many more instructions may be decoded. The glance counts this down.
     pub work_left: usize,
+    /// How far from the frame's address the glance has ended.
+    pub reach: i32,
 }
 
 impl Glance {
@@ -26,5 +28,6 @@ impl Glance {
         fp_distance: None,
         is_last_resort: false,
         work_left: 2048,
+        reach: 0,
     };
 }

@@ -93,6 +93,16 @@ impl PackedRule {
         Self(Kind::Outermost as u64).with_method(method)
     }
 
+    /// No rule, but how far from a frame's address the code lies that tells its rule.
+    pub(super) fn pointer(distance: i32) -> Self {
+        Self((distance as u64) << u32::BITS)
+    }
+
+    /// The distance, if this is a [`PackedRule::pointer`].
+    pub(super) fn as_pointer(self) -> Option<i32> {
+        (self.is_kind(Kind::None)).then_some((self.0 >> u32::BITS) as i32)
+    }
+
     /// Packs `rule`, if it fits.
     pub fn new(rule: &Rule, word: WordSize) -> Option<Self> {
         let of = |kind: Kind| Self(kind as u64).with_method(rule.method);

@@ -31,6 +31,8 @@ pub(super) struct Ahead {
     len: usize,
     /// A bit for each jump that has been passed, by a hash of its address.
     passed: [u64; 64],
+    /// Where the return ends that the last search has found, or else its origin.
+    pub(super) end: u64,
 }
 
 impl Ahead {
@@ -39,6 +41,7 @@ impl Ahead {
             pending: [Path::new(0); MAX_PENDING],
             len: 0,
             passed: [0; 64],
+            end: 0,
         }
     }
 
@@ -57,7 +60,7 @@ impl Ahead {
                 _ => {}
             }
         }
-        self.len = 0;
+        (self.len, self.end) = (0, origin);
         self.passed.fill(0);
 
         while code.work() < limit {
@@ -66,6 +69,7 @@ impl Ahead {
 
             path.at = at.wrapping_add(LEN);
             if let Some(rule) = returns(code, &path, effect)? {
+                self.end = path.at;
                 return Ok(Found::Return(rule));
             }
             if effect == Effect::Call || path.saved_link.is_some() {

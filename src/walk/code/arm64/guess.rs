@@ -31,6 +31,11 @@ impl Scratch {
     pub const fn new() -> Self {
         Self(Ahead::new(), EMPTY)
     }
+
+    /// Where the code ends that has settled the last guess.
+    pub fn end(&self) -> FileOffset {
+        FileOffset(self.0.end)
+    }
 }
 
 impl Default for Scratch {
@@ -113,6 +118,7 @@ pub fn glance(
         if let Some(rule) = ahead::returns(code, &path, effect)? {
             let may_have_record = is_after_call && rule.fp != Saved::Same;
 
+            glance.reach = path.at.wrapping_sub(offset) as i32;
             return Ok(
                 Some(rule.packed(word)).filter(|it| it.is_kind(Kind::FromSp) && !may_have_record)
             );

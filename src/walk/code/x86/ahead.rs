@@ -34,6 +34,8 @@ pub(super) struct Ahead {
     pub(super) first_call: Option<i32>,
     /// The rule at the origin, and whether it is beyond doubt.
     pub(super) found: Option<(Guess, bool)>,
+    /// Where the code ends that has told the rule.
+    pub(super) end: u64,
     /// The layouts that a sweep has found so far. A path that meets one need go no further.
     pub(super) known: Visited<Layout, 1024>,
     /// The last blocks that were entered beyond doubt, each with its stack pointer, as a ring.
@@ -49,6 +51,7 @@ impl Ahead {
             blocks: Visited::new(None),
             first_call: None,
             found: None,
+            end: 0,
             known: Visited::new(Layout::entry(WordSize::Eight)),
             passed: [(0, 0); MAX_PASSED],
             passed_count: 0,
@@ -108,7 +111,7 @@ impl Ahead {
             guess.action = Some(Action::Interrupted);
         }
         if is_sure || self.found.is_none() {
-            self.found = Some((guess, is_sure));
+            (self.found, self.end) = (Some((guess, is_sure)), path.at);
         }
         Ok(())
     }

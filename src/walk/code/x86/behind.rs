@@ -31,6 +31,8 @@ pub(super) struct Behind {
     starts: [Option<Start>; MAX_STARTS],
     pending: [(u64, Layout); MAX_PENDING],
     blocks: Visited<()>,
+    /// The start that was followed last.
+    pub(super) start: u64,
 }
 
 impl Behind {
@@ -39,6 +41,7 @@ impl Behind {
             starts: [None; MAX_STARTS],
             pending: [(0, Layout::entry(WordSize::Eight)); MAX_PENDING],
             blocks: Visited::new(()),
+            start: 0,
         }
     }
 
@@ -145,6 +148,7 @@ impl Behind {
         let (mut at, mut layout, mut len) = (start, Layout::entry(word), 0usize);
         let mut is_leaf = true;
 
+        self.start = start;
         self.blocks.clear();
         while code.work() < limit {
             if let Some(Some(sp)) = ahead.blocks.get(at) {

@@ -78,7 +78,7 @@ pub fn glance(
 }
 
 fn follow(
-    glance: &Glance,
+    glance: &mut Glance,
     code: &mut CodeReader<'_>,
     origin: u64,
     is_after_call: bool,
@@ -168,6 +168,7 @@ fn follow(
             _ => path.apply(effect, word),
         };
 
+        glance.reach = end.wrapping_sub(origin) as i32;
         match step {
             Step::Next => continue,
             Step::Framed => return Ok(Some(PackedRule::frame_pointer(word))),

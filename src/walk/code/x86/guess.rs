@@ -6,7 +6,7 @@
 //! the code behind does, from the function's start. The last resort is the frame pointer.
 
 use crate::walk::code::guess::{Effort, Guess};
-use crate::walk::code::window::{Buffer, EMPTY};
+use crate::walk::code::window::{Buffer, EMPTY, VIEW};
 use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::behind::Behind;
 use crate::walk::code::x86::layout::Layout;
@@ -20,6 +20,7 @@ use crate::walk::trace::End;
 const NEAR: u64 = 1 << 8;
 const FAR: u64 = 1 << 12;
 const FARTHEST: u64 = 1 << 14;
+pub(super) const FAR_REACHES: [u64; 2] = [FAR, FARTHEST];
 
 /// What guessing needs that is too large for a kernel stack.
 pub struct Scratch {
@@ -36,6 +37,11 @@ impl Scratch {
             behind: Behind::new(),
             buffer: EMPTY,
         }
+    }
+
+    /// Where the code ends that has settled the last guess.
+    pub fn end(&self) -> FileOffset {
+        FileOffset(self.ahead.end)
     }
 }
 
@@ -76,7 +82,13 @@ pub fn guess(
     ahead.known.clear();
     ahead.search(code, origin, position == Position::AfterCall)?;
     if effort != Effort::Generated || ahead.found.is_none() {
-        settle(code, (ahead, behind), origin)?;
+        // A JIT compiler's functions are small, and its interpreter has none to be found.
+        let reaches = match effort {
+            Effort::Generated => [NEAR, 4 * NEAR],
+            _ => FAR_REACHES,
+        };
+
+        settle(code, (ahead, behind), origin, reaches)?;
     }
     let Some((found, _)) = &ahead.found else {
         return Ok(usual);
@@ -104,8 +116,9 @@ pub(super) fn settle(
     code: &mut CodeReader<'_>,
     (ahead, behind): (&mut Ahead, &mut Behind),
     origin: u64,
+    reaches: [u64; 2],
 ) -> Result<(), End> {
-    for reach in [FAR, FARTHEST] {
+    for reach in reaches {
         // The farthest search is too expensive for a rule in doubt, or after much other work.
         let is_dear =
             ahead.found.is_some() || code.work() >= MAX_WORK / 2 || code.most <= MAX_WORK / 2;
@@ -115,6 +128,7 @@ pub(super) fn settle(
         }
         if let Some(layout) = behind.search(code, ahead, origin, reach)? {
             ahead.found = Some((layout.guess(code.word), true));
+            ahead.end = behind.start.wrapping_add(VIEW as u64);
         }
     }
     Ok(())

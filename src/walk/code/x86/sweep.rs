@@ -12,7 +12,7 @@ use crate::walk::code::guess::Effort;
 use crate::walk::code::x86::ahead::Ahead;
 use crate::walk::code::x86::behind::Behind;
 use crate::walk::code::x86::effect::Effect;
-use crate::walk::code::x86::guess::{settle, Scratch};
+use crate::walk::code::x86::guess::{settle, Scratch, FAR_REACHES};
 use crate::walk::code::x86::layout::Layout;
 use crate::walk::code::x86::planted;
 use crate::walk::code::x86::reader::{CodeReader, Skip, MAX_WORK};
@@ -204,7 +204,7 @@ fn solve(
         _ if effort == Effort::Framed || code.work().wrapping_sub(done) >= code.most => {
             return Ok(Some(State::Rule(PackedRule::NONE)))
         }
-        _ => settle(code, (ahead, behind), at)?,
+        _ => settle(code, (ahead, behind), at, FAR_REACHES)?,
     }
     let found = ahead.found.as_ref();
 

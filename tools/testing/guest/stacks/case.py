@@ -7,6 +7,7 @@ flags     more options for gcc
 after     a command to run on the program, $@
 env       variables to run it with
 expect    a chain that every sample has, innermost first and adjacent; * is any one frame
+never     a chain that no sample has
 ends      the last frame: a name, *, (thread) for a thread's entry point, or (context) for
           that of makecontext(); _start by default
 uprobe    p or r, and the function to probe
@@ -27,6 +28,13 @@ FOLDER = Path(__file__).with_name("cases")
 SOURCES = {it.stem: it for folder in (FOLDER, FOLDER / support.ARCH) for it in folder.glob("*.c")}
 
 
+def _has_chain(names: list[str], chain: list[str]) -> bool:
+    return any(
+        all(want in ("*", got) for want, got in zip(chain, names[start:], strict=False))
+        for start in range(len(names) - len(chain) + 1)
+    )
+
+
 class Case:
     def __init__(self, name: str) -> None:
         source = SOURCES[name]
@@ -43,7 +51,7 @@ class Case:
         return f"{self.directives.get('env', '')} '{self.program}'"
 
     def is_right(self, sample: perf.Sample, key: str = "expect") -> bool:
-        chain, names = self.directives[key].split(), sample.names()
+        names, never = sample.names(), self.directives.get("never")
         last = self.directives.get("ends", "_start")
         if last == "(thread)":
             ends_well = bool(names) and sample.frames()[-1].starts_thread()
@@ -51,9 +59,10 @@ class Case:
             ends_well = bool(names) and sample.frames()[-1].starts_context()
         else:
             ends_well = last in ("*", *names[-1:])
-        return ends_well and any(
-            all(want in ("*", got) for want, got in zip(chain, names[start:], strict=False))
-            for start in range(len(names) - len(chain) + 1)
+        return (
+            ends_well
+            and _has_chain(names, self.directives[key].split())
+            and not (never and _has_chain(names, never.split()))
         )
 
     def check(self, samples: Iterable[perf.Sample], key: str = "expect") -> None:

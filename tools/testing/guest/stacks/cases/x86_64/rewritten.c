@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 // Generated code with no frame pointer is rewritten in place, with frames of other sizes.
 // expect: launcher outer main
+// never: [unknown] [unknown]
 #define FIRST launcher
 #include "case.h"
 #include <string.h>
