@@ -59,7 +59,7 @@ unsafe extern "C" fn ustack_rust_walk_atomic(
         });
         let (count, miss) = walked.map_err(|refusal| {
             Counter::ATOMIC_REFUSED.add(1);
-            if matches!(refusal, Refusal::Unstocked) && WORKSPACES.get().are_wanted() {
+            if matches!(refusal, Refusal::Unstocked) && WORKSPACES.get().should_ask(&cpu) {
                 module::wake_background();
             }
             EAGAIN

@@ -57,13 +57,17 @@ fn offsets(rows: &Rows) -> Range<u64> {
 #[inline(never)]
 fn guessing(
     binary: &Binary,
-    has_time: bool,
+    (has_time, is_worker): (bool, bool),
     (offset, at): (FileOffset, Position),
     word: WordSize,
 ) -> Guessing {
     match binary.table.get(&rcu_read_lock()) {
         _ if !has_time || binary.slot.load(Relaxed) == Binary::NOT_CACHED => Guessing::Point,
-        Some(it) if it.look_up(offset, at, word, None) == PackedRule::FRAMED => Guessing::FinerRows,
+        // Few frames need this, but an atomic walk cannot do it, and seldom stops twice in one place.
+        Some(it) if it.look_up(offset, at, word, None) == PackedRule::FRAMED => match is_worker {
+            true => Guessing::FinerRows,
+            false => Guessing::FinerPoint,
+        },
         Some(it) if it.covers(offset.0.wrapping_sub(at.lookback())) => Guessing::Point,
         _ => Guessing::Rows,
     }
@@ -115,7 +119,8 @@ impl<F: OpenFile> Compilation<'_, F> {
     ) -> Result<(PackedRule, Option<u64>), End> {
         let binary = self.binary;
         let has_time = self.file.reads_left() >= READS_TO_SPARE;
-        let guessing = move || guessing(binary, has_time, (offset, position), word);
+        let is_worker = self.file.user().is_some();
+        let guessing = move || guessing(binary, (has_time, is_worker), (offset, position), word);
         let compiler = Compiler {
             tables: &self.binary.tables,
             index: if word == self.binary.tables.word() {

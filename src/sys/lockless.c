@@ -101,8 +101,8 @@ static __always_inline int copy_mapping(struct mm_struct *mm, unsigned long addr
 {
 	MA_STATE(place, &mm->mm_mt, address, address);
 	struct vm_area_struct *vma;
+	struct file *file = NULL;
 	unsigned int sequence;
-	struct file *file;
 	bool has_no_writer;
 
 	guard(rcu)();
@@ -112,21 +112,21 @@ static __always_inline int copy_mapping(struct mm_struct *mm, unsigned long addr
 		return -EFAULT;
 	/* A writer may tear the copy, which is why it is checked below. */
 	data_race(memcpy(copy, vma, sizeof(*copy)));
-	/* The pin writes through this pointer, so it must not be torn. */
-	copy->vm_file = READ_ONCE(vma->vm_file);
 	/* From here on, nothing may be loaded from the mapping in place of the copy. */
 	barrier();
-	if (!(copy->vm_flags & needed))
-		return -EFAULT;
 
-	file = needed == VM_EXEC ? copy->vm_file : NULL;
-	if (file && !pin(file))
-		return -EAGAIN;
-	if (has_no_writer && !mmap_lock_speculate_retry(mm, sequence))
-		return 0;
-	if (in_range(address, copy->vm_start, copy->vm_end - copy->vm_start) &&
-	    copy->vm_mm == mm && is_unchanged(&place, vma, copy))
-		return 0;
+	/* The pin writes to the file, so the copy is checked both before and after that. */
+	while ((has_no_writer && !mmap_lock_speculate_retry(mm, sequence)) ||
+	       (in_range(address, copy->vm_start, copy->vm_end - copy->vm_start) &&
+		copy->vm_mm == mm && is_unchanged(&place, vma, copy))) {
+		if (!(copy->vm_flags & needed))
+			return -EFAULT;
+		if (needed != VM_EXEC || file == copy->vm_file)
+			return 0;
+		if (!pin(copy->vm_file))
+			break;
+		file = copy->vm_file;
+	}
 	ustack_glue_unpin(file);
 	return -EAGAIN;
 }

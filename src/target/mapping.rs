@@ -17,6 +17,8 @@ use crate::walk::tables::BuildId;
 const NO_STAMP: u64 = 2;
 /// The same, for a file that could change unnoticed.
 const NEVER_CACHED: u64 = 4;
+/// The offsets in a file that have keys.
+const OFFSETS: u64 = (1 << 31) - 1;
 
 /// One executable mapping.
 #[derive(Clone, Copy)]
@@ -26,6 +28,8 @@ pub(crate) struct Mapping {
     pub(super) stamp: u64,
     /// Where its rules are, if they are cached.
     pub(super) binary: Option<Handle>,
+    /// Added to an address, it gives [`Mapping::key`]. Zero if there is none.
+    to_key: u64,
     pub(crate) build_id: BuildId,
 }
 
@@ -37,6 +41,7 @@ impl Mapping {
             placement,
             stamp: NO_STAMP,
             binary: None,
+            to_key: 0,
             build_id: BuildId::default(),
         }
     }
@@ -44,12 +49,19 @@ impl Mapping {
     /// A mapping of the file that `binary` was made of, when that had `stamp`.
     #[inline(always)]
     pub(super) fn of_file(placement: Placement, stamp: u64, binary: &Binary) -> Self {
-        let handle = Handle::of(binary);
+        let (handle, serial) = (Handle::of(binary), binary.serial().get());
+        let end = placement.offset.saturating_add(placement.len);
+        // The low half chooses the key's place, so it too differs between files.
+        let first_key = (serial << u32::BITS) | (serial.wrapping_mul(0x9e37_79b9) & OFFSETS);
 
         Self {
             placement,
             stamp: if handle.is_some() { stamp } else { NO_STAMP },
             binary: handle,
+            to_key: match handle.is_some() && (serial | end) <= OFFSETS {
+                true => first_key.wrapping_add(placement.offset_of(0)),
+                false => 0,
+            },
             build_id: binary.tables.build_id,
         }
     }
@@ -76,12 +88,7 @@ impl Mapping {
 
     /// A number for the place that `address` has in this state of the file, and for no other.
     pub(super) fn key(&self, address: Address) -> Option<u64> {
-        let (serial, offset) = (
-            self.binary?.serial().get(),
-            self.placement.offset_of(address.0),
-        );
-
-        ((serial | offset) >> u32::BITS == 0).then_some((serial << u32::BITS) | offset)
+        (self.to_key != 0).then(|| self.to_key.wrapping_add(address.0))
     }
 
     /// Whether `now` is this mapping of generated code, which may have grown.

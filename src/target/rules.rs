@@ -88,10 +88,14 @@ impl<const ATOMIC: bool> Ready for &mut Known<'_, ATOMIC> {
         found_by: Method,
     ) -> PackedRule {
         let address = ip.instruction(position);
-        let is_known = self.space.hinted(address).is_some() || self.turn_to(address, found_by);
-        let mapping = is_known.then(|| self.space.last()).flatten();
-        let Some(mapping) = mapping.filter(|it| it.binary.is_some()) else {
-            return PackedRule::NONE;
+        // It goes round twice at most.
+        let mapping = loop {
+            if let Some(mapping) = self.space.hinted(address) {
+                break mapping;
+            }
+            if !self.turn_to(address, found_by) {
+                return PackedRule::NONE;
+            }
         };
         // A new process makes the same calls in the same files as the one before it.
         let key = (position == Position::AfterCall)
@@ -110,8 +114,8 @@ impl<const ATOMIC: bool> Ready for &mut Known<'_, ATOMIC> {
         );
 
         match (row.kind(), key) {
-            (Kind::None, _) => return PackedRule::ABSENT,
-            (Kind::Long, _) => return PackedRule::NONE,
+            (Kind::None, _) if mapping.binary.is_some() => return PackedRule::ABSENT,
+            (Kind::None | Kind::Long, _) => return PackedRule::NONE,
             (_, Some(key)) => recent.insert_keyed(key, row, true),
             _ => {}
         }
@@ -125,9 +129,10 @@ impl<const ATOMIC: bool> Known<'_, ATOMIC> {
     /// It adds none for a guess, which may be wild, nor in an atomic walk, which lacks the stack here.
     #[inline(never)]
     fn turn_to(&mut self, address: Address, found_by: Method) -> bool {
-        // With its budget used up, a walk still goes on through the mappings that it knows.
-        let _ = self.budget.spend(Cost::OTHER_MAPPING);
-
+        if ATOMIC {
+            // With its budget used up, a walk still goes on through the mappings that it knows.
+            let _ = self.budget.spend(Cost::OTHER_MAPPING);
+        }
         self.space.turn_to(address)
             || (!ATOMIC
                 && !found_by.is_guess()

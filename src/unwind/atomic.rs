@@ -47,6 +47,8 @@ const NO_FRAMES: Walked = Walked {
 struct Levels {
     workspaces: [BoxCell<Workspace>; LEVELS],
     is_stocked: AtomicBool,
+    /// Whether a walk has found it unstocked since the last try to stock it.
+    has_asked: AtomicBool,
 }
 
 /// The workspaces of all CPUs. There are none while no tracer makes atomic walks.
@@ -62,6 +64,7 @@ impl Workspaces {
             let levels = Levels {
                 workspaces: [const { BoxCell::new() }; LEVELS],
                 is_stocked: AtomicBool::new(false),
+                has_asked: AtomicBool::new(false),
             };
             all.push(levels, GFP_KERNEL)?;
         }
@@ -74,6 +77,7 @@ impl Workspaces {
             if levels.is_stocked.load(Relaxed) || !cpu::is_online(number) {
                 continue;
             }
+            levels.has_asked.store(false, Relaxed);
             let mut new = [const { None }; LEVELS];
 
             for (level, new) in new.iter_mut().enumerate() {
@@ -92,10 +96,14 @@ impl Workspaces {
         Ok(())
     }
 
-    /// Whether any CPU has some, so that all should.
+    /// Whether `cpu`, which has none, should wake the worker: other CPUs have some.
+    ///
+    /// It does so once, since waking the worker can be traced, and so cause the next walk.
     #[cold]
-    pub(crate) fn are_wanted(&self) -> bool {
+    pub(crate) fn should_ask(&self, cpu: &ThisCpu) -> bool {
         self.0.iter().any(|levels| levels.is_stocked.load(Relaxed))
+            && (self.0.get(cpu.number() as usize))
+                .is_some_and(|it| !it.has_asked.swap(true, Relaxed))
     }
 
     /// Frees all, once no walk is under way.

@@ -184,12 +184,14 @@ impl Site {
         if row != PackedRule::FRAMED {
             return Some(row);
         }
-        if let Some(rule) = around.and_then(|it| self.planted(it)) {
-            return Some(rule);
-        }
         let may_lack_frame = self.position == Position::AfterSyscall
             || self.has_return_address_on_top(process)
             || around.is_some_and(code::changes_frame);
+        if may_lack_frame || self.returns() {
+            if let Some(rule) = around.and_then(|it| self.planted(it)) {
+                return Some(rule);
+            }
+        }
         let rule = match may_lack_frame {
             // Functions that make system calls are assembly, which keeps to no convention.
             true => self.glance(process, self.position != Position::AfterSyscall, false)?,

@@ -108,11 +108,11 @@ impl Recent<'_> {
     /// The rule that is kept under `key`, if any.
     #[inline(always)]
     pub fn get_keyed(&self, key: u64) -> Option<PackedRule> {
-        self.rules.keyed.get(key ^ (key >> 32)).copied()
+        self.rules.keyed.get(key).copied()
     }
 
     /// Keeps a rule under `key`, which is not zero. No process may be able to choose another's key.
     pub fn insert_keyed(&mut self, key: u64, rule: PackedRule, is_lasting: bool) {
-        self.rules.keyed.insert(key ^ (key >> 32), rule, is_lasting);
+        self.rules.keyed.insert(key, rule, is_lasting);
     }
 }

@@ -45,10 +45,12 @@ impl Around {
 
     /// A hash of the bytes, to detect a JIT compiler rewriting them.
     pub fn hash(&self, seed: u64) -> u64 {
-        self.0.chunks_exact(8).fold(seed, |hash, word| {
+        let hash = self.0.chunks_exact(8).fold(seed, |hash, word| {
             let word = word.first_chunk().map_or(0, |it| u64::from_le_bytes(*it));
 
             (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-        })
+        });
+
+        hash.rotate_left(32)
     }
 }

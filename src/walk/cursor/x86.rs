@@ -13,7 +13,7 @@ use crate::walk::trace::Method;
 pub(in crate::walk) struct FastRule {
     /// The frame address's distance from its base.
     cfa_offset: u32,
-    /// How far below the return address the frame pointer is saved, or zero.
+    /// How far below the frame address the frame pointer is saved, or zero.
     fp_distance: u16,
     /// The low bits of the packed rule: its kind and its method.
     tag: u8,
@@ -26,7 +26,7 @@ impl FastRule {
     pub(in crate::walk) const fn new(rule: PackedRule) -> Self {
         Self {
             cfa_offset: rule.offset(),
-            fp_distance: (rule.fp_words().saturating_sub(1) as u16) << 3,
+            fp_distance: (rule.fp_words() as u16) << 3,
             tag: rule.tag(),
             sp_tag: rule.tag().wrapping_sub(FP_TAG),
         }
@@ -59,10 +59,12 @@ pub(in crate::walk) struct Cursor {
     pub(in crate::walk) ip: Address,
     /// The word below the stack pointer, which is where a call leaves the return address.
     below_sp: Address,
-    /// The frame pointer, unless `fp_at` says where it is saved.
+    /// The frame pointer, unless [`Cursor::fp_slot`] says where it is saved.
     pub(super) fp: Address,
     /// Most functions save that register and few need it, so it is loaded only then. Zero if it is.
-    pub(super) fp_at: Address,
+    ///
+    /// Like `below_sp`, it is a word too low.
+    below_fp_slot: Address,
 }
 
 impl Cursor {
@@ -72,7 +74,7 @@ impl Cursor {
             ip: Address(registers.get(IP)?),
             below_sp: Address(registers.get(SP)?).offset(-8),
             fp: Address(registers.get(FP)?),
-            fp_at: Address(0),
+            below_fp_slot: Address(0),
         })
     }
 
@@ -82,6 +84,11 @@ impl Cursor {
 
     pub(in crate::walk) fn sp(&self) -> Address {
         self.below_sp.offset(8)
+    }
+
+    /// Where the frame pointer is saved, unless it has been loaded.
+    pub(super) fn fp_slot(&self) -> Option<Address> {
+        (self.below_fp_slot.0 != 0).then(|| self.below_fp_slot.offset(8))
     }
 
     /// As [`Cursor::step`], for the first frame of a run. Gives that frame's stack pointer.
@@ -113,7 +120,7 @@ impl Cursor {
 
         (self.ip, self.below_sp) = (Address(word_at(slot)?), slot);
         if rule.fp_distance != 0 {
-            self.fp_at = slot.offset(i64::from(rule.fp_distance).wrapping_neg());
+            self.below_fp_slot = slot.offset(i64::from(rule.fp_distance).wrapping_neg());
         }
         Some(())
     }
@@ -121,8 +128,8 @@ impl Cursor {
     /// The word below where the frame pointer points, unless that is below the stack.
     #[inline(always)]
     fn below_fp(&mut self, word_at: &impl Fn(Address) -> Option<u64>) -> Option<Address> {
-        if self.fp_at.0 != 0 {
-            (self.fp, self.fp_at) = (Address(word_at(self.fp_at)?), Address(0));
+        if let Some(slot) = self.fp_slot() {
+            (self.fp, self.below_fp_slot) = (Address(word_at(slot)?), Address(0));
         }
         (self.fp >= self.sp()).then_some(self.fp.offset(-8))
     }

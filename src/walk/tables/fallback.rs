@@ -31,7 +31,9 @@ pub enum Guessing {
     Point,
     /// Rows for the code around it.
     Rows,
-    /// The same, in the place of [`PackedRule::FRAMED`].
+    /// A point that takes the place of [`PackedRule::FRAMED`].
+    FinerPoint,
+    /// Rows that do.
     FinerRows,
 }
 
@@ -167,12 +169,12 @@ impl Compiler<'_> {
             let known = self.known_rule(scratch, (offset, position), word, rule)?;
             let guessing = guessing();
             let effort = match guessing {
-                Guessing::FinerRows => Effort::Framed,
+                Guessing::FinerPoint | Guessing::FinerRows => Effort::Framed,
                 _ => Effort::File,
             };
 
             has_rows = match (gap.filter(|_| known.is_none()), guessing) {
-                (None, _) | (_, Guessing::Point) => false,
+                (None, _) | (_, Guessing::Point | Guessing::FinerPoint) => false,
                 (Some(gap), Guessing::Rows) if self.framed_row(scratch, at, &gap)? => true,
                 // A function has few return addresses, and their points cost less than its rows.
                 (_, Guessing::Rows) if position == Position::AfterCall => false,

@@ -49,6 +49,7 @@ impl Exits {
 
 /// Whether the instruction at an address of 64-bit code may be a part of a prologue or an epilogue
 /// in which the frame pointer is the caller's, and the return address is not on top of the stack.
+/// A signal trampoline is like that too.
 pub fn changes_frame(code: &Around) -> bool {
     match code.from(0) {
         // `pop`, of any register but the frame pointer.
@@ -58,6 +59,8 @@ pub fn changes_frame(code: &Around) -> bool {
         [0x48, 0x89, 0xe5, ..] | [0x48, 0x8b, 0xec, ..] => true,
         // `mov %rbp, PLACE(%rsp)`, and `lea PLACE(%rsp)` into either register.
         [0x48, 0x89 | 0x8d, 0x2c | 0x6c | 0xac | 0x64 | 0xa4, 0x24, ..] => true,
+        // A signal trampoline: `mov $15, %rax` and `syscall`.
+        [0x48, 0xc7, 0xc0, 15, ..] | [0xb8, 15, ..] | [0x0f, 0x05, ..] => true,
         _ => false,
     }
 }
