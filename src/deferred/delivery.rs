@@ -21,6 +21,7 @@ use crate::unwind::options::Wanted;
 use crate::unwind::trace::{Stack, Trace};
 
 /// All that any of `tracers` wants, and a policy that waits if any of them allows it.
+#[inline(always)]
 pub(super) fn combined_options(tracers: Tracers) -> (Wanted, WaitPolicy<'static>) {
     let (mut all, mut policy) = (Wanted::default(), WaitPolicy::NoWait);
 
@@ -81,6 +82,7 @@ fn deliver(task: &Current, slot: &Slot) {
     }
 }
 
+#[inline(always)]
 fn serve(record: &Record, pending: &Pending, stack: &Stack) {
     for number in Number::each(pending.tracers) {
         number.with_tracer(|tracer| match tracer {
@@ -97,6 +99,7 @@ fn serve(record: &Record, pending: &Pending, stack: &Stack) {
 /// # Safety
 ///
 /// `work` is a tracer whose cancelling cannot finish meanwhile.
+#[inline(always)]
 unsafe fn call(work: NonNull<unwind_work>, mut trace: Trace<'_>, cookie: Cookie) {
     Counter::DELIVERIES.add(1);
     // SAFETY: By the caller's guarantee. The trace outlives the call, which may sleep.

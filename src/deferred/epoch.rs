@@ -27,6 +27,7 @@ pub(crate) struct Epoch {
 }
 
 impl Epoch {
+    #[inline(always)]
     fn cookie_in(&self, state: u64, has_run_since: impl FnOnce(u64) -> bool) -> Option<Cookie> {
         let has_ended = || state & CLOSED != 0 && has_run_since(self.snapshot.load(Acquire));
 
@@ -34,6 +35,7 @@ impl Epoch {
     }
 
     /// The cookie, unless there is none or it has ended.
+    #[inline(always)]
     pub(crate) fn current(&self, has_run_since: impl FnOnce(u64) -> bool) -> Option<Cookie> {
         self.cookie_in(self.state.load(Acquire), has_run_since)
     }
@@ -61,11 +63,13 @@ impl Epoch {
     }
 
     /// Keeps the cookie from ending while the work runs.
+    #[inline(always)]
     pub(crate) fn open(&self) {
         self.state.fetch_and(!CLOSED, AcqRel);
     }
 
     /// Lets the cookie end.
+    #[inline(always)]
     pub(crate) fn close(&self, snapshot: u64) {
         self.snapshot.store(snapshot, Release);
         self.state.fetch_or(CLOSED, AcqRel);

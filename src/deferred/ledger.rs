@@ -76,6 +76,7 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    #[inline(always)]
     fn is_for(&self, cookie: Cookie) -> bool {
         self.cookie.load(Acquire) == cookie.0
     }
@@ -83,6 +84,7 @@ impl Record {
     /// Gives the record to a new entry, unless it is pending.
     ///
     /// A nested request may do all of this too, and then set `pending`. No step here undoes that.
+    #[inline(always)]
     fn open(&self, cookie: Cookie, origin: Origin) -> bool {
         if self.pending.load(Acquire) != 0 {
             return self.is_for(cookie);
@@ -120,6 +122,7 @@ impl Record {
     ///
     /// An NMI that the work has served says nothing of a request that comes later. One whose mark
     /// is lost here came in time, and is served before its entry ends.
+    #[inline(always)]
     pub(crate) fn take_pending(&self) -> Option<Pending> {
         let pending = self.pending();
 
@@ -128,6 +131,7 @@ impl Record {
     }
 
     /// Marks `tracer` as served, and tells whether it was pending for `cookie` and must be called.
+    #[inline(always)]
     pub(crate) fn mark_served(&self, cookie: Cookie, tracer: Tracers) -> bool {
         if self.pending.load(Acquire) & tracer == 0 || !self.is_for(cookie) {
             return false;
@@ -154,6 +158,7 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
+    #[inline(always)]
     fn record(&self, turn: bool) -> &Record {
         let [first, second] = &self.records;
 
@@ -165,6 +170,7 @@ impl Ledger {
     }
 
     /// Whether a request would be a [`Claim::Repeat`]. Writes nothing.
+    #[inline(always)]
     pub(crate) fn has_asked(&self, cookie: Cookie, tracer: Tracers) -> bool {
         let record = self.record(self.turn.load(Acquire));
 
@@ -207,6 +213,7 @@ impl Ledger {
     }
 
     /// Takes on the duty to queue the work, unless somebody has.
+    #[inline(always)]
     pub(crate) fn must_queue(&self) -> bool {
         !self.queued.swap(true, AcqRel)
     }
@@ -217,6 +224,7 @@ impl Ledger {
     }
 
     /// Begins the work, and gives the records, the older first. Later requests queue it again.
+    #[inline(always)]
     pub(crate) fn begin_work(&self) -> [&Record; 2] {
         // Not a plain store, which a later load could pass.
         self.queued.swap(false, AcqRel);

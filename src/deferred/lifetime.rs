@@ -40,6 +40,7 @@ fn capture(task: &Current, slot: &Slot, may_sleep: bool) {
 }
 
 /// `execve` has opened the new program, and can still sleep and fail.
+#[inline]
 pub(crate) fn before_exec(task: &Current) {
     if let Some(slot) = slots::own(task) {
         capture(task, slot, true);
@@ -47,6 +48,7 @@ pub(crate) fn before_exec(task: &Current) {
 }
 
 /// `execve` is at its point of no return.
+#[inline]
 pub(crate) fn exec(task: &Current) {
     if let Some(slot) = slots::own(task) {
         capture(task, slot, false);
@@ -55,6 +57,7 @@ pub(crate) fn exec(task: &Current) {
 }
 
 /// The task is exiting, and is about to lose its address space.
+#[inline]
 pub(crate) fn exit(task: &Current) {
     match slots::own(task) {
         // The work removes the slot.
@@ -66,6 +69,7 @@ pub(crate) fn exit(task: &Current) {
 }
 
 /// A handler is about to be called. Earlier requests have been served, since task work came first.
+#[inline]
 pub(crate) fn signal(task: &Current) {
     task.mark(Mark::SIGNAL);
 }

@@ -45,6 +45,7 @@ impl Registered {
         }
     }
 
+    #[inline(always)]
     fn srcu(&self) -> Option<&Srcu> {
         // SAFETY: It is null, or pinned until the registry is dropped.
         unsafe { self.srcu.load(Acquire).as_ref() }
@@ -71,6 +72,7 @@ pub(crate) struct Number(u32);
 /// # Safety
 ///
 /// `work` is valid for `'a`.
+#[inline(always)]
 unsafe fn number_field<'a>(work: NonNull<unwind_work>) -> &'a AtomicI32 {
     // SAFETY: By the caller's guarantee. Only this module touches the field.
     unsafe { AtomicI32::from_ptr(&raw mut (*work.as_ptr()).bit) }
@@ -91,6 +93,7 @@ impl Number {
     }
 
     /// The numbers in a set, lowest first.
+    #[inline(always)]
     pub(super) fn each(mut tracers: Tracers) -> impl Iterator<Item = Self> {
         core::iter::from_fn(move || {
             let lowest = (tracers != 0).then(|| Self(tracers.trailing_zeros()));
@@ -99,16 +102,19 @@ impl Number {
         })
     }
 
+    #[inline(always)]
     pub(super) fn bit(self) -> Tracers {
         Tracers::wrapping_shl(1, self.0)
     }
 
+    #[inline(always)]
     fn entry(self) -> &'static Registered {
         // SAFETY: The remainder is an index.
         unsafe { TRACERS.get_unchecked(self.0 as usize % MOST) }
     }
 
     /// The options of the tracer that has the number, or last had it.
+    #[inline(always)]
     pub(super) fn options(self) -> Options {
         let entry = self.entry();
 
@@ -122,6 +128,7 @@ impl Number {
     /// Runs `job` with the tracer, or with none if it is being cancelled.
     ///
     /// Until `job` returns, the tracer stays valid and no other can make a request as this number.
+    #[inline(always)]
     pub(super) fn with_tracer(self, job: impl FnOnce(Option<NonNull<unwind_work>>)) {
         let entry = self.entry();
 

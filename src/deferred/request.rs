@@ -49,6 +49,7 @@ pub(crate) struct Ticket {
 }
 
 /// Answers a request that repeats an earlier one, which takes far less than any other.
+#[inline(always)]
 pub(crate) fn repeated(task: &Current, cpu: &ThisCpu, number: Option<Number>) -> Option<u64> {
     if !cookie::may_exist(task) || task.is_exiting() {
         return None;

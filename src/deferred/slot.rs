@@ -49,6 +49,7 @@ impl Slot {
     ///
     /// The slot is the current task's, which has not run its last task work, and the ledger has
     /// given the caller this duty.
+    #[inline(always)]
     pub(super) unsafe fn queue(&self, mode: bindings::task_work_notify_mode) {
         // SAFETY: The work is on no list, and the slot lasts until it has run. By the caller's
         // guarantee this cannot fail.

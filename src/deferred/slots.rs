@@ -37,6 +37,7 @@ global_lock! {
     unsafe(uninit) static REMOVAL: SpinLock<()> = ();
 }
 
+#[inline(always)]
 fn bucket(task: *mut bindings::task_struct) -> &'static Link {
     let index = (task as u64).wrapping_mul(0x61c8_8646_80b5_83eb) >> (64 - BUCKET_BITS);
 
@@ -50,6 +51,7 @@ fn bucket(task: *mut bindings::task_struct) -> &'static Link {
 ///
 /// `first` was read from the table in an RCU section, or under [`REMOVAL`], that lasts while the
 /// slots of other tasks are used.
+#[inline(always)]
 unsafe fn chain<'a>(first: *mut Slot) -> impl Iterator<Item = &'a Slot> {
     let mut link = first;
 
@@ -71,6 +73,7 @@ pub(super) fn find<'a>(task: &'a Current, _cpu: &ThisCpu) -> Option<&'a Slot> {
 /// # Safety
 ///
 /// The caller is in an RCU section.
+#[inline(always)]
 unsafe fn find_in_chain(task: &Current) -> Option<&Slot> {
     let task = task.as_ptr();
 
@@ -79,6 +82,7 @@ unsafe fn find_in_chain(task: &Current) -> Option<&Slot> {
 }
 
 /// As [`find`], for task context.
+#[inline(always)]
 pub(super) fn own(task: &Current) -> Option<&Slot> {
     // Most tasks are not traced, and find their chain empty.
     match bucket(task.as_ptr()).load(Relaxed).is_null() {
@@ -177,6 +181,7 @@ pub(super) unsafe fn remove(slot: NonNull<Slot>) {
 }
 
 /// Whether the module is being unloaded, so that task work must do nothing but remove its slot.
+#[inline(always)]
 pub(super) fn is_closing() -> bool {
     CLOSING.load(Relaxed)
 }

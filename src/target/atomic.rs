@@ -67,7 +67,7 @@ impl Rules<true> for AtomicRules {
         }
         let mapping = known.space.find(address);
 
-        known.misses = known.misses.wrapping_add(1);
+        known.misses = known.misses.saturating_add(1);
         if known.budget.spend(Cost::MISS).is_ok() {
             let miss =
                 mapping

@@ -34,10 +34,9 @@ impl KnownSpans {
 /// The memory of a thread's process. An `ATOMIC` walk takes no lock and holds no page.
 pub(crate) struct UserMemory<'a, const ATOMIC: bool> {
     pub(super) mm: &'a MmWithUser,
-    /// Whether `mm` is the current task's.
-    is_current: bool,
     window: Window,
-    spans: &'a mut KnownSpans,
+    /// There are none unless `mm` is the current task's.
+    spans: Option<&'a mut KnownSpans>,
     state: StateKey,
 }
 
@@ -51,9 +50,8 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
     ) -> Self {
         Self {
             mm,
-            is_current,
             window,
-            spans,
+            spans: is_current.then_some(spans),
             state: (state.id, state.sequence),
         }
     }
@@ -63,12 +61,7 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
     #[inline(always)]
     fn span(&mut self, address: Address, is_code: bool) -> Span {
         let index = (address.0 >> 16).wrapping_mul(0x61c8_8646_80b5_83eb) >> 57;
-        let Some(known) = self
-            .spans
-            .0
-            .get_mut(index as usize)
-            .filter(|_| self.is_current)
-        else {
+        let Some(known) = (self.spans.as_mut()).and_then(|it| it.0.get_mut(index as usize)) else {
             return Span::EMPTY;
         };
 
@@ -212,7 +205,7 @@ impl<'a, const ATOMIC: bool> UserMemory<'a, ATOMIC> {
                 buffer.split_at_mut(buffer.len().min(PAGE_SIZE.wrapping_sub(offset)));
 
             budget.spend(Cost::READ)?;
-            let page = match self.is_current.then(|| mm::mapped_page(start)).flatten() {
+            let page = match self.spans.as_ref().and_then(|_| mm::mapped_page(start)) {
                 Some(page) => page,
                 None => budget.obtain(|effort, _| mm::user_page(self.mm, start, effort))?,
             };

@@ -70,7 +70,6 @@ pub(crate) struct LiveProcess<'a, R, const ATOMIC: bool> {
     /// For glances.
     pub(crate) code: &'a mut code::Buffer,
     pub(crate) start: Start<'a>,
-    pub(crate) is_probed: bool,
 }
 
 impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
@@ -214,10 +213,10 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
             return None;
         }
         self.known.budget.spend(Cost::AROUND).ok()?;
-        let (known, is_probed) = (&mut self.known, self.is_probed);
+        let known = &mut self.known;
         let placement = &known.space.find(ip.instruction(position))?.placement;
 
-        match (!is_probed || placement.kind == Kind::Generated)
+        match (!known.is_probed || placement.kind == Kind::Generated)
             .then(|| known.memory.code_around(placement, ip))
             .flatten()
         {
@@ -270,7 +269,7 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> Process for LiveProcess<'_, R, ATOMIC
     }
 
     fn is_probed(&self) -> bool {
-        self.is_probed
+        self.known.is_probed
     }
 
     fn undo_probes(&mut self, frame: &mut Frame) -> Result<(), End> {

@@ -33,7 +33,8 @@ pub(crate) struct Known<'a, const ATOMIC: bool> {
     /// See [`Process::reach`](crate::walk::process::Process::reach).
     pub(crate) reach: i32,
     /// How many rules were not in the cache.
-    pub(crate) misses: usize,
+    pub(crate) misses: u16,
+    pub(crate) is_probed: bool,
 }
 
 /// Finds what a walk does not know yet. Each frame that is passed in lies in a known mapping.

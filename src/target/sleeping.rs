@@ -139,7 +139,7 @@ impl Rules<false> for SleepingRules {
         ip: Address,
         position: Position,
     ) -> Result<PackedRule, End> {
-        known.misses = known.misses.wrapping_add(1);
+        known.misses = known.misses.saturating_add(1);
         self.load(known, ip.instruction(position))?;
         let Some(open) = self.open.as_ref().filter(|it| it.binary.is_some()) else {
             return Ok(PackedRule::NONE);

@@ -77,6 +77,7 @@ pub(crate) fn walk_now(task: &Current, from: Option<&[u64; 3]>, options: &Option
 }
 
 /// As [`walk_now`], for `ustack_walk_task`, which perf calls for each sample.
+#[inline(always)]
 pub(crate) fn walk_now_inlined(task: &Current, options: &Options) -> Stack {
     let policy = policy_in_kernel(options);
 

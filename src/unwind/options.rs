@@ -35,15 +35,18 @@ impl Options {
         })
     }
 
+    #[inline(always)]
     pub(crate) fn may_wait(&self) -> bool {
         self.flags & c::USTACK_NO_WAIT == 0
     }
 
+    #[inline(always)]
     pub(crate) fn may_guess(&self) -> bool {
         self.flags & c::USTACK_NO_GUESS == 0
     }
 
     /// The most frames to give.
+    #[inline(always)]
     pub(crate) fn most(&self) -> usize {
         match self.max_stack {
             0 => u32::MAX as usize,
@@ -51,6 +54,7 @@ impl Options {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn wanted(&self) -> Wanted {
         Wanted {
             depth: (self.most().saturating_add(self.stack_skip as usize)).min(module::max_depth()),

@@ -87,6 +87,7 @@ impl Stack {
         }
     }
 
+    #[inline(always)]
     pub(crate) fn addresses(&self) -> &[u64] {
         let all = self.workspace.0.as_ref().map(|it| &*it.room.addresses);
 
@@ -94,11 +95,13 @@ impl Stack {
     }
 
     /// As dropping it, but with no call, for which it would have to be built in memory.
+    #[inline(always)]
     pub(crate) fn release(self) {
         self.workspace.release();
     }
 
     /// Gives the workspace to the caller, in place of the pool.
+    #[inline(always)]
     pub(super) fn into_workspace(self) -> Option<KBox<Workspace>> {
         self.workspace.into_inner()
     }
@@ -156,6 +159,7 @@ fn count_runs(methods: &[Method]) -> Option<usize> {
 }
 
 /// How many of `methods`, from the first on, are `method`.
+#[inline(always)]
 fn run_len(methods: &[Method], method: Method) -> usize {
     let same = u64::from_ne_bytes([method as u8; 8]);
     let is_same = |eight: &[Method; 8]| u64::from_ne_bytes(eight.map(|it| it as u8)) == same;
@@ -208,6 +212,7 @@ pub(crate) struct Trace<'a> {
 }
 
 impl Trace<'_> {
+    #[inline(always)]
     pub(crate) fn as_raw(&mut self) -> *mut unwind_stacktrace {
         ptr::from_mut(self).cast()
     }

@@ -97,12 +97,12 @@ impl<'a> Walk<'a> {
                 word,
                 reach: 0,
                 misses: 0,
+                is_probed: state.probed != 0,
             },
             rules,
             recent: room.recent.rules.as_deref_mut(),
             code: &mut room.code,
             start,
-            is_probed: state.probed != 0,
         };
 
         Some(room.arena.with(
@@ -113,7 +113,7 @@ impl<'a> Walk<'a> {
 
                 process.known.memory.show_stack(sp);
                 let outcome = progress.finish(process, &mut room.state);
-                let misses = process.known.misses;
+                let misses = process.known.misses.into();
 
                 // The budget holds the module for as long as the walk may sleep, so it is dropped later.
                 process.rules.finish();

@@ -85,6 +85,7 @@ impl Workspace {
         Ok(new)
     }
 
+    #[inline(always)]
     fn has_room(&self, wanted: Wanted) -> bool {
         self.room.addresses.len() >= wanted.depth
             && !(wanted.stack_pointers && self.room.stack_pointers.is_empty())
@@ -117,6 +118,7 @@ pub(super) struct Lease(pub(super) Option<KBox<Workspace>>);
 
 impl Lease {
     /// A workspace with room for what is `wanted`, unless there is no memory for one.
+    #[inline(always)]
     pub(super) fn take(wanted: Wanted, policy: WaitPolicy<'_>) -> Self {
         Self(match IDLE.swap(None) {
             Some(idle) if idle.has_room(wanted) => Some(idle),
@@ -125,11 +127,13 @@ impl Lease {
     }
 
     /// Gives the workspace back, as dropping does.
+    #[inline(always)]
     pub(super) fn release(self) {
         give_back(self.into_inner());
     }
 
     /// Keeps the workspace out of the pool.
+    #[inline(always)]
     pub(super) fn into_inner(self) -> Option<KBox<Workspace>> {
         core::mem::ManuallyDrop::new(self).0.take()
     }

@@ -15,11 +15,13 @@ pub(crate) const ENDS_WITH_WORK: bool = true;
 pub(crate) type State = Epoch;
 
 /// False if this entry has no cookie.
+#[inline(always)]
 pub(crate) fn may_exist(_: &Current) -> bool {
     true
 }
 
 /// This entry's cookie, if it has one.
+#[inline(always)]
 pub(crate) fn current(task: &Current, slot: &Slot) -> Option<Cookie> {
     slot.cookie.current(|then| task.has_run_since(then))
 }
@@ -27,6 +29,7 @@ pub(crate) fn current(task: &Current, slot: &Slot) -> Option<Cookie> {
 /// This entry's cookie, which is minted if need be.
 ///
 /// It is the CPU's number plus one, under half of that CPU's count, which is even.
+#[inline(always)]
 pub(crate) fn mint(task: &Current, slot: &Slot, cpu: &ThisCpu) -> Cookie {
     let new =
         || (u64::from(cpu.next_cookie_count()) << 31) | u64::from(cpu.number().wrapping_add(1));
@@ -35,6 +38,7 @@ pub(crate) fn mint(task: &Current, slot: &Slot, cpu: &ThisCpu) -> Cookie {
 }
 
 /// Runs the slot's work, after which the cookie may end.
+#[inline(always)]
 pub(crate) fn during_work(task: &Current, slot: &Slot, work: impl FnOnce()) {
     slot.cookie.open();
     work();

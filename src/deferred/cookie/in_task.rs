@@ -18,11 +18,13 @@ pub(crate) const ENDS_WITH_WORK: bool = false;
 pub(crate) struct State {}
 
 /// False if this entry has no cookie. It spares the search for the slot.
+#[inline(always)]
 pub(crate) fn may_exist(task: &Current) -> bool {
     task.unwind_id().load(Relaxed) as u32 != 0
 }
 
 /// This entry's cookie, if it has one.
+#[inline(always)]
 pub(crate) fn current(task: &Current, _: &Slot) -> Option<Cookie> {
     Some(Cookie(task.unwind_id().load(Relaxed))).filter(|cookie| cookie.0 as u32 != 0)
 }
@@ -59,6 +61,7 @@ pub(crate) fn mint(task: &Current, _: &Slot, cpu: &ThisCpu) -> Cookie {
 }
 
 /// Runs the slot's work.
+#[inline(always)]
 pub(crate) fn during_work(_: &Current, _: &Slot, work: impl FnOnce()) {
     work();
 }

@@ -81,7 +81,7 @@ pub(in crate::walk) struct Cursor {
     /// The frame pointer, unless `fp_at` says where it is saved.
     pub(super) fp: Address,
     /// Most functions save that register and few need it, so it is loaded only then. Zero if it is.
-    fp_at: Address,
+    pub(super) fp_at: Address,
     /// That of the frame that the cursor started at.
     link: Option<u64>,
     features: Features,
@@ -108,11 +108,6 @@ impl Cursor {
 
     pub(in crate::walk) fn sp(&self) -> Address {
         self.sp
-    }
-
-    /// Where the frame pointer is saved, unless it has been loaded.
-    pub(super) fn fp_slot(&self) -> Option<Address> {
-        Some(self.fp_at).filter(|it| it.0 != 0)
     }
 
     /// As [`Cursor::step`], for the first frame of a run, which may have been found in any way.

@@ -18,9 +18,9 @@ pub(super) use x86::{Cursor, FastRule};
 impl Cursor {
     /// The frame pointer, unless it is lost.
     pub(super) fn fp(&self, memory: &mut impl Memory) -> Result<Option<Address>, End> {
-        match self.fp_slot() {
-            None => Ok(Some(self.fp)),
-            Some(place) => Ok(unless_lost(memory.read(place, WordSize::Eight))?.map(Address)),
+        match self.fp_at {
+            Address(0) => Ok(Some(self.fp)),
+            place => Ok(unless_lost(memory.read(place, WordSize::Eight))?.map(Address)),
         }
     }
 }

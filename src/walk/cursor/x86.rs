@@ -7,13 +7,16 @@ use crate::walk::machine::{Address, Frame};
 use crate::walk::packed::{Kind, PackedRule, FP_TAG};
 use crate::walk::trace::Method;
 
+/// In [`FastRule::fp_distance`]: the frame pointer is unchanged. It is what a rule's zero becomes.
+const NOT_SAVED: u16 = 8u16.wrapping_neg();
+
 /// What the fast path needs of a rule of 64-bit code, in fields that it can load as they are.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(C, align(8))]
 pub(in crate::walk) struct FastRule {
     /// The frame address's distance from its base.
     cfa_offset: u32,
-    /// How far below the frame address the frame pointer is saved, or zero.
+    /// How far below the return address the frame pointer is saved, or [`NOT_SAVED`].
     fp_distance: u16,
     /// The low bits of the packed rule: its kind and its method.
     tag: u8,
@@ -26,7 +29,7 @@ impl FastRule {
     pub(in crate::walk) const fn new(rule: PackedRule) -> Self {
         Self {
             cfa_offset: rule.offset(),
-            fp_distance: (rule.fp_words() as u16) << 3,
+            fp_distance: ((rule.fp_words() as u16) << 3).wrapping_add(NOT_SAVED),
             tag: rule.tag(),
             sp_tag: rule.tag().wrapping_sub(FP_TAG),
         }
@@ -59,12 +62,10 @@ pub(in crate::walk) struct Cursor {
     pub(in crate::walk) ip: Address,
     /// The word below the stack pointer, which is where a call leaves the return address.
     below_sp: Address,
-    /// The frame pointer, unless [`Cursor::fp_slot`] says where it is saved.
+    /// The frame pointer, unless `fp_at` says where it is saved.
     pub(super) fp: Address,
     /// Most functions save that register and few need it, so it is loaded only then. Zero if it is.
-    ///
-    /// Like `below_sp`, it is a word too low.
-    below_fp_slot: Address,
+    pub(super) fp_at: Address,
 }
 
 impl Cursor {
@@ -74,7 +75,7 @@ impl Cursor {
             ip: Address(registers.get(IP)?),
             below_sp: Address(registers.get(SP)?).offset(-8),
             fp: Address(registers.get(FP)?),
-            below_fp_slot: Address(0),
+            fp_at: Address(0),
         })
     }
 
@@ -84,11 +85,6 @@ impl Cursor {
 
     pub(in crate::walk) fn sp(&self) -> Address {
         self.below_sp.offset(8)
-    }
-
-    /// Where the frame pointer is saved, unless it has been loaded.
-    pub(super) fn fp_slot(&self) -> Option<Address> {
-        (self.below_fp_slot.0 != 0).then(|| self.below_fp_slot.offset(8))
     }
 
     /// As [`Cursor::step`], for the first frame of a run. Gives that frame's stack pointer.
@@ -119,8 +115,8 @@ impl Cursor {
         let slot = base.offset(rule.cfa_offset.into());
 
         (self.ip, self.below_sp) = (Address(word_at(slot)?), slot);
-        if rule.fp_distance != 0 {
-            self.below_fp_slot = slot.offset(i64::from(rule.fp_distance).wrapping_neg());
+        if rule.fp_distance != NOT_SAVED {
+            self.fp_at = slot.offset(i64::from(rule.fp_distance).wrapping_neg());
         }
         Some(())
     }
@@ -128,8 +124,8 @@ impl Cursor {
     /// The word below where the frame pointer points, unless that is below the stack.
     #[inline(always)]
     fn below_fp(&mut self, word_at: &impl Fn(Address) -> Option<u64>) -> Option<Address> {
-        if let Some(slot) = self.fp_slot() {
-            (self.fp, self.below_fp_slot) = (Address(word_at(slot)?), Address(0));
+        if self.fp_at.0 != 0 {
+            (self.fp, self.fp_at) = (Address(word_at(self.fp_at)?), Address(0));
         }
         (self.fp >= self.sp()).then_some(self.fp.offset(-8))
     }

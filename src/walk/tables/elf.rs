@@ -173,6 +173,26 @@ struct Header {
     extra: u64,
 }
 
+impl Header {
+    #[inline(always)]
+    fn read(
+        bytes: &[u8],
+        [kind, flags, offset, address, len, extra]: [usize; 6],
+        word: u8,
+    ) -> Self {
+        Self {
+            kind: field(bytes, kind, 4) as u32,
+            flags: field(bytes, flags, 4) as u32,
+            region: Region {
+                offset: field(bytes, offset, word),
+                address: field(bytes, address, word),
+                len: field(bytes, len, word),
+            },
+            extra: field(bytes, extra, 4),
+        }
+    }
+}
+
 /// Where the fields of a [`Header`] are, in its order, in a file of 32 bits and in one of 64.
 type Layout = [[usize; 6]; 2];
 const SEGMENT: Layout = [[0, 24, 4, 8, 16, 28], [0, 4, 8, 16, 32, 48]];
@@ -248,29 +268,22 @@ impl File {
 
     /// Reads one of the program headers or the section headers.
     #[inline(never)]
-    fn header(
+    fn header<const IS_SECTION: bool>(
         &self,
         reader: &mut Reader<'_>,
-        array: &Array,
         number: u32,
-        layout: &Layout,
     ) -> Result<Header, End> {
-        let [narrow, wide] = layout;
-        let &[kind, flags, offset, address, len, extra] =
-            if self.word == 4 { narrow } else { wide };
+        let (array, [narrow, wide]) = match IS_SECTION {
+            true => (&self.sections, SECTION),
+            false => (&self.segments, SEGMENT),
+        };
 
         reader.seek(array.entry(number));
         let bytes = reader.peek(array.stride.into(), WINDOW)?;
 
-        Ok(Header {
-            kind: field(bytes, kind, 4) as u32,
-            flags: field(bytes, flags, 4) as u32,
-            region: Region {
-                offset: field(bytes, offset, self.word),
-                address: field(bytes, address, self.word),
-                len: field(bytes, len, self.word),
-            },
-            extra: field(bytes, extra, 4),
+        Ok(match self.word {
+            4 => Header::read(bytes, narrow, 4),
+            _ => Header::read(bytes, wide, 8),
         })
     }
 
@@ -287,7 +300,7 @@ impl File {
 
         found.tail = self.sections.start;
         for number in 0..self.segments.count {
-            let segment = self.header(reader, &self.segments, number, &SEGMENT)?;
+            let segment = self.header::<false>(reader, number)?;
             let Some(region) = segment.region.within(reader) else {
                 continue;
             };
@@ -320,7 +333,7 @@ impl File {
     #[cfg(CONFIG_USTACK_EH_FRAME)]
     pub(super) fn loaded_at(&self, reader: &mut Reader<'_>, address: u64) -> Result<Region, End> {
         for number in 0..self.segments.count {
-            let segment = self.header(reader, &self.segments, number, &SEGMENT)?;
+            let segment = self.header::<false>(reader, number)?;
 
             if let (PT_LOAD, Some(rest)) = (segment.kind, tail(&segment.region, address)) {
                 return rest.within(reader).ok_or(End::BadTable);
@@ -337,11 +350,11 @@ impl File {
         if self.sections.count == 0 {
             return Ok(());
         }
-        let names = self.header(reader, &self.sections, self.names.into(), &SECTION)?;
+        let names = self.header::<true>(reader, self.names.into())?;
         let names = names.region.within(reader).ok_or(End::BadTable)?;
 
         for number in 0..self.sections.count {
-            let section = self.header(reader, &self.sections, number, &SECTION)?;
+            let section = self.header::<true>(reader, number)?;
             let (kind, flags, at) = (section.kind, section.flags, section.extra);
 
             if !matches!(kind, SHT_PROGBITS | SHT_GNU_SFRAME | SHT_X86_64_UNWIND)
@@ -381,8 +394,7 @@ impl File {
         let mut text = segment.end..segment.start;
 
         for number in 0..self.sections.count {
-            let Header { flags, region, .. } =
-                self.header(reader, &self.sections, number, &SECTION)?;
+            let Header { flags, region, .. } = self.header::<true>(reader, number)?;
             let start = FileOffset(region.offset).max(segment.start);
             let end = FileOffset(region.offset.saturating_add(region.len)).min(segment.end);
 
@@ -396,5 +408,5 @@ impl File {
 
 /// The number of 4 or 8 bytes at `at`.
 fn field(header: &[u8], at: usize, size: u8) -> u64 {
-    nospec::tail(header, at).unsigned(size).unwrap_or(0)
+    (header.get(at..).unwrap_or_default().unsigned(size)).unwrap_or(0)
 }
