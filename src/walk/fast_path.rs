@@ -68,7 +68,7 @@ fn round(
             row if !row.settles(out.method()) => return Break(Some(row)),
             // Return addresses that are not recent come in runs.
             row => (
-                recent.insert(cursor.ip, position, row).0,
+                recent.add(cursor.ip, position, row),
                 position != Position::AfterCall,
             ),
         },

@@ -73,7 +73,7 @@ pub(super) fn find(
 /// Adds a rule to the recent ones. Tells whether it has replaced another for the same frame.
 #[inline(always)]
 fn remember(process: &mut impl Process, ip: Address, position: Position, rule: PackedRule) -> bool {
-    (process.fast_path()).is_some_and(|(mut recent, _)| recent.insert(ip, position, rule).1)
+    (process.fast_path()).is_some_and(|(mut recent, _)| recent.insert(ip, position, rule))
 }
 
 /// Reads the code of a frame whose frame pointer was taken on trust, and has led nowhere.

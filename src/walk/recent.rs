@@ -44,21 +44,30 @@ impl<R: Copy + PartialEq, const LEN: usize> Pairs<R, LEN> {
         )
     }
 
-    /// Keeps `rule`. Unless it `is_lasting`, it is the next to go. Tells whether the key had another.
+    /// Keeps `rule`, and tells whether the key had another.
     #[inline(always)]
-    fn insert(&mut self, key: u64, rule: R, is_lasting: bool) -> (&R, bool) {
+    fn insert(&mut self, key: u64, rule: R, is_lasting: bool) -> bool {
+        if let Some(old) = (self.0[Self::index(key)].iter_mut()).find(|it| it.key == key) {
+            return core::mem::replace(&mut old.rule, rule) != rule;
+        }
+        self.add(key, rule, is_lasting);
+        false
+    }
+
+    /// Keeps the rule of a key that is not there. Unless it `is_lasting`, it is the next to go.
+    #[inline(always)]
+    fn add(&mut self, key: u64, rule: R, is_lasting: bool) -> &R {
         let [first, second] = &mut self.0[Self::index(key)];
-        let entry = match first.key == key {
-            true => first,
-            _ if second.key == key || !is_lasting => second,
-            _ => {
+        let entry = match is_lasting {
+            true => {
                 *second = *first;
                 first
             }
+            false => second,
         };
-        let old = core::mem::replace(entry, Entry { key, rule });
 
-        (&entry.rule, old.key == key && old.rule != rule)
+        *entry = Entry { key, rule };
+        &entry.rule
     }
 }
 
@@ -91,18 +100,21 @@ impl Recent<'_> {
         self.rules.by_address.get(self.key(ip, position))
     }
 
-    /// Keeps the rule for a frame. Also tells whether the frame had a different one.
+    /// Keeps the rule for a frame, and tells whether the frame had a different one.
     #[inline(always)]
-    pub(super) fn insert(
-        &mut self,
-        ip: Address,
-        at: Position,
-        rule: PackedRule,
-    ) -> (&FastRule, bool) {
+    pub(super) fn insert(&mut self, ip: Address, at: Position, rule: PackedRule) -> bool {
+        let key = self.key(ip, at);
+
+        (self.rules.by_address).insert(key, FastRule::new(rule), at != Position::Exact)
+    }
+
+    /// Keeps the rule for a frame that has none here.
+    #[inline(always)]
+    pub(super) fn add(&mut self, ip: Address, at: Position, rule: PackedRule) -> &FastRule {
         let key = self.key(ip, at);
 
         // A timer seldom stops twice at one instruction.
-        (self.rules.by_address).insert(key, FastRule::new(rule), at != Position::Exact)
+        (self.rules.by_address).add(key, FastRule::new(rule), at != Position::Exact)
     }
 
     /// The rule that is kept under `key`, if any.

@@ -16,22 +16,29 @@ const NOT_SAVED: u16 = 8u16.wrapping_neg();
 pub(in crate::walk) struct FastRule {
     /// The frame address's distance from its base.
     cfa_offset: u32,
-    /// How far below the return address the frame pointer is saved, or [`NOT_SAVED`].
-    fp_distance: u16,
     /// The low bits of the packed rule: its kind and its method.
     tag: u8,
     /// With a field of its own, the innermost loop compares `tag` in place and need not load it.
     sp_tag: u8,
+    /// How far below the return address the frame pointer is saved, or [`NOT_SAVED`].
+    fp_distance: u16,
 }
 
 impl FastRule {
+    /// It computes all fields in one word, which takes half the instructions. `rule` has a kind.
     #[inline(always)]
     pub(in crate::walk) const fn new(rule: PackedRule) -> Self {
+        const BIAS: u64 = ((NOT_SAVED as u64) << 48) - ((FP_TAG as u64) << 40);
+        let all = (rule.offset() as u64)
+            .wrapping_add((rule.tag() as u64).wrapping_mul(0x0101 << 32))
+            .wrapping_add((rule.fp_words() as u64) << 51)
+            .wrapping_add(BIAS);
+
         Self {
-            cfa_offset: rule.offset(),
-            fp_distance: ((rule.fp_words() as u16) << 3).wrapping_add(NOT_SAVED),
-            tag: rule.tag(),
-            sp_tag: rule.tag().wrapping_sub(FP_TAG),
+            cfa_offset: all as u32,
+            tag: (all >> 32) as u8,
+            sp_tag: (all >> 40) as u8,
+            fp_distance: (all >> 48) as u16,
         }
     }
 
