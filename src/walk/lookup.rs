@@ -186,7 +186,7 @@ impl Site {
         }
         let may_lack_frame = self.position == Position::AfterSyscall
             || self.has_return_address_on_top(process)
-            || around.is_some_and(code::changes_frame);
+            || (!self.returns() && around.is_some_and(code::changes_frame));
         if may_lack_frame || self.returns() {
             if let Some(rule) = around.and_then(|it| self.planted(it)) {
                 return Some(rule);
