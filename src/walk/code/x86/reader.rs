@@ -118,11 +118,11 @@ impl<'a> CodeReader<'a> {
         let word = self.word;
 
         Ok(match (effect, self.bytes(start)?) {
-            // Zeros fill the room around generated code. Of a long run, two stay for the next call.
-            (Effect::Trap, bytes @ [0, 0, ..]) => {
-                let zeros = bytes.iter().position(|&byte| byte != 0);
+            // Zeros or `int3` fill the room around code. Of a long run, two stay for the next call.
+            (Effect::Trap, bytes @ ([filler @ 0, 0, ..] | [filler @ 0xcc, 0xcc, ..])) => {
+                let run = bytes.iter().position(|byte| byte != filler);
 
-                *end = start.wrapping_add(zeros.unwrap_or(VIEW - 2) as u64);
+                *end = start.wrapping_add(run.unwrap_or(VIEW - 2) as u64);
                 effect
             }
             // The 32-bit vDSO passes the stack pointer to `sysenter` in the frame pointer.
