@@ -239,10 +239,14 @@ impl<const ATOMIC: bool> Source for MappedCode<'_, '_, '_, ATOMIC> {
         let address = Address(self.start.wrapping_add(offset.0));
 
         self.budget.spend(Cost::READ)?;
-        if self.memory.load(self.span, address.0, buffer).is_some() {
-            return Ok(());
-        }
+        // On arm64 each load of a word is a call.
+        let is_read = match cfg!(CONFIG_ARM64) {
+            true => !ATOMIC && self.span.copy(address.0, buffer),
+            false => self.memory.load(self.span, address.0, buffer).is_some(),
+        };
+
         match ATOMIC {
+            _ if is_read => Ok(()),
             true => (self.memory).copy_in_place(self.span, address, buffer, self.budget),
             false => self
                 .memory

@@ -301,7 +301,8 @@ impl Site {
 
     /// Where the frame's record would be, if `rule` counts from the stack pointer.
     fn record_of(&self, rule: PackedRule) -> Option<Address> {
-        let slot = return_slot(rule).filter(|_| LINK.is_none())?;
+        // On arm64 a record does not tell the stack pointer, which the first frame's rule does.
+        let slot = return_slot(rule).filter(|_| LINK.is_none() || self.returns())?;
 
         Some(self.sp.offset(slot.wrapping_sub(self.word as i64)))
     }

@@ -303,12 +303,15 @@ impl<P: Process> Walk<'_, '_, P> {
             }
         };
 
+        // On arm64 entry code clears the link register, and may go on by a jump.
+        let is_at_top = LINK.is_some() && ip.0 == 0 && self.distance_from_top(sp).is_some();
         let (out, position) = (&mut self.at.out, self.at.position);
 
         // Some runtimes start a thread with a null return address. But beyond a guess, or by a row
         // that only holds for calls, the zero may be any word of the stack.
         if ip.0 == 0 && position == Position::AfterCall {
             return Err(match out.last(Position::Exact) {
+                _ if is_at_top => End::Outermost,
                 _ if out.has_guessed() => End::NoRule,
                 Some((_, Position::Exact)) => End::BadTable,
                 _ => End::Outermost,

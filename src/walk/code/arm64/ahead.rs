@@ -9,7 +9,7 @@
 use crate::walk::arch::{Register, LR};
 use crate::walk::code::arm64::decode::{decode, Effect, LEN};
 use crate::walk::code::arm64::path::{Path, Value};
-use crate::walk::code::arm64::reader::{CodeReader, MAX_WORK};
+use crate::walk::code::arm64::reader::CodeReader;
 use crate::walk::code::arm64::{go, idioms};
 use crate::walk::code::guess::Guess;
 use crate::walk::rule::Action;
@@ -33,6 +33,8 @@ pub(super) struct Ahead {
     passed: [u64; 64],
     /// Where the return ends that the last search has found, or else its origin.
     pub(super) end: u64,
+    /// How far the way to that return runs straight on. The calls before that do return.
+    pub(super) straight_to: u64,
 }
 
 impl Ahead {
@@ -42,12 +44,18 @@ impl Ahead {
             len: 0,
             passed: [0; 64],
             end: 0,
+            straight_to: 0,
         }
     }
 
     #[inline(never)]
-    pub(super) fn search(&mut self, code: &mut CodeReader<'_>, origin: u64) -> Result<Found, End> {
-        let (mut path, limit) = (Path::new(origin), code.work().wrapping_add(MAX_WORK));
+    pub(super) fn search(
+        &mut self,
+        code: &mut CodeReader<'_>,
+        origin: u64,
+        most_work: usize,
+    ) -> Result<Found, End> {
+        let (mut path, limit) = (Path::new(origin), code.work().wrapping_add(most_work));
         let mut is_saved = None;
 
         // An epilogue may have loaded the frame's size already.
@@ -56,29 +64,36 @@ impl Ahead {
                 Effect::Set(Register(..29), _) | Effect::SetHigh(Register(..29), _) => {
                     path.apply(effect)
                 }
-                _ if effect.ends_block() || effect == Effect::Call => path = Path::new(origin),
+                _ if effect.ends_block() || effect.is_call() => path = Path::new(origin),
                 _ => {}
             }
         }
-        (self.len, self.end) = (0, origin);
+        (self.len, self.end, self.straight_to) = (0, origin, origin);
         self.passed.fill(0);
 
         while code.work() < limit {
-            let (at, effect) = (path.at, code.effect(path.at)?);
-            let is_spoilt = path.link == Value::Unknown;
+            let (watched, is_spoilt) = (path.watched(), matches!(path.link, Value::Unknown));
+            let effect = code.skip(&mut path.at, watched, limit)?;
+            let at = path.at.wrapping_sub(LEN);
 
-            path.at = at.wrapping_add(LEN);
             if let Some(rule) = returns(code, &path, effect)? {
                 self.end = path.at;
+                self.straight_to = match path.straight {
+                    u16::MAX => at,
+                    distance => origin.wrapping_add(distance.into()),
+                };
                 return Ok(Found::Return(rule));
             }
-            if effect == Effect::Call || path.saved_link.is_some() {
+            if effect.is_call() || path.saved_link.is_some() {
                 is_saved = is_saved.or(Some(path.saved_link.is_none()));
             }
 
             let goes_on = match effect {
                 Effect::Jump(distance) => {
-                    path.at = at.wrapping_add_signed(distance.into());
+                    path.jump(
+                        at.wrapping_add_signed(distance.into()),
+                        at.wrapping_sub(origin),
+                    );
                     path.sp_at_jump = path.sp_at_jump.or(Some(path.sp));
                     self.pass(at)
                 }
@@ -86,13 +101,13 @@ impl Ahead {
                     let is_new = self.pass(at);
 
                     if is_new {
-                        self.put(&path, at.wrapping_add_signed(distance.into()));
+                        self.put(&path, at.wrapping_add_signed(distance.into()), origin);
                     }
                     is_new
                 }
                 // The cases of a `switch` mostly follow its jump.
                 Effect::JumpTo(target) if target != LR => {
-                    self.put(&path, path.at);
+                    self.put(&path, path.at, origin);
                     false
                 }
                 Effect::Trap | Effect::JumpTo(_) => false,
@@ -123,7 +138,7 @@ impl Ahead {
     }
 
     /// Keeps a copy of `path` for later, to go on from `at`. Without room it replaces an earlier one.
-    fn put(&mut self, path: &Path, at: u64) {
+    fn put(&mut self, path: &Path, at: u64, origin: u64) {
         let index = match self.len {
             MAX_PENDING => (at / LEN) as usize % MAX_PENDING,
             len => len,
@@ -131,7 +146,7 @@ impl Ahead {
 
         if let Some(place) = self.pending.get_mut(index) {
             (*place, self.len) = (*path, self.len.max(index.wrapping_add(1)));
-            place.at = at;
+            place.jump(at, path.at.wrapping_sub(origin).wrapping_sub(LEN));
         }
     }
 }

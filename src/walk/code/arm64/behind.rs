@@ -12,27 +12,22 @@ use crate::walk::code::guess::Guess;
 use crate::walk::rule::{Cfa, Saved};
 use crate::walk::trace::End;
 
-/// How far back a function's start is looked for.
-const REACH: u64 = 1 << 15;
-
-/// What a function's code says, from its start to the origin.
-pub(super) struct Prologue {
-    /// The rule, unless the frame address is lost.
-    pub(super) rule: Option<Guess>,
-    /// Whether the frame pointer points to the function's frame record.
-    pub(super) has_record: bool,
-}
+/// So much code is fetched at a time, in going backward.
+const STRIDE: u64 = 96;
 
 /// Where the function starts, or at least its frame. It may be known whether the link register is saved.
 fn start(
     code: &mut CodeReader<'_>,
     origin: u64,
-    is_saved: Option<bool>,
+    (is_saved, reach): (Option<bool>, u64),
 ) -> Result<Option<u64>, End> {
     let (mut at, mut has_passed_save) = (origin, is_saved == Some(false));
     let mut is_saved = is_saved == Some(true);
 
-    while origin.wrapping_sub(at) < REACH && at <= origin {
+    while origin.wrapping_sub(at) < reach && at <= origin {
+        if origin.wrapping_sub(at) % STRIDE == 0 {
+            code.word(at.saturating_sub(STRIDE))?;
+        }
         for effect in code.words_before(at)?.into_iter().rev().map(decode) {
             match effect {
                 _ if effect.saves_link() => (is_saved, has_passed_save) = (false, true),
@@ -47,19 +42,23 @@ fn start(
     Ok(None)
 }
 
+/// The rule at `origin`, if its function starts within `reach` and keeps track of its frame.
 #[inline(never)]
 pub(super) fn search(
     code: &mut CodeReader<'_>,
     origin: u64,
     is_saved: Option<bool>,
-) -> Result<Option<Prologue>, End> {
-    let Some(start) = start(code, origin, is_saved)? else {
+    reach: u64,
+) -> Result<Option<Guess>, End> {
+    let Some(start) = start(code, origin, (is_saved, reach))? else {
         return Ok(None);
     };
     let (mut path, mut record) = (Path::new(start), None);
 
-    for at in (start..origin).step_by(LEN as usize) {
-        let (before, effect) = (path.sp, code.effect(at)?);
+    while path.at < origin {
+        let (before, watched) = (path.sp, path.watched());
+        let left = (origin.wrapping_sub(path.at) / LEN) as usize;
+        let effect = code.skip(&mut path.at, watched, code.work().wrapping_add(left))?;
 
         path.apply(effect);
         if let (Some((_, old)), Some((_, new))) = (before.place(), path.sp.place()) {
@@ -78,8 +77,5 @@ pub(super) fn search(
     let return_address = path.saved_link.map_or(Saved::InRegister(LR), saved);
     let fp = path.saved_fp.map_or(Saved::Same, saved);
 
-    Ok(Some(Prologue {
-        rule: cfa.map(|cfa| Guess::new(cfa, return_address, fp)),
-        has_record: record.is_some(),
-    }))
+    Ok(cfa.map(|cfa| Guess::new(cfa, return_address, fp)))
 }

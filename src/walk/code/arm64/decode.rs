@@ -19,7 +19,7 @@ pub(super) const fn system_call(number: u32) -> u32 {
 const ZERO: Register = Register(u8::MAX);
 
 /// A load or a store of one or two registers.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) struct Access {
     pub(super) is_load: bool,
     /// The whole general registers among them, for two words in a row.
@@ -38,7 +38,7 @@ impl Access {
 }
 
 /// The distances of jumps are from the instruction itself.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(super) enum Effect {
     None,
     /// A breakpoint, or no code.
@@ -80,9 +80,43 @@ impl Effect {
         }
     }
 
+    /// Whether it can jump, change one of the `watched` registers or copy one, or [`Effect::uses_fp`].
+    ///
+    /// Each register has the bit of its number.
+    #[inline(always)]
+    pub(super) fn matters(self, watched: u64) -> bool {
+        let has = |it: Register| watched.wrapping_shr(it.0.into()) & 1 != 0;
+
+        match self {
+            Self::None => false,
+            Self::Set(to, _) | Self::SetHigh(to, _) | Self::Write(to) => has(to),
+            Self::Add(to, from, _) | Self::AddRegister(to, from, ..) => has(to) || has(from),
+            Self::Access(it) => {
+                let [first, second] = it.registers;
+
+                first.is_some_and(has)
+                    || second.is_some_and(has)
+                    || (it.moves != 0 && has(it.base))
+                    || self.uses_fp()
+            }
+            _ => true,
+        }
+    }
+
+    /// Whether it reaches below the frame pointer, as only a function that has set that up does.
+    #[inline(always)]
+    pub(super) fn uses_fp(self) -> bool {
+        matches!(self, Self::Add(SP, FP, _))
+            || matches!(self, Self::Access(it) if it.base == FP && it.offset < 0)
+    }
+
+    pub(super) fn is_call(self) -> bool {
+        matches!(self, Self::Call)
+    }
+
     /// Whether only a prologue does this.
     pub(super) fn starts_function(self) -> bool {
-        self == Self::Entry || self.saves_link()
+        matches!(self, Self::Entry) || self.saves_link()
     }
 
     /// Whether this saves the link register, as a prologue does. Go makes large frames through `x20`.
@@ -115,10 +149,16 @@ fn or_zero(register: Register) -> Register {
 }
 
 pub(super) fn is_call(word: u32) -> bool {
-    decode(word) == Effect::Call
+    decode(word).is_call()
 }
 
+#[inline(never)]
 pub(super) fn decode(word: u32) -> Effect {
+    decode_inlined(word)
+}
+
+#[inline(always)]
+pub(super) fn decode_inlined(word: u32) -> Effect {
     let is = |mask: u32, value: u32| word & mask == value;
     let [to, from, other] = [0, 5, 16].map(|low| Register(bits(word, low, 5) as u8));
     let sign = if is(1 << 30, 0) { 1 } else { -1 };
@@ -158,6 +198,7 @@ pub(super) fn decode(word: u32) -> Effect {
     }
 }
 
+#[inline(always)]
 fn control(word: u32, target: Register) -> Effect {
     let is = |mask: u32, value: u32| word & mask == value;
 
@@ -177,6 +218,7 @@ fn control(word: u32, target: Register) -> Effect {
     }
 }
 
+#[inline(always)]
 fn access(word: u32, first: Register, base: Register) -> Effect {
     let (size, is_simd) = (word >> 30, bits(word, 26, 1) != 0);
     let whole = |register, is_whole| Some(or_zero(register)).filter(|_| is_whole && !is_simd);

@@ -9,7 +9,7 @@ use crate::walk::arch::{FP, SP};
 use crate::walk::code::arm64::ahead::{self, Ahead, Found};
 use crate::walk::code::arm64::decode::{Effect, LEN};
 use crate::walk::code::arm64::path::{Path, Value};
-use crate::walk::code::arm64::reader::CodeReader;
+use crate::walk::code::arm64::reader::{CodeReader, MAX_WORK};
 use crate::walk::code::arm64::{behind, idioms};
 use crate::walk::code::glance::Glance;
 use crate::walk::code::guess::{Effort, Guess};
@@ -21,7 +21,9 @@ use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::{End, Method};
 
 /// How many instructions a glance reads.
-const GLANCE: usize = 8;
+const GLANCE: usize = 512;
+/// After so many jumps backward, its path is taken to be in a loop that it cannot leave.
+const MAX_BACKWARD_JUMPS: u8 = 2;
 
 /// What guessing needs that is too large for a kernel stack.
 pub struct Scratch(pub(super) Ahead, pub(super) Buffer);
@@ -55,30 +57,15 @@ pub fn guess(
     word: WordSize,
     effort: Effort,
 ) -> Result<Guess, End> {
-    let (code, usual) = (
-        &mut CodeReader::new(source, buffer),
-        Guess::frame_pointer(word),
-    );
+    let code = &mut CodeReader::new(source, buffer);
     let origin = offset.wrapping_sub(position.lookback()) & !(LEN - 1);
-    let rule = match idioms::planted(&code.around(offset)?, offset, position, word) {
-        None => analyse(code, ahead, origin)?.unwrap_or(usual),
-        Some(planted) => planted,
-    };
 
-    // A return address in generated code gets the frame record's rule if its function has one, since
-    // runtimes move the stack pointer between frames, and that rule can be used again unchecked.
-    if (effort, position) != (Effort::Generated, Position::AfterCall) || rule.fp == Saved::Same {
-        return Ok(rule);
-    }
-    Ok(match rule.packed(word).kind() {
-        Kind::FromSp
-            if behind::search(code, offset, Some(true))?.is_some_and(|it| !it.has_record) =>
-        {
-            rule
-        }
-        Kind::FromSp | Kind::FromFp => usual,
-        _ => rule,
-    })
+    Ok(
+        match idioms::planted(&code.around(offset)?, offset, position, word) {
+            None => analyse(code, ahead, origin, effort)?.unwrap_or(Guess::frame_pointer(word)),
+            Some(planted) => planted,
+        },
+    )
 }
 
 /// What the function that holds the instruction at `origin` says of it.
@@ -86,18 +73,21 @@ pub(super) fn analyse(
     code: &mut CodeReader<'_>,
     ahead: &mut Ahead,
     origin: u64,
+    effort: Effort,
 ) -> Result<Option<Guess>, End> {
-    Ok(match ahead.search(code, origin)? {
-        Found::Return(rule) => Some(rule),
-        Found::Nothing { is_saved } => {
-            behind::search(code, origin, is_saved)?.and_then(|it| it.rule)
-        }
-    })
+    // A JIT compiler's functions are small, and its interpreter has none to be found.
+    let (most_work, reach) = match effort {
+        Effort::Generated => (MAX_WORK / 4, 1 << 11),
+        _ => (MAX_WORK, 1 << 14),
+    };
+
+    match ahead.search(code, origin, most_work)? {
+        Found::Return(rule) => Ok(Some(rule)),
+        Found::Nothing { is_saved } => behind::search(code, origin, is_saved, reach),
+    }
 }
 
-/// The rule for the frame whose address is at `offset`, if a few instructions in a row show it.
-///
-/// It sees through epilogues and trampolines, and as a last resort through prologues.
+/// The rule for the frame whose address is at `offset`, if one path through the code shows it.
 #[inline(never)]
 pub fn glance(
     glance: &mut Glance,
@@ -106,35 +96,75 @@ pub fn glance(
     word: WordSize,
 ) -> Result<Option<PackedRule>, End> {
     let (code, mut path) = (&mut CodeReader::new(source, buffer), Path::new(offset));
-    let is_after_call = position == Position::AfterCall;
+    let (limit, mut backward_jumps) = (glance.work_left.min(GLANCE), 0u8);
 
-    if is_after_call {
+    if position == Position::AfterCall {
         path.apply(Effect::Call);
     }
-    for _ in 0..GLANCE.min(glance.work_left) {
-        let effect = code.effect(path.at)?;
+    let rule = loop {
+        if code.work() >= limit {
+            break None;
+        }
+        let (watched, is_untouched) = (path.watched(), path.fp == Value::OWN_FP);
+        let effect = code.skip(&mut path.at, watched, limit)?;
+        let has_record = is_untouched && glance.fp_has_record;
 
-        (path.at, glance.work_left) = (path.at.wrapping_add(LEN), glance.work_left.wrapping_sub(1));
         if let Some(rule) = ahead::returns(code, &path, effect)? {
-            let may_have_record = is_after_call && rule.fp != Saved::Same;
+            break returns(glance, &rule, position, word);
+        }
+        match effect {
+            _ if has_record && effect.uses_fp() => break Some(PackedRule::FRAME_POINTER),
+            _ if path.link == Value::OWN_LINK
+                && (matches!(effect, Effect::Add(FP, SP, _)) || effect.saves_link()) =>
+            {
+                break in_prologue(glance, &path, effect, word)
+            }
+            _ if effect.starts_function() && path.link == Value::Unknown => break None,
+            Effect::Jump(distance) if backward_jumps < MAX_BACKWARD_JUMPS => {
+                path.at = path
+                    .at
+                    .wrapping_sub(LEN)
+                    .wrapping_add_signed(distance.into());
+                path.sp_at_jump = path.sp_at_jump.or(Some(path.sp));
+                backward_jumps = backward_jumps.wrapping_add((distance < 0).into());
+            }
+            // An interpreter goes from one handler to the next like this.
+            Effect::JumpTo(_) => break has_record.then_some(PackedRule::FRAME_POINTER),
+            _ if effect.ends_block() => break None,
+            _ => path.apply(effect),
+        }
+    };
 
-            glance.reach = path.at.wrapping_sub(offset) as i32;
-            return Ok(
-                Some(rule.packed(word)).filter(|it| it.is_kind(Kind::FromSp) && !may_have_record)
-            );
-        }
-        // Of a prologue, it is not known how much of the frame it has made already.
-        let starts_frame = matches!(effect, Effect::Add(FP, SP, _)) || effect.saves_link();
-        if starts_frame && path.link == Value::OWN_LINK {
-            let rule =
-                Some(Guess::function_entry(word).packed(word)).filter(|_| glance.is_last_resort);
+    glance.reach = path.at.wrapping_sub(offset) as i32;
+    glance.work_left = glance.work_left.saturating_sub(code.work());
+    Ok(rule)
+}
 
-            return Ok(rule.map(|it| it.with_method(Method::FramePointer)));
+/// The rule of a glance that has come to a return, which tells this `rule`.
+///
+/// A caller that has set up a frame record gets its rule, which holds wherever the stack pointer is.
+fn returns(glance: &Glance, rule: &Guess, at: Position, word: WordSize) -> Option<PackedRule> {
+    let packed = rule.packed(word);
+
+    match (packed.kind(), rule.fp) {
+        (Kind::FromSp, Saved::AtCfa(place)) if at == Position::AfterCall => {
+            match glance.fp_distance? == rule.cfa.offset.wrapping_add(place) as u64 {
+                true => Some(PackedRule::FRAME_POINTER),
+                false => Some(packed),
+            }
         }
-        if effect.ends_block() || effect == Effect::Call {
-            break;
-        }
-        path.apply(effect);
+        (Kind::FromSp, _) => Some(packed),
+        _ => None,
     }
-    Ok(None)
+}
+
+/// The rule of a glance that has come to this `effect` of a prologue.
+fn in_prologue(glance: &Glance, path: &Path, effect: Effect, word: WordSize) -> Option<PackedRule> {
+    let rule = Guess::function_entry(word).packed(word);
+
+    match effect {
+        Effect::Access(it) if it.moves < 0 && path.sp == Value::Sum((SP, 0)) => Some(rule),
+        // It is not known how much of the frame has been made already.
+        _ => (glance.is_last_resort).then(|| rule.with_method(Method::FramePointer)),
+    }
 }

@@ -8,6 +8,9 @@ use crate::walk::code::guess::Guess;
 use crate::walk::machine::WordSize;
 use crate::walk::rule::{Cfa, Saved};
 
+/// The registers that hold a large frame's size. gcc, LLVM and Go each have their own.
+const SCRATCH: u64 = (1 << 12) | (1 << 13) | (1 << 16) | (1 << 17) | (1 << 27);
+
 /// A register's value at the origin plus a constant.
 pub(super) type Place = (Register, i32);
 
@@ -54,6 +57,8 @@ pub(super) struct Path {
     pub(super) saved_link: Option<Place>,
     /// The stack pointer at the first jump since the link register was set, which may be a tail call.
     pub(super) sp_at_jump: Option<Value>,
+    /// How far it has run from the origin when it first jumps, or else the most.
+    pub(super) straight: u16,
     /// The last other register to get an address or a word of the stack.
     other: (Register, Value),
     /// The last scratch register to get a constant, as for a large frame's size.
@@ -70,8 +75,24 @@ impl Path {
             saved_fp: None,
             saved_link: None,
             sp_at_jump: None,
+            straight: u16::MAX,
             other: (SP, Value::Unknown),
             constant: None,
+        }
+    }
+
+    /// A bit for each register whose value it follows.
+    pub(super) fn watched(&self) -> u64 {
+        let frame = (1 << SP.0) | (1 << FP.0) | (1 << LR.0);
+
+        frame | SCRATCH | 1u64.wrapping_shl(self.other.0 .0.into())
+    }
+
+    /// Goes on at `target`, from a jump that lies `distance` past the origin.
+    pub(super) fn jump(&mut self, target: u64, distance: u64) {
+        self.at = target;
+        if self.straight == u16::MAX {
+            self.straight = distance as u16;
         }
     }
 
@@ -119,8 +140,7 @@ impl Path {
                     distance.map_or(Value::Unknown, |it| self.get(from).plus(it)),
                 );
             }
-            // gcc, LLVM and Go each have their own.
-            Effect::Set(to @ Register(12 | 13 | 16 | 17 | 27), value) => {
+            Effect::Set(to, value) if SCRATCH.wrapping_shr(to.0.into()) & 1 != 0 => {
                 self.set(to, Value::Unknown);
                 self.constant = Some((to, value));
             }

@@ -2,7 +2,7 @@
 
 //! Reads code one instruction at a time, and counts the work.
 
-use crate::walk::code::arm64::decode::{decode, Effect, LEN};
+use crate::walk::code::arm64::decode::{decode, decode_inlined, Effect, LEN};
 use crate::walk::code::around::Around;
 use crate::walk::code::window::{Buffer, CodeWindow};
 use crate::walk::source::Source;
@@ -42,6 +42,28 @@ impl<'a> CodeReader<'a> {
 
     pub(super) fn effect(&mut self, at: u64) -> Result<Effect, End> {
         self.word(at).map(decode)
+    }
+
+    /// The effect of the next instruction that [`Effect::matters`]. `at` is moved past it.
+    ///
+    /// With `limit` work done, it is that of any instruction.
+    #[inline(never)]
+    pub(super) fn skip(&mut self, at: &mut u64, watched: u64, limit: usize) -> Result<Effect, End> {
+        let (mut next, most) = (*at, limit.saturating_sub(self.work()));
+        let last = next.wrapping_add((most as u64).wrapping_mul(LEN));
+
+        loop {
+            let word =
+                (self.window.at(next)?.first_chunk()).map_or(0, |it| u32::from_le_bytes(*it));
+
+            next = next.wrapping_add(LEN);
+            if decode_inlined(word).matters(watched) || next.wrapping_sub(last) as i64 >= 0 {
+                let count = next.wrapping_sub(core::mem::replace(at, next)) / LEN;
+
+                self.instructions = self.instructions.wrapping_add(count as usize);
+                return Ok(decode(word));
+            }
+        }
     }
 
     /// The code on both sides of `at`.

@@ -40,6 +40,7 @@ pub(in crate::walk) fn sweep(
     };
     let mut carried = None;
 
+    ahead.straight_to = 0;
     for at in (wanted.start & !(LEN - 1)..wanted.end).step_by(LEN as usize) {
         let (effect, next) = (code.effect(at)?, at.wrapping_add(LEN));
         let trampoline =
@@ -47,10 +48,11 @@ pub(in crate::walk) fn sweep(
         let rule = match (trampoline, carried) {
             _ if entry.contains(&at) => PackedRule::outermost(Method::EhFrame),
             (Some(rule), _) => rule,
-            _ if effect == Effect::Trap => PackedRule::FRAME_POINTER,
+            _ if matches!(effect, Effect::Trap) => PackedRule::FRAME_POINTER,
             (_, Some(rule)) => rule,
             _ if code.work() >= most => PackedRule::NONE,
-            _ => analyse(code, ahead, at)?.map_or(PackedRule::FRAME_POINTER, |it| it.packed(word)),
+            _ => analyse(code, ahead, at, Effort::File)?
+                .map_or(PackedRule::FRAME_POINTER, |it| it.packed(word)),
         };
 
         rows.append(at, rule);
@@ -61,7 +63,8 @@ pub(in crate::walk) fn sweep(
             rows.append(next.wrapping_sub(1), planted.packed(word).for_calls_only());
         }
         // A call that does not return may end its function.
-        let is_seam = effect.ends_block() || effect == Effect::Call || trampoline.is_some();
+        let may_not_return = effect.is_call() && at >= ahead.straight_to;
+        let is_seam = effect.ends_block() || may_not_return || trampoline.is_some();
 
         // Assembly keeps data in the two registers of a frame record, once they are saved.
         let are_saved =
