@@ -69,6 +69,8 @@ fn guessing(
             false => Guessing::FinerPoint,
         },
         Some(it) if it.covers(offset.0.wrapping_sub(at.lookback())) => Guessing::Point,
+        // There a sweep costs as much as thirty points, since it analyses each block by itself.
+        _ if cfg!(CONFIG_ARM64) && !is_worker => Guessing::Point,
         _ => Guessing::Rows,
     }
 }

@@ -301,8 +301,7 @@ impl Site {
 
     /// Where the frame's record would be, if `rule` counts from the stack pointer.
     fn record_of(&self, rule: PackedRule) -> Option<Address> {
-        // On arm64 a record does not tell the stack pointer, which the first frame's rule does.
-        let slot = return_slot(rule).filter(|_| LINK.is_none() || self.returns())?;
+        let slot = return_slot(rule).filter(|_| LINK.is_none())?;
 
         Some(self.sp.offset(slot.wrapping_sub(self.word as i64)))
     }
@@ -359,11 +358,13 @@ impl Site {
     /// False if `rule` is a guess that counts from another register than the frame pointer, and
     /// finds no return address.
     fn leads_to_caller(&self, process: &mut impl Process, rule: PackedRule) -> bool {
-        // On arm64 a frame record does not tell the stack pointer, so the rule will use the record.
-        if rule.method() != Method::Guess
-            || (LINK.is_some() && self.found_by == Method::FramePointer)
-        {
+        if rule.method() != Method::Guess {
             return true;
+        }
+        // On arm64 a frame record does not tell the stack pointer. The rule would compute that from
+        // the next record, which need not be this frame's.
+        if LINK.is_some() && self.found_by == Method::FramePointer {
+            return slot_of(rule, |row| row.fp).is_none();
         }
         match return_slot(rule) {
             Some(slot) => {

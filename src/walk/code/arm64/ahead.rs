@@ -68,6 +68,9 @@ impl Ahead {
                 _ => {}
             }
         }
+        if go::grows_stack(code, origin.wrapping_sub(LEN))? {
+            path.at = origin.wrapping_sub(LEN);
+        }
         (self.len, self.end, self.straight_to) = (0, origin, origin);
         self.passed.fill(0);
 

@@ -16,7 +16,6 @@ use crate::walk::code::guess::{Effort, Guess};
 use crate::walk::code::window::{Buffer, EMPTY};
 use crate::walk::machine::{Position, WordSize};
 use crate::walk::packed::{Kind, PackedRule};
-use crate::walk::rule::Saved;
 use crate::walk::source::{FileOffset, Source};
 use crate::walk::trace::{End, Method};
 
@@ -110,7 +109,9 @@ pub fn glance(
         let has_record = is_untouched && glance.fp_has_record;
 
         if let Some(rule) = ahead::returns(code, &path, effect)? {
-            break returns(glance, &rule, position, word);
+            // Unlike the frame record's rule, this one tells the caller's stack pointer.
+            break Some(rule.packed(word))
+                .filter(|&it| it.is_kind(Kind::FromSp) || it == PackedRule::FRAME_POINTER);
         }
         match effect {
             _ if has_record && effect.uses_fp() => break Some(PackedRule::FRAME_POINTER),
@@ -138,24 +139,6 @@ pub fn glance(
     glance.reach = path.at.wrapping_sub(offset) as i32;
     glance.work_left = glance.work_left.saturating_sub(code.work());
     Ok(rule)
-}
-
-/// The rule of a glance that has come to a return, which tells this `rule`.
-///
-/// A caller that has set up a frame record gets its rule, which holds wherever the stack pointer is.
-fn returns(glance: &Glance, rule: &Guess, at: Position, word: WordSize) -> Option<PackedRule> {
-    let packed = rule.packed(word);
-
-    match (packed.kind(), rule.fp) {
-        (Kind::FromSp, Saved::AtCfa(place)) if at == Position::AfterCall => {
-            match glance.fp_distance? == rule.cfa.offset.wrapping_add(place) as u64 {
-                true => Some(PackedRule::FRAME_POINTER),
-                false => Some(packed),
-            }
-        }
-        (Kind::FromSp, _) => Some(packed),
-        _ => None,
-    }
 }
 
 /// The rule of a glance that has come to this `effect` of a prologue.

@@ -184,9 +184,10 @@ impl Path {
 
     /// The rule at the origin, if the function now returns to `target` with this stack pointer.
     pub(super) fn returns(&self, sp: Value, target: Value) -> Option<Guess> {
-        let Some((base, size)) = sp.place() else {
-            return (target == Value::Loaded((FP, 8)))
-                .then(|| Guess::frame_pointer(WordSize::Eight));
+        let is_from_record = target == Value::Loaded((FP, 8));
+        // A function that reads its record through the frame pointer need not know its stack pointer.
+        let Some((base, size)) = sp.place().filter(|it| it.0 == FP || !is_from_record) else {
+            return is_from_record.then(|| Guess::frame_pointer(WordSize::Eight));
         };
         let saved = |(from, offset): Place| match from == base {
             true => Saved::AtCfa(offset.wrapping_sub(size)),

@@ -127,6 +127,8 @@ pub struct Image {
     pub binary: Arc<Binary>,
     /// The cache.
     pub cache: Cache,
+    /// The user for whom the background worker compiles, unless a walk does.
+    pub user: Option<u32>,
     identity: Identity,
 }
 
@@ -151,6 +153,7 @@ impl Image {
             bytes,
             binary,
             cache,
+            user: None,
             identity,
         })
     }
@@ -168,10 +171,13 @@ impl Image {
         scratch: &mut Scratch,
         job: impl FnOnce(&mut Compilation<'_, File<Bytes<'_>>>) -> T,
     ) -> T {
+        let file = &mut File::with_identity(Bytes(&self.bytes), self.identity);
+
+        file.user = self.user;
         job(&mut Compilation {
             cache: &self.cache,
             binary: &self.binary,
-            file: &mut File::with_identity(Bytes(&self.bytes), self.identity),
+            file,
             scratch,
         })
     }

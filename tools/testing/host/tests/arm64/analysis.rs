@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use gimli::{AArch64, CfaRule, RegisterRule};
-use ustack_host::walk::arch::{Register, FP, LR, SP};
+use ustack_host::walk::arch::{Register, LR, SP};
 use ustack_host::walk::code::{guess, planted, Around, Effort, Glance, Scratch, EMPTY};
 use ustack_host::walk::machine::{Position, WordSize};
 use ustack_host::walk::rule::{Action, Cfa, Rule, Saved};
@@ -132,10 +132,14 @@ fn rows_that_are_guessed_for_a_file() {
         (LIBC, Elf::new(read(LIBC))),
         ("Rust's library", rust_library("rust-code")),
     ] {
-        let bare = truth.without(&[".eh_frame", ".eh_frame_hdr"]);
-        let guessed = |at, position| any_rule(&bare, at, position);
+        // A walk guesses points, and the worker rows.
+        for (user, stride) in [(None, 5), (Some(0), 1)] {
+            let mut bare = truth.without(&[".eh_frame", ".eh_frame_hdr"]);
+            bare.image.user = user;
+            let guessed = |at, position| any_rule(&bare, at, position);
 
-        assert!(share_wrong((name, &truth), &truths(&truth), 1, guessed) < 0.005);
+            assert!(share_wrong((name, &truth), &truths(&truth), stride, guessed) < 0.005);
+        }
     }
 }
 
@@ -164,15 +168,16 @@ fn rules_that_are_guessed_for_one_address() {
 fn guesses_in_go() {
     let go = "GOARCH=arm64 GOCACHE=$OUT.cache go build -ldflags=-compressdwarf=false -o $OUT";
     let elf = Elf::new(build("arm64-go", &format!("{go} runtime.go")));
+    let mut swept = Elf::new(elf.image.bytes.clone());
     let bytes = &elf.image.bytes[elf.section_bytes(".debug_frame")];
     let table = gimli::DebugFrame::new(bytes, gimli::LittleEndian);
     let mut rows = Vec::new();
-    let guessed = |at, position| {
-        let mut rule = any_rule(&elf, at, position);
+    let guessed = |elf: &Elf, at, position| {
+        let mut rule = any_rule(elf, at, position);
 
         // The table misses that `morestack` gets the return address in another register.
         if rule.row.return_address == Saved::InRegister(Register(3))
-            && word(&elf, at - 8) == MOV_X3_X30
+            && word(elf, at - 8) == MOV_X3_X30
         {
             rule.row.return_address = Saved::InRegister(LR);
         }
@@ -182,7 +187,12 @@ fn guesses_in_go() {
     each_row_in(&table, &Default::default(), |code, row| {
         rows.extend(Truth::of(code, row))
     });
-    assert!(share_wrong(("Go", &elf), &rows, 1, guessed) < 0.005);
+    swept.image.user = Some(0);
+    for each in [&elf, &swept] {
+        let guessed = |at, position| guessed(each, at, position);
+
+        assert!(share_wrong(("Go", each), &rows, 1, guessed) < 0.005);
+    }
 
     let planted = any_rule(
         &elf,
@@ -243,21 +253,41 @@ fn guesses_in_plts() {
 #[test]
 fn rows_do_not_depend_on_where_a_thread_has_stopped() {
     let loader = || Elf::new(read(crate::LOADER)).without(&[".eh_frame", ".eh_frame_hdr"]);
-    let (ahead, lazy) = (loader(), loader());
+    let (ahead, mut lazy) = (loader(), loader());
     let (mut random, mut rows, mut compared) = (fastrand::Rng::with_seed(1), 0, 0);
 
     ahead.image.compile_whole();
+    lazy.image.user = Some(0);
     for _ in 0..1000 {
         let at = random.u64(lazy.section(".text").unwrap()) & !3;
         let row = |elf: &Elf| (elf.image.look_up(at, Position::Exact, WordSize::Eight)).unpack();
 
-        // A walk's sweep may give up sooner, and then a stop has a rule of its own.
+        // The sweep for a miss may give up sooner, and then a stop has a rule of its own.
         any_rule(&lazy, at ^ 1, Position::Exact);
         rows += usize::from(row(&ahead).is_some());
         compared += usize::from(row(&lazy).is_some());
         assert!(row(&lazy).is_none() || row(&lazy) == row(&ahead), "{at:#x}");
     }
     assert!(rows > 950 && compared > 850, "{rows}, {compared}");
+}
+
+/// V8's builtins: `ldp x29, x30, [x29]; add sp, sp, #64; br x17`.
+#[test]
+fn a_record_that_is_read_through_the_frame_pointer() {
+    let code = [0xa940_7bbd_u32, 0x9101_03ff, 0xd61f_0220].map(u32::to_le_bytes);
+    let bytes = [&[0; 32], code.as_flattened()].concat();
+    let rule = guess(
+        &mut Bytes(&bytes),
+        &mut Box::new(Scratch::new()),
+        (FileOffset(32), Position::Exact),
+        WordSize::Eight,
+        Effort::File,
+    );
+
+    assert_eq!(
+        rule.map(|it| it.rule(WordSize::Eight)),
+        Ok(Rule::frame_pointer(WordSize::Eight))
+    );
 }
 
 #[test]
@@ -300,7 +330,7 @@ fn glance_sees_through_leaves_and_trampolines() {
     }
     assert_eq!(
         glance(&framed[3..], Position::AfterCall).row.cfa,
-        Cfa::at(FP, 16)
+        Cfa::at(SP, 16)
     );
     assert_eq!(
         glance(&sigreturn, Position::AfterCall).action,
