@@ -77,7 +77,7 @@ pub(super) fn analyse(
     // A JIT compiler's functions are small, and its interpreter has none to be found.
     let (most_work, reach) = match effort {
         Effort::Generated => (MAX_WORK / 4, 1 << 11),
-        _ => (MAX_WORK, 1 << 14),
+        _ => (MAX_WORK, 1 << 15),
     };
 
     match ahead.search(code, origin, most_work)? {
