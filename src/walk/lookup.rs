@@ -19,6 +19,10 @@ use crate::walk::trace::{End, Method};
 
 /// A frame pointer that lies this far above the stack pointer is not taken on trust.
 const LARGE_FRAME: u64 = 1 << 16;
+/// Functions that make calls without a frame are smaller than this.
+const SMALL_FUNCTION: u64 = 256;
+/// How far above a null return address a real one is looked for: past a copy of all registers.
+const CALLER_REACH: i64 = 512;
 
 /// What the lookup knows of a frame.
 pub(super) struct Site {
@@ -197,6 +201,14 @@ impl Site {
             true => self.glance(process, self.position != Position::AfterSyscall, false)?,
             false => PackedRule::FRAME_POINTER,
         };
+        // Assembly can make calls without a frame, which a glance takes for one.
+        if may_lack_frame
+            && !self.returns()
+            && rule == PackedRule::FRAME_POINTER
+            && self.was_just_called(process)
+        {
+            return None;
+        }
 
         // A caller's frame may lie on another stack. If it leads nowhere, it is reconsidered.
         (rule != PackedRule::FRAME_POINTER || self.returns() || self.near_fp().is_some())
@@ -348,6 +360,37 @@ impl Site {
         process.read(self.sp, self.word).is_ok_and(|top| {
             Some(Address(top)) == self.fp || process.is_code(Address(top), !self.returns())
         })
+    }
+
+    /// Whether the word on top of the stack returns from a call of the code near this frame's.
+    #[inline(always)]
+    fn was_just_called(&self, process: &mut impl Process) -> bool {
+        let top = Address(process.read(self.sp, self.word).unwrap_or(0));
+        let around = process.code_around(top, Position::AfterCall, true);
+        let callee = around
+            .and_then(|it| code::call_distance(&it))
+            .map(|it| top.offset(it.into()));
+
+        callee.is_some_and(|it| it.0.abs_diff(self.ip.0) < SMALL_FUNCTION)
+    }
+
+    /// Whether a return address lies a little way up the stack, so that this is no outermost frame.
+    #[inline(never)]
+    pub(super) fn has_caller_above(&self, process: &mut impl Process) -> bool {
+        for above in (0..CALLER_REACH).step_by(self.word as usize) {
+            let Ok(word) = process.read(self.sp.offset(above), self.word) else {
+                break;
+            };
+            let ip = Address(self.features.strip(word));
+
+            if process.is_code(ip.offset(-1), false)
+                && (process.code_around(ip, Position::AfterCall, false))
+                    .is_none_or(|it| code::follows_call(&it))
+            {
+                return true;
+            }
+        }
+        false
     }
 
     /// Whether the frame pointer points to a saved one and a return address.

@@ -303,30 +303,36 @@ impl<P: Process> Walk<'_, '_, P> {
             }
         };
 
-        // On arm64 entry code clears the link register, and may go on by a jump.
-        let is_at_top = LINK.is_some() && ip.0 == 0 && self.distance_from_top(sp).is_some();
-        let (out, position) = (&mut self.at.out, self.at.position);
-
-        // Some runtimes start a thread with a null return address. But beyond a guess, or by a row
-        // that only holds for calls, the zero may be any word of the stack.
-        if ip.0 == 0 && position == Position::AfterCall {
-            return Err(match out.last(Position::Exact) {
-                _ if is_at_top => End::Outermost,
-                _ if out.has_guessed() => End::NoRule,
-                Some((_, Position::Exact)) => End::BadTable,
-                _ => End::Outermost,
-            });
-        }
         self.state.site = Site {
             ip,
             sp,
             fp,
-            position,
-            found_by: out.method(),
+            position: self.at.position,
+            found_by: self.at.out.method(),
             word: self.at.word,
             features,
         };
-        out.write(ip, sp).ok_or(End::Depth)
+        match (ip, self.at.position) {
+            (Address(0), Position::AfterCall) => Err(self.end_at_null()),
+            _ => self.at.out.write(ip, sp).ok_or(End::Depth),
+        }
+    }
+
+    /// Why the stack ends at a null return address. Some runtimes start a thread with one.
+    ///
+    /// But beyond a guess, or by a row that is wrong, the zero may be any word of the stack.
+    #[inline(always)]
+    fn end_at_null(&mut self) -> End {
+        let (out, site) = (&self.at.out, &self.state.site);
+
+        match out.last(Position::Exact) {
+            // On arm64 entry code clears the link register, and may go on by a jump.
+            _ if LINK.is_some() && self.distance_from_top(site.sp).is_some() => End::Outermost,
+            _ if out.has_guessed() => End::NoRule,
+            Some((_, Position::Exact)) => End::BadTable,
+            _ if site.has_caller_above(self.process) => End::BadTable,
+            _ => End::Outermost,
+        }
     }
 
     /// Writes the next frame and finds its rule. The frame is counted only if it has none.

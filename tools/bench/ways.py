@@ -83,7 +83,8 @@ def by_tool(recorder: Recorder, name: str, command: list[str], base: Baseline) -
     recorder.script.do("modprobe ustack_bpf")
     empty, kept = recorder.record_with_tool(command), recorder.record_with_tool(command)
     empty.alone = kept.alone = alone
-    recorder.script.do("rmmod ustack_bpf ustack")
+    # The kernel frees the tool's programs a little after it has ended.
+    recorder.script.do("until rmmod ustack_bpf 2>/dev/null; do sleep 1; done; rmmod ustack")
     return Comparison(name, base, empty, kept)
 
 

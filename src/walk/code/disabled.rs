@@ -47,6 +47,10 @@ pub fn changes_frame(_: &Around) -> bool {
 
 pub use changes_frame as returns_at_once;
 
+pub fn call_distance(_: &Around) -> Option<i32> {
+    None
+}
+
 pub fn planted(_: &Around, _: u64, _: Position, _: WordSize) -> Option<Guess> {
     None
 }

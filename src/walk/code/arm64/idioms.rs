@@ -58,6 +58,11 @@ pub fn changes_frame(_: &Around) -> bool {
     true
 }
 
+/// Nor is this.
+pub fn call_distance(_: &Around) -> Option<i32> {
+    None
+}
+
 /// A frame record does not tell its caller's stack pointer, which Go's switches of stacks need. So
 /// rows are guessed for all code.
 pub fn keeps_frame_pointers(_: &mut dyn Source, _: &Range<u64>, _: WordSize) -> Result<bool, End> {

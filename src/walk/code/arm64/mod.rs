@@ -13,9 +13,9 @@ mod reader;
 mod sweep;
 
 pub use guess::{glance, guess, Scratch};
+pub use idioms::{call_distance, clone_call, entry_code, starts_context, MAX_ENTRY_CODE};
 pub use idioms::{
     changes_frame, changes_frame as returns_at_once, follows_call, keeps_frame_pointers, planted,
 };
-pub use idioms::{clone_call, entry_code, starts_context, MAX_ENTRY_CODE};
 pub(in crate::walk) use idioms::{mark_doubts, repair};
 pub(in crate::walk) use sweep::sweep;

@@ -159,10 +159,16 @@ fn follow(
                 }
             }
             Effect::SetFp(_) => {
+                // `push %rbp`, or a uprobe in its place.
+                let was_pushed = || {
+                    Ok(matches!(
+                        code.bytes(origin.wrapping_sub(1))?,
+                        [0x55 | 0xcc, ..]
+                    ))
+                };
+
                 path.apply(effect, word);
-                match path
-                    .new_frame(|| Ok(code.bytes(origin.wrapping_sub(1))?.starts_with(&[0x55])))?
-                {
+                match path.new_frame(was_pushed)? {
                     Some(_) if planted::preempts(code.bytes(end)?) => return Ok(None),
                     Some(record) => Step::ReturnAt(record.wrapping_add(word as i32), true),
                     None => Step::Next,

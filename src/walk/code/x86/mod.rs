@@ -24,7 +24,7 @@ pub use decode::{instruction_len, MAX_INSTRUCTION_LEN};
 pub use glance::{changes_frame, glance};
 pub use guess::{guess, Scratch};
 pub use idioms::{clone_call, entry_code, MAX_ENTRY_CODE};
-pub use planted::{follows_call, returns_at_once, rule as planted, starts_context};
+pub use planted::{call_distance, follows_call, returns_at_once, rule as planted, starts_context};
 pub use prologues::keeps_frame_pointers;
 pub(in crate::walk) use repair::{mark_doubts, repair};
 pub(in crate::walk) use sweep::sweep;

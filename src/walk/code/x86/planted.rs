@@ -23,6 +23,14 @@ pub fn follows_call(code: &Around) -> bool {
         })
 }
 
+/// How far from an address the function starts that a direct call before it has called.
+pub fn call_distance(code: &Around) -> Option<i32> {
+    match *code.from(5) {
+        [0xe8, a, b, c, d, ..] => Some(i32::from_le_bytes([a, b, c, d])),
+        _ => None,
+    }
+}
+
 /// Whether the instruction at an address is a return.
 pub fn returns_at_once(code: &Around) -> bool {
     matches!(code.from(0), [0xc3, ..])

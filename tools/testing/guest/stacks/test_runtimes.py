@@ -62,6 +62,13 @@ class Go:
         self.assertIn("runtime.copystack", {it.function for it in self.growth})
         self.check([it for it in self.growth if it.function not in SWITCHES], is_right, 1000)
 
+    def test_morestack_before_its_switch(self):
+        """It has no frame, and nor has its caller."""
+        steps = [step for step in self.growth if step.function in SWITCHES[:2]]
+        first = sorted({step.shadow[0] for step in steps if step.function == SWITCHES[1]})[:12]
+        steps = [it for it in steps if it.function == SWITCHES[0] or it.shadow[0] in first]
+        self.check(steps, lambda step: step.is_right(GO_OUTSIDE), 20)
+
     def test_a_switch_of_stacks(self):
         """Frames may be missing there, but none is false."""
 

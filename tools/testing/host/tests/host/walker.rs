@@ -366,6 +366,19 @@ fn null_return_address_is_outermost() {
     walk_ends(&mut thread, 2, End::Outermost);
 }
 
+/// As in LuaJIT's exit handler, whose row is that of the interpreter.
+#[test]
+fn null_return_address_below_a_real_one_is_a_wrong_row() {
+    let mut thread = thread();
+
+    thread.call(Fixed, EhFrame);
+    let slot = thread.get(SP) - 8;
+
+    thread.call(Fixed, EhFrame).call(Fixed, EhFrame);
+    thread.memory.insert(slot, 0);
+    walk_ends(&mut thread, 2, End::BadTable);
+}
+
 #[test]
 fn null_return_address_beyond_a_guess_is_no_evidence() {
     let mut thread = thread();
