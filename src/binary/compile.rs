@@ -63,11 +63,13 @@ fn guessing(
 ) -> Guessing {
     match binary.table.get(&rcu_read_lock()) {
         _ if !has_time || binary.slot.load(Relaxed) == Binary::NOT_CACHED => Guessing::Point,
-        // Few frames need this, but an atomic walk cannot do it, and seldom stops twice in one place.
-        Some(it) if it.look_up(offset, at, word, None) == PackedRule::FRAMED => match is_worker {
-            true => Guessing::FinerRows,
-            false => Guessing::FinerPoint,
-        },
+        // Only rows tell where a runtime starts, and serve atomic walks that stop somewhere new.
+        Some(it) if it.look_up(offset, at, word, None) == PackedRule::FRAMED => {
+            match is_worker || at == Position::AfterCall {
+                true => Guessing::FinerRows,
+                false => Guessing::FinerPoint,
+            }
+        }
         Some(it) if it.covers(offset.0.wrapping_sub(at.lookback())) => Guessing::Point,
         // There a sweep costs as much as thirty points, since it analyses each block by itself.
         _ if cfg!(CONFIG_ARM64) && !is_worker => Guessing::Point,

@@ -197,18 +197,9 @@ impl Site {
             }
         }
         let rule = match may_lack_frame {
-            // Functions that make system calls are assembly, which keeps to no convention.
-            true => self.glance(process, self.position != Position::AfterSyscall, false)?,
+            true => self.glance_at_framed(process)?,
             false => PackedRule::FRAME_POINTER,
         };
-        // Assembly can make calls without a frame, which a glance takes for one.
-        if may_lack_frame
-            && !self.returns()
-            && rule == PackedRule::FRAME_POINTER
-            && self.was_just_called(process)
-        {
-            return None;
-        }
 
         // A caller's frame may lie on another stack. If it leads nowhere, it is reconsidered.
         (rule != PackedRule::FRAME_POINTER || self.returns() || self.near_fp().is_some())
@@ -243,8 +234,12 @@ impl Site {
             _ => Some(self.planted(around).or_else(|| {
                 let fp_has_record = self.has_frame_record(process)
                     && (self.returns() || !self.has_return_address_on_top(process));
+                let hints = &mut Glance {
+                    fp_has_record,
+                    ..self.hints()
+                };
 
-                self.glance(process, false, fp_has_record)
+                process.glance(self.ip, self.position, hints)
             })?),
         };
         let mut rule = found.unwrap_or(frame_pointer);
@@ -318,22 +313,27 @@ impl Site {
         Some(self.sp.offset(slot.wrapping_sub(self.word as i64)))
     }
 
-    /// The arguments are those of [`Glance`].
+    /// A glance at code that keeps frame pointers.
     #[inline(always)]
-    fn glance(
-        &self,
-        process: &mut impl Process,
-        code_keeps_fp: bool,
-        fp_has_record: bool,
-    ) -> Option<PackedRule> {
-        let glance = &mut Glance {
-            code_keeps_fp,
-            fp_has_record,
-            fp_distance: self.fp.map(|fp| fp.0.wrapping_sub(self.sp.0)),
-            ..Glance::PLAIN
+    fn glance_at_framed(&self, process: &mut impl Process) -> Option<PackedRule> {
+        let hints = &mut Glance {
+            // Functions that make system calls are assembly, which keeps to no convention.
+            code_keeps_fp: self.position != Position::AfterSyscall,
+            entered_at: (!self.returns())
+                .then(|| self.near_callee(process))
+                .flatten(),
+            ..self.hints()
         };
 
-        process.glance(self.ip, self.position, glance)
+        process.glance(self.ip, self.position, hints)
+    }
+
+    /// What the registers tell a glance.
+    fn hints(&self) -> Glance {
+        Glance {
+            fp_distance: self.fp.map(|fp| fp.0.wrapping_sub(self.sp.0)),
+            ..Glance::PLAIN
+        }
     }
 
     /// The rule of a signal trampoline or of a thread's first frame, unless that is long.
@@ -362,16 +362,16 @@ impl Site {
         })
     }
 
-    /// Whether the word on top of the stack returns from a call of the code near this frame's.
+    /// How far from this frame's address the code starts that the word on top of the stack returns
+    /// from, if it is near.
     #[inline(always)]
-    fn was_just_called(&self, process: &mut impl Process) -> bool {
-        let top = Address(process.read(self.sp, self.word).unwrap_or(0));
-        let around = process.code_around(top, Position::AfterCall, true);
-        let callee = around
-            .and_then(|it| code::call_distance(&it))
-            .map(|it| top.offset(it.into()));
+    fn near_callee(&self, process: &mut impl Process) -> Option<i16> {
+        let top = Address(process.read(self.sp, self.word).ok()?);
+        let distance =
+            code::call_distance(&process.code_around(top, Position::AfterCall, true)?)?;
+        let callee = top.offset(distance.into()).0;
 
-        callee.is_some_and(|it| it.0.abs_diff(self.ip.0) < SMALL_FUNCTION)
+        (callee.abs_diff(self.ip.0) < SMALL_FUNCTION).then(|| callee.wrapping_sub(self.ip.0) as i16)
     }
 
     /// Whether a return address lies a little way up the stack, so that this is no outermost frame.

@@ -12,6 +12,8 @@ pub struct Glance {
     pub fp_has_record: bool,
     /// How far the frame pointer lies above the stack pointer.
     pub fp_distance: Option<u64>,
+    /// How far from the frame's address the call has gone whose return address is on top of the stack.
+    pub entered_at: Option<i16>,
     /// Whether the walk cannot go on to analyse the function, so that a doubtful rule beats none.
     pub is_last_resort: bool,
     /// How many more instructions may be decoded. The glance counts this down.
@@ -26,6 +28,7 @@ impl Glance {
         code_keeps_fp: false,
         fp_has_record: false,
         fp_distance: None,
+        entered_at: None,
         is_last_resort: false,
         work_left: 2048,
         reach: 0,

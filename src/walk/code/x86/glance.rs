@@ -21,6 +21,8 @@ use crate::walk::trace::End;
 
 /// After so many jumps backward, the path is taken to be in a loop that it cannot leave.
 const MAX_BACKWARD_JUMPS: u8 = 3;
+/// How many instructions are followed from where a function was entered.
+const MAX_TO_ORIGIN: usize = 48;
 
 /// The nearest forward branches that the path has not taken: each one's target and stack pointer.
 struct Exits([Option<(u64, i32)>; 4]);
@@ -74,10 +76,36 @@ pub fn glance(
     word: WordSize,
 ) -> Result<Option<PackedRule>, End> {
     let code = &mut CodeReader::new(source, buffer, word);
-    let rule = follow(glance, code, offset, position == Position::AfterCall);
+    let rule = match glance.entered_at {
+        Some(entry) if leads_to(code, offset.wrapping_add_signed(entry.into()), offset)? => {
+            Ok(PackedRule::guessed(Kind::FromSp, word as i32, None, word))
+        }
+        _ => follow(glance, code, offset, position == Position::AfterCall),
+    };
 
     glance.work_left = glance.work_left.saturating_sub(code.work());
     rule
+}
+
+/// Whether the code from `at` on gets to `origin`, and leaves the stack and the frame pointer alone.
+///
+/// Assembly can make calls without a frame, which [`follow`] would take for a sign of one.
+#[inline(always)]
+fn leads_to(code: &mut CodeReader<'_>, mut at: u64, origin: u64) -> Result<bool, End> {
+    for _ in 0..MAX_TO_ORIGIN {
+        if at == origin {
+            return Ok(true);
+        }
+        match code.next(&mut at)? {
+            Effect::Jump(distance) => at = at.wrapping_add_signed(distance.into()),
+            Effect::Branch(distance @ 0..) if at.wrapping_add(distance as u64) <= origin => {
+                at = at.wrapping_add(distance as u64)
+            }
+            Effect::None | Effect::Padding | Effect::Branch(_) => {}
+            _ => break,
+        }
+    }
+    Ok(false)
 }
 
 fn follow(

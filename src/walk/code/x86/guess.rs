@@ -79,6 +79,10 @@ pub fn guess(
     } else {
         MAX_WORK / 2
     };
+    // A thread goes on after a breakpoint that is a part of its code.
+    let is_breakpoint = matches!(code.bytes(origin)?, [0xcc, next, ..] if *next != 0xcc);
+    let origin = origin.wrapping_add((is_breakpoint && position == Position::Exact).into());
+
     ahead.known.clear();
     ahead.search(code, origin, position == Position::AfterCall)?;
     if effort != Effort::Generated || ahead.found.is_none() {

@@ -358,7 +358,7 @@ fn table_that_leads_nowhere_is_bad() {
 
 #[test]
 fn null_return_address_is_outermost() {
-    let mut thread = thread();
+    let mut thread = Simulator::new(1, WordSize::Eight);
     let slot = thread.get(SP) - 8;
 
     thread.call(Fixed, EhFrame).call(Fixed, EhFrame);
