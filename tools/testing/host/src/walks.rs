@@ -139,8 +139,19 @@ fn cold_trace<P: Process>(process: &mut P, word: WordSize, room: usize) -> Trace
 /// Walks, and checks that neither the fast path nor the room for frames changes the result.
 pub fn checked_trace<P: Process>(process: &mut P, word: WordSize, room: usize) -> Trace {
     let whole = cold_trace(process, word, room);
-
     let warm = trace(process, word, room);
+
+    // A rule that one frame of generated code has shown serves the later frames at its address. A
+    // cold walk judges each of those by its own registers, so it may guess otherwise.
+    let same = warm.frames.iter().zip(&whole.frames);
+    let same = same.take_while(|(warm, cold)| warm == cold).count();
+    if let [earlier @ .., (last, _)] = &whole.frames[..same] {
+        let is_repeated = earlier.iter().any(|frame| frame.0 == *last);
+
+        if warm != whole && is_repeated && process.is_generated(Address(*last).offset(-1)) {
+            return warm;
+        }
+    }
 
     // A return address that a table has led to is not checked when a guess leads there again.
     let is_known = |next: &(u64, Method)| whole.frames.iter().any(|frame| frame.0 == next.0);

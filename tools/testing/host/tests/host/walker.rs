@@ -135,6 +135,19 @@ fn any_bytes_make_a_bounded_walk() {
     }
 }
 
+/// The fuzzer's input has 13 frames of 16 bytes at one address. The frame pointer is data, but
+/// happens to point where the fifth would have its frame record.
+#[test]
+fn recursion_in_generated_code_keeps_its_rule_past_a_stray_frame_pointer() {
+    let trace = check_walk(include_bytes!("../../fixtures/generated-recursion.bin")).unwrap();
+
+    assert_eq!(trace.frames[1..13], [(0x44_0127, Method::Guess); 12]);
+    assert!(trace
+        .stack_pointers
+        .windows(2)
+        .all(|it| it[1] - it[0] == 16));
+}
+
 #[test]
 fn stack_that_just_fits_is_whole() {
     let mut thread = thread();
