@@ -80,7 +80,11 @@ long number_in(const char *path, const char *key)
 
 long counter(const char *name)
 {
-	return number_in("/sys/kernel/debug/ustack/stats", text("%s ", name));
+	/* Not text(): a loop that waits for a counter would free its caller's strings. */
+	char key[64];
+
+	snprintf(key, sizeof(key), "%s ", name);
+	return number_in("/sys/kernel/debug/ustack/stats", key);
 }
 
 void set_parameter(const char *name, long value)
