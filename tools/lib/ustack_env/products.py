@@ -94,6 +94,10 @@ def tool_path(arch: Arch) -> Path:
     return CARGO / (arch.rust_target if arch.foreign else "") / "release/ustack"
 
 
+def _manifests() -> list[Path]:
+    return sorted([*CRATE.glob("Cargo.*"), *CRATE.glob("crates/*/Cargo.toml")])
+
+
 def _tool_inputs(program: Path) -> list[Path]:
     """The files that cargo says the tool was made from."""
     rule = program.with_suffix(".d")
@@ -101,7 +105,7 @@ def _tool_inputs(program: Path) -> list[Path]:
     paths = [Path(word.replace("\\ ", " ")) for word in words]
     # A folder stands for all that is below it.
     below = [file for path in paths if path.is_dir() for file in path.rglob("*")]
-    return [program, rule, *CRATE.glob("Cargo.*"), *paths, *below]
+    return [program, rule, *_manifests(), *paths, *below]
 
 
 def tool(arch: Arch) -> None:
@@ -110,7 +114,7 @@ def tool(arch: Arch) -> None:
     stamp = program.with_suffix(".stamp")
     if not (CRATE / "Cargo.toml").exists() or not _is_stale(stamp, _tool_inputs(program)):
         return
-    manifests = [path.read_text() for path in sorted(CRATE.glob("Cargo.*"))]
+    manifests = [path.read_text() for path in _manifests()]
     shared = cache.entry(f"crates{arch.suffix}", ROOT.name, manifests)
     # Build scripts and macros run here, so a cross build has products in two folders.
     folders = {shared: program.parent}

@@ -31,5 +31,5 @@ def files(*suffixes: str) -> list[Path]:
 
 
 def crates() -> list[Path]:
-    """The folder of each crate that cargo builds."""
-    return [CHECKOUT / path.parent for path in files(".toml") if path.name == "Cargo.toml"]
+    """The folder of each workspace that cargo builds."""
+    return [CHECKOUT / path.parent for path in files(".lock") if path.name == "Cargo.lock"]

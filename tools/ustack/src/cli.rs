@@ -13,10 +13,12 @@ use clap::error::ErrorKind;
 use clap::{value_parser, Arg, ArgAction, ArgGroup, ArgMatches, Command};
 use clap_complete::Shell;
 
-use crate::output::Endpoint;
+use crate::dump;
 use crate::record::{Event, Options, Target};
-use crate::stack::{Cut, MAX_DEPTH};
-use crate::{dump, lookup, text};
+use ustack_formats::Endpoint;
+use ustack_probes::{Cut, MAX_DEPTH};
+use ustack_profile::text;
+use ustack_symbols::lookup;
 
 /// What was asked for.
 pub enum Action {
@@ -233,7 +235,7 @@ pub fn print_completions(shell: Shell) -> anyhow::Result<()> {
 
 /// Exits because of the command line.
 fn refuse(message: &str) -> ! {
-    text::say(&format!("{message} (see --help)"));
+    log::warn!("{message} (see --help)");
     crate::streams::finish();
     exit(2)
 }

@@ -8,12 +8,13 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 
 use anyhow::{bail, Context, Result};
 
-use crate::device::Device;
-use crate::names::{Names, Place};
-use crate::process::{raise_file_limit, status_field, Files, Pid, Space};
-use crate::runtimes::Runtimes;
-use crate::stack::{Cut, UserStack};
-use crate::text;
+use ustack_probes::device::Device;
+use ustack_probes::Cut;
+use ustack_process::{raise_file_limit, status_field, Files, Pid, Space};
+use ustack_profile::text;
+use ustack_runtimes::Runtimes;
+use ustack_runtimes::Stack;
+use ustack_symbols::{Names, Place};
 
 pub struct Options {
     pub pid: u32,
@@ -28,11 +29,11 @@ struct Thread {
     state: String,
     /// Innermost first, if they were asked for.
     kernel: Vec<String>,
-    stack: io::Result<UserStack>,
+    stack: io::Result<Stack>,
 }
 
 fn thread_ids(pid: u32) -> Result<Vec<u32>> {
-    let mut tids: Vec<u32> = crate::process::thread_ids(pid)
+    let mut tids: Vec<u32> = ustack_process::thread_ids(pid)
         .with_context(|| format!("cannot list the threads of process {pid}"))?
         .collect();
 
@@ -59,7 +60,11 @@ fn live_thread(pid: u32, tids: &[u32]) -> Result<u32> {
 /// The kernel functions that a thread is in, innermost first.
 fn kernel_stack(pid: u32, tid: u32) -> io::Result<Vec<String>> {
     let lines = fs::read_to_string(format!("/proc/{pid}/task/{tid}/stack"))?;
-    let function = |line: &str| Some(text::demangled(line.split([' ', '+']).nth(1)?.as_bytes()));
+    let function = |line: &str| {
+        Some(ustack_symbols::demangled(
+            line.split([' ', '+']).nth(1)?.as_bytes(),
+        ))
+    };
 
     Ok(lines.lines().filter_map(function).collect())
 }
@@ -68,7 +73,7 @@ fn look_at(
     pid: u32,
     tid: u32,
     with_kernel: bool,
-    walk: impl FnOnce() -> io::Result<UserStack>,
+    walk: impl FnOnce() -> io::Result<Stack>,
 ) -> Thread {
     let comm = fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
     let state = status_field(tid, "State").unwrap_or_default();
@@ -177,7 +182,8 @@ pub fn run(options: &Options) -> Result<()> {
         .iter_mut()
         .map(|thread| match &mut thread.stack {
             Ok(stack) => {
-                let mut places = space.places(&stack.frames, live, &mut files);
+                let mut places =
+                    ustack_symbols::places(&mut space, &stack.frames, live, &mut files);
                 *stack = runtimes.weave(&space, stack, &mut places, 1).into_owned();
                 places
             }
@@ -209,12 +215,12 @@ pub fn run(options: &Options) -> Result<()> {
 
     for (why, &files) in &names.unnamed {
         let files = text::count(files, "file");
-        text::say(&format!("no names from {files}: {}", why.reason()));
+        log::warn!("no names from {files}: {}", why.reason());
     }
     let named = |places: &Vec<_>| Vec::from_iter(places.iter().map(|p| names.location(p).clone()));
     let stacks: Vec<_> = places.iter().map(named).collect();
     for note in runtimes.take_notes(stacks.iter().map(Vec::as_slice)) {
-        text::say(&note);
+        log::warn!("{note}");
     }
     if threads.iter().all(|thread| thread.stack.is_err()) {
         bail!("no thread of process {} gave its stack", pid.visible);

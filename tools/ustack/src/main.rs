@@ -2,23 +2,12 @@
 
 //! The `ustack` command. `Documentation/tool.rst` is its manual.
 
-mod arch;
 mod cli;
-mod device;
 mod dump;
-mod http;
 mod inspect;
-mod itanium;
-mod lookup;
-mod names;
 mod output;
-mod process;
-mod profile;
 mod record;
-mod runtimes;
-mod stack;
 mod streams;
-mod text;
 #[expect(
     dead_code,
     unused_imports,
@@ -31,11 +20,13 @@ use std::io;
 use std::process::ExitCode;
 
 use cli::Action;
+use ustack_profile::text;
 
 fn main() -> ExitCode {
     if std::env::args_os().next() == Some(record::GUARD_NAME.into()) {
         return record::guard::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
+    streams::start();
     let result = match cli::parse() {
         Action::Record(options) => record::run(&options),
         Action::Dump(options) => dump::run(&options).map(|()| 0),
@@ -48,7 +39,7 @@ fn main() -> ExitCode {
         Err(error) => {
             let cause = error.downcast_ref::<io::Error>().map(io::Error::kind);
             if cause != Some(io::ErrorKind::BrokenPipe) {
-                text::say(&text::one_line(&error));
+                log::warn!("{}", text::one_line(&error));
             }
             let not_run = error.downcast_ref::<record::NotRun>();
             ExitCode::from(not_run.map_or(1, record::NotRun::status))

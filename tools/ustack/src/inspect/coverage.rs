@@ -7,12 +7,12 @@ use std::ops::Range;
 
 use object::{Object, ObjectSection, SectionKind};
 
-use crate::arch::{filler, sets_frame_pointer};
-use crate::names::elf::{Elf, Symbols};
 use crate::walk::packed::Kind;
 use crate::walk::source::{Bytes, FileOffset, Source};
 use crate::walk::tables::{Compiler, IndexEntry, Scratch, Tables};
 use crate::walk::trace::{End, Method};
+use ustack_symbols::arch::{filler, sets_frame_pointer};
+use ustack_symbols::elf::{Elf, Symbols};
 
 /// In the order that the module prefers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

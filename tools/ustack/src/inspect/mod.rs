@@ -14,13 +14,14 @@ use anyhow::{bail, Context, Result};
 use object::elf::ELFMAG;
 use object::{Object, ObjectKind, ObjectSection};
 
-use crate::names::elf::{Elf, Symbols};
-use crate::names::sources::Image;
-use crate::process::open_regular;
-use crate::text::{self, percent};
-use crate::{arch, lookup};
 use coverage::{Cover, Coverage, Piece};
 use naming::Naming;
+use ustack_process::open_regular;
+use ustack_profile::text::{self, percent};
+use ustack_symbols::arch;
+use ustack_symbols::elf::{Elf, Symbols};
+use ustack_symbols::lookup;
+use ustack_symbols::sources::Image;
 
 const SHOWN: usize = 10;
 

@@ -4,8 +4,8 @@
 
 use object::Object;
 
-use crate::names::debuginfod;
-use crate::names::sources::Sources;
+use ustack_symbols::debuginfod;
+use ustack_symbols::sources::Sources;
 
 pub struct Naming {
     pub sources: String,

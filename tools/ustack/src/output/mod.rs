@@ -3,107 +3,41 @@
 //! Writing and sending profiles.
 
 mod file;
-mod flame_graph;
-mod folded;
-mod functions;
-mod labels;
-mod otlp;
-mod pprof;
-mod push;
-mod report;
 mod series;
-mod table;
-mod timeline;
 
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{env, fs, mem};
 
 use anyhow::{anyhow, Context, Error, Result};
-use flate2::write::GzEncoder;
-use flate2::Compression;
+use ustack_formats::{Endpoint, Format, Pusher, FOLDED, REPORT};
 
-use crate::profile::{Detail, Profile};
 use crate::streams::Stream;
-use crate::text::{self, say};
 use file::Destination;
-pub use push::Endpoint;
-use push::Pusher;
 use series::{LocalTime, Series};
-
-type Writer = fn(&Profile, &mut dyn Write) -> io::Result<()>;
-
-#[derive(Clone, Copy)]
-struct Format {
-    extension: &'static str,
-    writer: Writer,
-    detail: Detail,
-}
-
-const FOLDED: Format = Format::new(".folded", folded::write, Detail::Sums);
-const FORMATS: [Format; 4] = [
-    Format::new(".svg", flame_graph::write, Detail::Sums),
-    FOLDED,
-    Format::new(".pb.gz", pprof::write, Detail::Origins),
-    Format::new(".json.gz", timeline::write, Detail::Moments),
-];
+use ustack_profile::text;
+use ustack_profile::{Detail, Profile};
 
 /// Where a recording goes that cannot go where it should, after `$TMPDIR`.
 const SPARE_FOLDERS: [&str; 4] = ["/var/tmp", "/tmp", ".", "/dev/shm"];
 
-/// A higher level would be a sixth of what a period costs.
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    let written = encoder.write_all(bytes).and_then(|()| encoder.finish());
+/// Saves the profile under a new name, in the first folder that takes it.
+fn save_elsewhere(format: Format, profile: &Profile) -> Option<PathBuf> {
+    let bytes = format.encode(profile).ok()?;
+    let save = |folder: PathBuf| {
+        let mut name = tempfile::Builder::new();
+        let new = name.prefix("ustack-").suffix(format.extension);
+        let new = new.tempfile_in(folder).ok()?;
 
-    written.expect("writing to memory cannot fail")
-}
+        file::write_and_sync(new.as_file(), &bytes).ok()?;
+        new.into_temp_path().keep().ok()
+    };
 
-impl Format {
-    const fn new(extension: &'static str, writer: Writer, detail: Detail) -> Self {
-        Self {
-            extension,
-            writer,
-            detail,
-        }
-    }
-
-    fn of(path: &Path) -> Result<Self> {
-        let name = path.as_os_str().as_bytes().to_ascii_lowercase();
-        let fits = |format: &Self| name.ends_with(format.extension.as_bytes());
-
-        FORMATS.into_iter().find(fits).with_context(|| {
-            let path = text::path(path);
-            format!("{path} must end in .svg, .folded, .pb.gz or .json.gz")
-        })
-    }
-
-    fn encode(self, profile: &Profile) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-
-        (self.writer)(profile, &mut bytes)?;
-        Ok(bytes)
-    }
-
-    /// Saves the profile under a new name, in the first folder that takes it.
-    fn save_elsewhere(self, profile: &Profile) -> Option<PathBuf> {
-        let bytes = self.encode(profile).ok()?;
-        let save = |folder: PathBuf| {
-            let mut name = tempfile::Builder::new();
-            let new = name.prefix("ustack-").suffix(self.extension);
-            let new = new.tempfile_in(folder).ok()?;
-
-            file::write_and_sync(new.as_file(), &bytes).ok()?;
-            new.into_temp_path().keep().ok()
-        };
-
-        let mut folders = [env::temp_dir()]
-            .into_iter()
-            .chain(SPARE_FOLDERS.map(PathBuf::from));
-        folders.find_map(save)
-    }
+    let mut folders = [env::temp_dir()]
+        .into_iter()
+        .chain(SPARE_FOLDERS.map(PathBuf::from));
+    folders.find_map(save)
 }
 
 /// Prints folded stacks, waits for the reader, and tells whether that has worked.
@@ -119,9 +53,9 @@ fn print_folded(profile: &Profile) -> bool {
 /// Keeps a profile that `error` has stopped, and adds to the error where it is.
 fn rescue(profile: &Profile, format: Format, error: &Error) -> Error {
     let error = text::one_line(error);
-    let saved = format.save_elsewhere(profile);
+    let saved = save_elsewhere(format, profile);
 
-    match saved.or_else(|| FOLDED.save_elsewhere(profile)) {
+    match saved.or_else(|| save_elsewhere(FOLDED, profile)) {
         Some(path) => anyhow!("{error}; the recording is in {}", text::path(&path)),
         None if print_folded(profile) => {
             anyhow!("{error}; the recording is on standard output, as folded stacks")
@@ -179,15 +113,15 @@ impl Output {
         }
     }
 
-    fn stdout(writer: Writer) -> Self {
+    fn stdout(format: Format) -> Self {
         let place = Place::Stream(None, Stream::new(io::stdout()));
 
-        Self::new(Format { writer, ..FOLDED }, place)
+        Self::new(format, place)
     }
 
     fn open(given: &Path, has_periods: bool) -> Result<Self> {
         if given == Path::new("-") {
-            return Ok(Self::stdout(folded::write));
+            return Ok(Self::stdout(FOLDED));
         }
         let format = Format::of(given)?;
         let path = match has_periods {
@@ -260,7 +194,7 @@ impl Outputs {
         let mut outputs = each.collect::<Result<Vec<_>>>()?;
 
         if outputs.is_empty() && push.is_none() {
-            outputs.push(Output::stdout(report::write));
+            outputs.push(Output::stdout(REPORT));
         }
         Ok(Self {
             outputs,
@@ -329,14 +263,16 @@ impl Outputs {
         let results = self.results(only.is_some(), only);
 
         let lines = summary.iter().chain(&results).chain(&backlog);
-        lines.for_each(|line| say(line));
+        lines.for_each(|line| log::warn!("{line}"));
     }
 
     /// Tells whether every profile got everywhere. If not, that has been said.
     pub fn close(mut self) -> bool {
         let is_pushed = self.pusher.take().is_none_or(Pusher::close);
 
-        self.results(true, None).iter().for_each(|line| say(line));
+        self.results(true, None)
+            .iter()
+            .for_each(|line| log::warn!("{line}"));
         is_pushed && !self.has_failed
     }
 }

@@ -8,8 +8,8 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use crate::profile::Cgroup;
-use crate::text;
+use ustack_profile::text;
+use ustack_profile::Cgroup;
 
 #[derive(Default)]
 pub struct Cgroups {

@@ -8,13 +8,14 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::cgroups::Cgroups;
-use super::heap::Heap;
 use super::processes::Processes;
-use super::wire::{Header, Record, Sample};
-use crate::names::Place;
-use crate::profile::{Detail, Ending, Moment, Origin, Tally};
-use crate::stack::{End, UserStack};
-use crate::text;
+use ustack_events::heap::Heap;
+use ustack_probes::wire::{Header, Record, Sample};
+use ustack_probes::End;
+use ustack_profile::text;
+use ustack_profile::{Detail, Ending, Moment, Origin, Tally};
+use ustack_runtimes::Stack;
+use ustack_symbols::Place;
 
 /// A stack can be one kernel entry late. One that is later than this was lost.
 const MAX_WAITING_ENTRIES: usize = 4;
@@ -48,7 +49,7 @@ pub struct Debt {
     pub task: Header,
     /// That of its latest samples, if any are waiting.
     cookie: Option<u64>,
-    pub walked: Option<UserStack>,
+    pub walked: Option<Stack>,
 }
 
 /// The samples of one kernel entry.
@@ -66,7 +67,7 @@ struct Waiting {
 /// A stack that has come, which later samples of the same entry share.
 struct Delivered {
     cookie: u64,
-    stack: UserStack,
+    stack: Stack,
     /// The task as it was at the entry's first sample, once there has been one.
     asker: Option<Header>,
 }
@@ -77,7 +78,7 @@ struct Thread {
     /// The latest stack, after those that no sample has had yet.
     delivered: Vec<Delivered>,
     /// A stack that stands if the task has moved on by the time of the better one.
-    first: Option<(u64, UserStack)>,
+    first: Option<(u64, Stack)>,
     /// When the wait began that ended last.
     ended_wait: u64,
     /// A wait that outlasts the period, and its kernel stack.
@@ -162,7 +163,7 @@ impl Joiner {
         })
     }
 
-    fn settle(&mut self, waiting: Waiting, stack: Result<&UserStack, Ending>) {
+    fn settle(&mut self, waiting: Waiting, stack: Result<&Stack, Ending>) {
         let samples = waiting.samples.values().map(|it| it.tally.samples).sum();
         let entered = stack.ok().and_then(|it| it.entered_at(waiting.allocator));
         let stack = entered.as_ref().map_or(stack, Ok);
@@ -225,7 +226,7 @@ impl Joiner {
         }
     }
 
-    fn stack(&mut self, thread: &mut Thread, cookie: u64, stack: UserStack) {
+    fn stack(&mut self, thread: &mut Thread, cookie: u64, stack: Stack) {
         let first = thread.first.take_if(|first| first.0 == cookie);
         let stack = match first {
             Some((_, first)) if stack.end == End::STACK_GONE && !first.frames.is_empty() => first,
@@ -249,7 +250,7 @@ impl Joiner {
     }
 
     /// Counts the wait that a thread is in, up to the end of the period, unless it has ended since.
-    fn count_open_wait(&mut self, thread: &mut Thread, stack: Option<&UserStack>) {
+    fn count_open_wait(&mut self, thread: &mut Thread, stack: Option<&Stack>) {
         let open = thread.open_wait.take();
 
         if let Some((task, mut sample, kernel)) = open.filter(|it| it.1.since > thread.ended_wait) {
@@ -263,7 +264,7 @@ impl Joiner {
     }
 
     /// Settles all that a thread has left. `stack` is that of the kernel entry that it is in.
-    fn close(&mut self, mut thread: Thread, stack: Option<&UserStack>, may_be_stale: bool) {
+    fn close(&mut self, mut thread: Thread, stack: Option<&Stack>, may_be_stale: bool) {
         self.count_open_wait(&mut thread, stack);
         if let Some(latest) = thread.waiting.pop() {
             self.settle(latest, stack.filter(|_| !may_be_stale).ok_or(Ending::Lost));
@@ -294,10 +295,10 @@ impl Joiner {
                 })
             }
             Record::Stack(cookie, stack) => self.with_thread(task.thread, |joiner, thread| {
-                joiner.stack(thread, cookie, stack);
+                joiner.stack(thread, cookie, stack.into());
             }),
             Record::FirstStack(cookie, stack) => {
-                self.threads.entry(task.thread).or_default().first = Some((cookie, stack));
+                self.threads.entry(task.thread).or_default().first = Some((cookie, stack.into()));
             }
             Record::StillAsleep(sample, kernel) => {
                 let wait = (task, sample, kernel);
@@ -306,7 +307,9 @@ impl Joiner {
             Record::Mapping(mapping, path) => self.processes.map(&task, &mapping, &path),
             Record::Runtime(bytes) => {
                 if let Some((cookie, stack)) = self.processes.runtimes.take(&bytes) {
-                    self.take(task, Record::Stack(cookie, stack));
+                    self.with_thread(task.thread, |joiner, thread| {
+                        joiner.stack(thread, cookie, stack)
+                    });
                 }
             }
             Record::Cgroup { id, path, is_whole } => self.cgroups.add(id, &path, is_whole),
@@ -419,6 +422,7 @@ impl Joiner {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use ustack_probes::UserStack;
 
     const TASK: Header = Header {
         kind: 0,
@@ -448,7 +452,7 @@ mod tests {
 
     fn walked(joiner: &Joiner, end: u32) -> Vec<Debt> {
         let mut debts = joiner.debts();
-        debts[0].walked = Some(stack(end));
+        debts[0].walked = Some(stack(end).into());
         debts
     }
 

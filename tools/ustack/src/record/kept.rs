@@ -6,11 +6,11 @@
 //! slow recording costs.
 
 use std::mem;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::process::{Identity, MappedFile};
+use ustack_process::{Identity, MappedFile};
 
 /// `NR_KEPT` of `bpf/wire.h`.
 const SLOTS: usize = 509;
@@ -21,7 +21,7 @@ pub struct Kept {
     /// Files on other filesystems are not kept, since that would stop those from being unmounted.
     devices: Vec<u32>,
     /// By the address of the inode, which no other can have while the file is held.
-    files: FxHashMap<u64, Rc<MappedFile>>,
+    files: FxHashMap<u64, Arc<MappedFile>>,
     has_changed: bool,
 }
 
@@ -33,7 +33,7 @@ impl Kept {
         }
     }
 
-    pub fn keep(&mut self, identity: Identity, file: &Rc<MappedFile>) {
+    pub fn keep(&mut self, identity: Identity, file: &Arc<MappedFile>) {
         if self.files.len() < SLOTS && self.devices.contains(&identity.device) && file.is_found() {
             self.has_changed |= self.files.insert(identity.address, file.clone()).is_none();
         }

@@ -2,28 +2,16 @@
 
 //! `ustack record`.
 
-mod allocators;
-mod bpf;
 mod cgroups;
-mod event;
-mod function;
-mod heap;
-mod idle;
 mod join;
 mod kept;
-mod locks;
 mod naming;
-mod perf;
 mod period;
 mod probes;
-mod probing;
 mod processes;
 mod signals;
 mod summary;
 mod target;
-mod timers;
-mod uprobes;
-mod wire;
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
@@ -38,24 +26,25 @@ use indicatif::ProgressBar;
 use libbpf_rs::RingBuffer;
 use rustc_hash::FxHashSet;
 
-use crate::device::{load_module, Device};
-use crate::names::{self, debuginfod, Names};
-use crate::output::{Endpoint, Finished, Outputs};
-use crate::process::{raise_file_limit, status_field, Files};
-use crate::profile::{Profile, Unit};
-use crate::runtimes::Runtimes;
-use crate::stack::Cut;
-use crate::text::{self, say};
-pub use event::Event;
-use idle::Idle;
+use crate::output::{Finished, Outputs};
 use join::Joiner;
 use period::{Period, Reported, Schedule};
 use probes::Probes;
 use processes::Processes;
 use target::Running;
 pub use target::{NotRun, Target};
-pub use uprobes::{guard, GUARD_NAME};
-use wire::Scope;
+pub use ustack_events::event::Event;
+use ustack_events::idle::Idle;
+pub use ustack_events::uprobes::{guard, GUARD_NAME};
+use ustack_formats::Endpoint;
+use ustack_probes::device::{load_module, Device};
+use ustack_probes::wire::{self, Scope};
+use ustack_probes::Cut;
+use ustack_process::{raise_file_limit, status_field, Files};
+use ustack_profile::text;
+use ustack_profile::{Profile, Unit};
+use ustack_runtimes::Runtimes;
+use ustack_symbols::{debuginfod, Names};
 
 /// How long samples may lie in the ring, and how often progress is shown.
 const TICK: Duration = Duration::from_millis(100);
@@ -205,7 +194,7 @@ impl<'a> Session<'a> {
             }
             let left = schedule.left_in_all().min(schedule.left_in_period());
             let wait = if is_behind { Duration::ZERO } else { left };
-            let [_, exited] = target::poll(fds, wait.min(self.tick));
+            let [_, exited] = ustack_probes::sys::poll(fds, wait.min(self.tick));
             self.probes.follow_cpus();
 
             let is_over = signals::period_was_ended() || schedule.left_in_period().is_zero();
@@ -268,14 +257,14 @@ impl<'a> Session<'a> {
         let mut missing = self.reported.news(&self.probes);
         missing.blocks_in_doubt = joiner.count_leaks(missing.records.frees > 0);
         if let Some(probing) = &mut joiner.processes.probing {
-            probing.end_period(&mut missing);
+            (missing.unprobed_files, missing.unprobed_threads) = probing.end_period();
         }
         debuginfod::use_background(!period.is_last);
         let names = Names::of(joiner.stacks.keys().flat_map(|user| &user.places));
         let profile = Profile {
             event: text::printable(options.event.to_string().as_bytes()),
             target: target.into(),
-            program: joiner.processes.main_program().map(names::binary),
+            program: joiner.processes.main_program().map(ustack_symbols::binary),
             unit: unit(options),
             start: period.start,
             clock: period.clock,
@@ -362,10 +351,10 @@ pub fn run(options: &Options) -> Result<u8> {
         session.for_each_task("list_processes")?;
     }
     match options.target.thread() {
-        Some(tid) => say(&format!(
-            "recording {event} of {target}: all of its threads, not only thread {tid}"
-        )),
-        None => say(&format!("recording {event} of {target}")),
+        Some(tid) => {
+            log::warn!("recording {event} of {target}: all of its threads, not only thread {tid}")
+        }
+        None => log::warn!("recording {event} of {target}"),
     }
 
     // A status line would garble what a command writes to the terminal.

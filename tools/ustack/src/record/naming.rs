@@ -6,14 +6,14 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::idle::{is_idle, Idle};
 use super::join::Joiner;
-use super::locks;
 use super::probes::Probes;
 use super::Event;
-use crate::names::Names;
-use crate::profile::{Location, Stack};
-use crate::text;
+use ustack_events::idle::{is_idle, Idle};
+use ustack_events::locks;
+use ustack_profile::text;
+use ustack_profile::{Location, Stack};
+use ustack_symbols::Names;
 
 /// The beginnings of the names of functions that are on a stack only because it is traced.
 const TRACING: &[&str] = &[

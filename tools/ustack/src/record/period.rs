@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use super::probes::Probes;
 use super::summary::Missing;
-use super::wire::Losses;
+use ustack_probes::wire::Losses;
 
 /// A larger difference between the two clocks means that the time of day was set.
 const CLOCK_JITTER: Duration = Duration::from_millis(100);

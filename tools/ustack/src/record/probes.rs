@@ -16,18 +16,19 @@ use libbpf_rs::{
     ProgramMut, RingBuffer, RingBufferBuilder,
 };
 
-use super::allocators::Allocators;
-use super::bpf;
-use super::event::Source;
-use super::probing::{Probing, Subject};
 use super::target::Found;
-use super::timers::Timers;
-use super::uprobes::{self, Client, Layers, Reach, Uprobes};
-use super::wire::{Config, Losses, Plain, Scope};
-use crate::process::{page_size, Identify, Identity};
-use crate::runtimes::Recording;
-use crate::stack::Cut;
-use crate::text;
+use ustack_events::allocators::Allocators;
+use ustack_events::event::Source;
+use ustack_events::probing::{Probing, Subject};
+use ustack_events::timers::Timers;
+use ustack_events::uprobes::{self, Client, Layers, Reach, Uprobes};
+use ustack_probes::bpf;
+use ustack_probes::sys::page_size;
+use ustack_probes::wire::{Config, Losses, Plain, Scope};
+use ustack_probes::Cut;
+use ustack_process::{Identify, Identity};
+use ustack_profile::text;
+use ustack_runtimes::Recording;
 
 #[repr(C, align(8))]
 struct Aligned<T: ?Sized>(T);
@@ -47,15 +48,6 @@ static WALKED_UPROBES: &Aligned<[u8]> = compiled!("walked_uprobes.bpf.o");
 /// The program that chooses between them.
 static CAN_DEFER: &Aligned<[u8]> = compiled!("can_defer.bpf.o");
 
-/// The programs that every event needs attached, in that order. Only [`WALKED`] has the first,
-/// and only [`DEFERRED`] the last.
-const TRACKING: [&str; 5] = [
-    "forget_walks",
-    "on_free",
-    "on_mapping",
-    "on_fork",
-    "on_stack",
-];
 /// Those that the tool runs itself. Only the builds for uprobes have the first three.
 const ON_DEMAND: [&str; 8] = [
     "list_unprobed",
@@ -70,55 +62,8 @@ const ON_DEMAND: [&str; 8] = [
 
 const REFUSED: &str = "the kernel refused the BPF programs (-v tells why)";
 
-const RING_BYTES_PER_CPU: usize = 4 << 20;
 /// For walks that sleep, beside one for each CPU.
 const SPARE_WALK_ROOMS: usize = 32;
-
-impl Source {
-    pub fn is_slow(&self) -> bool {
-        matches!(self, Self::Timer { frequency: ..100 })
-    }
-
-    /// The ring counts twice towards the tool's memory, so a slow timer gets a small one.
-    fn ring_bytes(&self, cpus: usize) -> usize {
-        let per_cpu = RING_BYTES_PER_CPU / if self.is_slow() { 8 } else { 1 };
-
-        (cpus.clamp(1, 32).next_power_of_two() * per_cpu).max(2 * RING_BYTES_PER_CPU)
-    }
-
-    /// What ends a wait is attached before what begins one.
-    fn programs(&self) -> &'static [&'static str] {
-        match self {
-            Self::Timer { .. } | Self::PageFaults => &["on_timer", "on_hotplug"],
-            Self::Sleeps => &["on_wake", "on_sleep"],
-            Self::Locks => &["on_wake", "on_acquired", "on_sleep", "on_contention"],
-            Self::Allocators { .. } => &["on_allocator", "hold_mapper"],
-            Self::Kprobe { .. } => &["on_kprobe"],
-            Self::Tracepoint { .. } => &["on_tracepoint"],
-            Self::Function(_) => &["on_uprobe"],
-        }
-    }
-
-    fn has_uprobes(&self) -> bool {
-        matches!(self, Self::Allocators { .. } | Self::Function(_))
-    }
-
-    /// The programs that follow tasks and their mappings, in the order of attaching.
-    fn tracking(&self, scope: Scope) -> Vec<&'static str> {
-        let mut programs = TRACKING.to_vec();
-
-        match scope {
-            Scope::Command => programs.push("on_exec"),
-            Scope::Cgroup => programs.push("on_move"),
-            Scope::Process | Scope::All => {}
-        }
-        if self.has_uprobes() && scope != Scope::All {
-            programs.extend(["check_child", "check_program"]);
-            programs.extend((scope == Scope::Cgroup).then_some("check_moved"));
-        }
-        programs
-    }
-}
 
 /// Runs `identify_mapping`, whose descriptor is `program`, on a mapping of `file`.
 fn identify(program: impl AsFd, file: &File) -> Option<Identity> {
@@ -404,7 +349,7 @@ impl Probes {
             .next()
         {
             None | Some([] | [b'0', b'x', ..]) => "[unknown]".into(),
-            Some(name) => text::demangled(name),
+            Some(name) => ustack_symbols::demangled(name),
         }
     }
 

@@ -5,18 +5,19 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::kept::Kept;
-use super::probing::Probing;
-use super::wire::{Header, Mapping};
-use crate::device::Device;
-use crate::names::Place;
-use crate::process::{Files, MappedFile, Range, Space};
-use crate::runtimes::Runtimes;
-use crate::stack::{End, UserStack};
+use ustack_events::probing::Probing;
+use ustack_probes::device::Device;
+use ustack_probes::wire::{Header, Mapping};
+use ustack_probes::End;
+use ustack_process::{Files, MappedFile, Pid, Range, Space};
+use ustack_runtimes::Runtimes;
+use ustack_runtimes::Stack;
+use ustack_symbols::Place;
 
 /// A stack from before an `execve` arrives after the new program's mappings.
 const SPACES_KEPT: usize = 2;
@@ -41,9 +42,9 @@ pub struct Processes {
     /// The target is a command, which is the first to map a program.
     pub first_is_target: bool,
     /// The last program that it executed.
-    target_program: Option<Rc<MappedFile>>,
+    target_program: Option<Arc<MappedFile>>,
     /// The samples of each program, by the address of its entry.
-    samples: FxHashMap<*const MappedFile, (Rc<MappedFile>, u64)>,
+    samples: FxHashMap<*const MappedFile, (Arc<MappedFile>, u64)>,
 }
 
 impl Process {
@@ -125,7 +126,7 @@ impl Processes {
         }
         if task.in_kernel_only == 0 {
             let (space, files) = self.space(task);
-            space.load(task.pids(), files);
+            space.load(Pid::of(task), files);
             let space = &self.by_key[&task.process].spaces[&task.exec_id];
             self.runtimes.look_in(space);
             self.runtimes.ask(space, task.pid);
@@ -190,7 +191,7 @@ impl Processes {
             }
             0 => space.map(range, None),
             _ => {
-                let file = files.reported(task.pids(), range, path, mapping.file);
+                let file = files.reported(Pid::of(task), range, path, mapping.file);
                 space.map(range, Some(file.clone()));
                 if mapping.is_program != 0 {
                     space.program = Some(file.clone());
@@ -231,7 +232,7 @@ impl Processes {
                 .by_key
                 .values()
                 .filter_map(|it| it.spaces.values().next_back());
-            let mapped = latest.flat_map(Space::files).map(|(_, file)| file);
+            let mapped = latest.flat_map(Space::files).map(|(_, file)| &**file);
 
             probing.tidy(self.by_key.len(), mapped, is_read);
         }
@@ -244,24 +245,24 @@ impl Processes {
     }
 
     /// The stack of a thread, now.
-    pub fn walk(&mut self, device: &mut Device, task: &Header) -> io::Result<UserStack> {
+    pub fn walk(&mut self, device: &mut Device, task: &Header) -> io::Result<Stack> {
         self.refresh(task);
         let process = self.by_key.get(&task.process);
 
         match process.and_then(|it| it.spaces.get(&task.exec_id)) {
             Some(space) => self.runtimes.walk(device, space, task.pid, task.tid),
-            None => device.walk(task.pid, task.tid),
+            None => device.walk(task.pid, task.tid).map(Stack::from),
         }
     }
 
     /// Where the frames are of a stack that has this many `samples`, and why there are no more.
-    pub fn places(&mut self, task: &Header, stack: &UserStack, samples: u64) -> (Vec<Place>, End) {
+    pub fn places(&mut self, task: &Header, stack: &Stack, samples: u64) -> (Vec<Place>, End) {
         self.refresh(task);
         let (space, files) = self.space(task);
-        let mut places = space.places(&stack.frames, task.pids(), files);
+        let mut places = ustack_symbols::places(space, &stack.frames, Pid::of(task), files);
 
         if let Some(program) = space.program.clone() {
-            let entry = self.samples.entry(Rc::as_ptr(&program));
+            let entry = self.samples.entry(Arc::as_ptr(&program));
             entry.or_insert((program, 0)).1 += samples;
         }
         let space = &self.by_key[&task.process].spaces[&task.exec_id];

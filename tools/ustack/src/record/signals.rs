@@ -43,7 +43,7 @@ extern "C" fn note(number: i32, info: *mut libc::siginfo_t, _: *mut libc::c_void
     // SAFETY: The kernel passes a valid `siginfo_t` to a handler with `SA_SIGINFO`.
     FROM_TERMINAL.store(unsafe { (*info).si_code } == libc::SI_KERNEL, SeqCst);
     CAUGHT.store(number, SeqCst);
-    crate::names::debuginfod::interrupt();
+    ustack_symbols::debuginfod::interrupt();
     crate::streams::note_signal();
 }
 

@@ -6,11 +6,12 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::wire::Losses;
-use crate::names::{unnamed, Unnamed};
-use crate::profile::{Ending, Location, Profile, Stack};
-use crate::stack::End;
-use crate::text::{count, percent};
+use ustack_probes::wire::Losses;
+use ustack_probes::End;
+use ustack_process::Unnamed;
+use ustack_profile::text::{count, percent};
+use ustack_profile::{Ending, Location, Profile, Stack};
+use ustack_symbols::unnamed;
 
 /// What a profile lacks, beyond what its stacks show.
 #[derive(Default)]

@@ -17,9 +17,10 @@ use std::{fmt, fs, io, thread};
 use anyhow::{bail, Context, Result};
 
 use super::signals::Signal;
-use super::wire::{Scope, TARGET_PROCESS, TARGET_THREAD};
-use crate::process::{status_field, under, Pid};
-use crate::text;
+use ustack_probes::sys::poll;
+use ustack_probes::wire::{Scope, TARGET_PROCESS, TARGET_THREAD};
+use ustack_process::{status_field, under, Pid};
+use ustack_profile::text;
 
 /// How long a command gets to act on a signal.
 const GRACE: Duration = Duration::from_secs(3);
@@ -175,20 +176,6 @@ fn watch(id: u32, is_thread: bool) -> Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }
 
-/// Waits for input on any of `fds`, and tells which have some. Negative ones are ignored.
-pub fn poll<const N: usize>(fds: [RawFd; N], timeout: Duration) -> [bool; N] {
-    let mut fds = fds.map(|fd| libc::pollfd {
-        fd,
-        events: libc::POLLIN,
-        revents: 0,
-    });
-    let milliseconds = timeout.as_micros().div_ceil(1000) as i32;
-
-    // SAFETY: `fds` has `N` elements.
-    unsafe { libc::poll(fds.as_mut_ptr(), N as libc::nfds_t, milliseconds) };
-    fds.map(|fd| fd.revents != 0)
-}
-
 /// A command could not be started.
 #[derive(Debug)]
 pub struct NotRun(String, io::Error);
@@ -279,7 +266,7 @@ impl Running {
         if time_is_up || !self.exits_within(GRACE) {
             self.signal(libc::SIGTERM);
             if !self.exits_within(GRACE) {
-                text::say(&format!("process {} is still running", self.child.id()));
+                log::warn!("process {} is still running", self.child.id());
                 return Ok(signal.map_or(0, |signal| 128 + signal.number as u8));
             }
         }

@@ -54,6 +54,30 @@ pub fn print_lines(lines: String) {
     to_stderr(Kind::Lines, lines);
 }
 
+/// Shows what ustack's own crates log, as messages for the user.
+struct Messages;
+
+impl log::Log for Messages {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.target().starts_with("ustack")
+    }
+
+    fn log(&self, record: &log::Record) {
+        if self.enabled(record.metadata()) {
+            print_lines(format!("ustack: {}\n", record.args()));
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+/// Sends the crates' messages and status lines through standard error's queue.
+pub fn start() {
+    let _ = log::set_logger(&Messages);
+    log::set_max_level(log::LevelFilter::Info);
+    let _ = ustack_symbols::debuginfod::STATUS_LINE.set(status_line);
+}
+
 /// From now on no reader can keep the tool from exiting. A signal handler may call this.
 pub fn note_signal() {
     IS_SIGNALLED.store(true, Relaxed);

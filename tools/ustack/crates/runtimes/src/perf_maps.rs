@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Runtimes that ustack cannot read, but that name their code in a perf map if they are asked to.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::SUPPORTED;
+use ustack_profile::Location;
+
+/// The names of its files up to the first dot, the language, and what to do.
+const RUNTIMES: [(&[&str], &str, &str); 7] = [
+    (
+        &["node", "nodejs", "libnode"],
+        "JavaScript",
+        "run node with --perf-basic-prof --interpreted-frames-native-stack",
+    ),
+    (
+        &["deno"],
+        "JavaScript",
+        "run deno with --v8-flags=--perf-basic-prof,--interpreted-frames-native-stack",
+    ),
+    (
+        &["libjvm"],
+        "Java",
+        "use HotSpot 21, or run java with -XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions \
+         -XX:+DumpPerfMapAtExit, or with the first and then \"jcmd PID Compiler.perfmap\"",
+    ),
+    (&["libcoreclr"], ".NET", "set DOTNET_PerfMapEnabled=1"),
+    (&["beam"], "Erlang", "run erl with +JPperf true"),
+    (
+        &["ruby", "libruby", "libruby-3"],
+        "Ruby",
+        "run ruby 3.3 or later with --yjit-perf, which names compiled methods",
+    ),
+    (
+        &["wasmtime"],
+        "WebAssembly",
+        "run wasmtime with --profile=perfmap",
+    ),
+];
+
+fn runtime_of(location: &Location) -> Option<usize> {
+    let file = location.binary.as_ref()?.path.rsplit('/').next()?;
+    let stem = file.split('.').next()?;
+
+    RUNTIMES
+        .iter()
+        .position(|(names, ..)| names.contains(&stem))
+}
+
+/// 1 for generated code that has a name, -1 for such code without one, and else 0.
+fn score(location: &Location) -> i64 {
+    let name = location.functions.first().map_or("[", |it| &it.name);
+
+    match name {
+        "[generated code]" => -1,
+        _ if location.language.is_some() => 1,
+        _ if location.binary.is_some() || location.in_kernel || name.starts_with('[') => 0,
+        _ => 1,
+    }
+}
+
+/// A line for each such runtime in `stacks`, unless most of its generated code has names.
+pub fn hints<'a>(stacks: impl Iterator<Item = &'a [Rc<Location>]>) -> Vec<String> {
+    let mut scores: BTreeMap<usize, i64> = BTreeMap::new();
+    let mut known = FxHashMap::default();
+    let mut runtime_of = |location: &Rc<Location>| {
+        let binary = Rc::as_ptr(location.binary.as_ref()?);
+        *known.entry(binary).or_insert_with(|| runtime_of(location))
+    };
+    for stack in stacks {
+        if let Some(runtime) = stack.iter().find_map(&mut runtime_of) {
+            *scores.entry(runtime).or_default() += stack.iter().map(|it| score(it)).sum::<i64>();
+        }
+    }
+
+    let hint = |(runtime, _): (usize, _)| {
+        let (_, language, advice) = RUNTIMES[runtime];
+        format!("for {language} names, {advice}")
+    };
+    // With no generated code at all, a runtime that ustack reads has had nothing to show.
+    let is_read = |runtime: usize| {
+        SUPPORTED
+            .iter()
+            .any(|it| it.language.name == RUNTIMES[runtime].1)
+    };
+    let lacks = |&(runtime, score): &(usize, i64)| score < 0 || (score == 0 && !is_read(runtime));
+    scores.into_iter().filter(lacks).map(hint).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ustack_profile::Binary;
+
+    /// For one stack, which has a frame in `file` and frames of generated code with `names`.
+    fn hints_for(file: &str, names: &[&str]) -> String {
+        let mut native = Location::named("main");
+        native.binary = Some(Rc::new(Binary {
+            path: format!("/usr/lib/{file}"),
+            ..Binary::default()
+        }));
+        let generated = names.iter().map(|&name| Location::named(name));
+        let stack: Vec<_> = generated.chain([native]).map(Rc::new).collect();
+
+        hints([&stack[..]].into_iter()).concat()
+    }
+
+    #[test]
+    fn flags_are_named_until_a_perf_map_gives_the_names() {
+        let unnamed = "[generated code]";
+
+        assert!(hints_for("libnode.so.115", &[unnamed]).contains("--perf-basic-prof"));
+        assert!(hints_for("node", &[]).contains("--perf-basic-prof"));
+        assert!(hints_for("libjvm.so", &[unnamed]).contains("PreserveFramePointer"));
+        assert_eq!(hints_for("node", &["JS:f", "JS:g", unnamed]), "");
+        assert_eq!(hints_for("libjvm.so", &[]), "");
+        assert_eq!(hints_for("nodetool", &[unnamed]), "");
+    }
+}

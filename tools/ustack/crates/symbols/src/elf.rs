@@ -1,0 +1,279 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What names need of an ELF file.
+
+use addr2line::gimli::{
+    BaseAddresses, EhFrame, EhFrameHdr, EhFrameOffset, LittleEndian, UnwindSection,
+};
+use object::{
+    Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
+    SectionIndex, SymbolFlags, SymbolKind,
+};
+
+use crate::arch;
+use ustack_profile::text;
+
+/// The sections that each address is looked up in, since finding one by its name is slow.
+struct Shortcuts {
+    eh_frame_hdr: Option<SectionIndex>,
+    plts: [Option<SectionIndex>; 3],
+}
+
+pub struct Elf<'a>(pub object::File<'a>, Shortcuts);
+
+impl<'a> Elf<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let file = object::File::parse(bytes).ok()?;
+        let find = |name| Some(file.section_by_name(name)?.index());
+        let shortcuts = Shortcuts {
+            eh_frame_hdr: find(".eh_frame_hdr"),
+            plts: [".plt", ".plt.sec", ".plt.got"].map(find),
+        };
+
+        Some(Self(file, shortcuts))
+    }
+
+    pub fn build_id(&self) -> Option<&'a [u8]> {
+        self.0.build_id().ok()?
+    }
+
+    /// The name and the checksum of the separate debug file.
+    pub fn debug_link(&self) -> Option<(&'a [u8], u32)> {
+        self.0.gnu_debuglink().ok()?
+    }
+
+    /// The path and the ID of the file that holds part of this one's DWARF.
+    pub fn supplement_link(&self) -> Option<(&'a [u8], &'a [u8])> {
+        let standard = || self.debug_sup(false);
+
+        self.0.gnu_debugaltlink().ok().flatten().or_else(standard)
+    }
+
+    /// The ID that [`Self::supplement_link`] knows this file by.
+    pub fn supplement_id(&self) -> Option<&'a [u8]> {
+        self.debug_sup(true).map(|(_, id)| id).or(self.build_id())
+    }
+
+    /// The path and the checksum in DWARF 5's form of that link, which both of its ends have.
+    fn debug_sup(&self, is_supplement: bool) -> Option<(&'a [u8], &'a [u8])> {
+        let data = self.0.section_by_name(".debug_sup")?.data().ok()?;
+        let rest = data.strip_prefix(&[5, 0, is_supplement.into()])?;
+        let path = text::until_zero(rest);
+        let (&size, checksum) = rest.get(path.len() + 1..)?.split_first()?;
+
+        Some((path, checksum.get(..size.into())?))
+    }
+
+    pub fn has_dwarf(&self) -> bool {
+        self.0.has_debug_symbols()
+    }
+
+    pub fn is_go(&self) -> bool {
+        let has = |name| self.0.section_by_name(name).is_some();
+
+        has(".go.buildinfo") || has(".gopclntab")
+    }
+
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        self.0.segments().find_map(|segment| {
+            let (start, size) = segment.file_range();
+            let within = offset.checked_sub(start).filter(|&within| within < size)?;
+            segment.address().checked_add(within)
+        })
+    }
+
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        self.0.segments().find_map(|segment| {
+            let (start, size) = segment.file_range();
+            let within = address.checked_sub(segment.address())?;
+            start.checked_add(within).filter(|_| within < size)
+        })
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> Option<&'a [u8]> {
+        self.0.segments().find_map(|segment| {
+            let within = usize::try_from(address.checked_sub(segment.address())?).ok()?;
+            segment.data().ok()?.get(within..).filter(|b| !b.is_empty())
+        })
+    }
+
+    /// A thread in a system call stands just past it, perhaps in another inlined function.
+    pub fn back_into_syscall(&self, address: u64) -> u64 {
+        match self.bytes_at(address.wrapping_sub(arch::SYSCALL.len() as u64)) {
+            Some(code) if code.starts_with(arch::SYSCALL) => address.wrapping_sub(1),
+            _ => address,
+        }
+    }
+
+    /// Where the function around `address` begins, by the index that even stripped files keep.
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        let section = self.0.section_by_index(self.1.eh_frame_hdr?).ok()?;
+        let word = if self.0.is_64() { 8 } else { 4 };
+        let bases = BaseAddresses::default().set_eh_frame_hdr(section.address());
+        let header = EhFrameHdr::new(section.data().ok()?, LittleEndian);
+        let header = header.parse(&bases, word).ok()?;
+
+        let start = header.eh_frame_ptr().direct().ok()?;
+        let mut entries = EhFrame::new(self.bytes_at(start)?, LittleEndian);
+        entries.set_address_size(word);
+        let (bases, table) = (bases.set_eh_frame(start), header.table()?);
+        let entry = table.lookup(address, &bases).ok()?.direct().ok()?;
+        let offset = EhFrameOffset(entry.checked_sub(start)? as usize);
+        let entry = entries.fde_from_offset(&bases, offset, EhFrame::cie_from_offset);
+
+        Some(
+            entry
+                .ok()
+                .filter(|it| it.contains(address))?
+                .initial_address(),
+        )
+    }
+
+    /// The function that the PLT entry around `address` jumps to.
+    fn plt_target(&self, address: u64) -> Option<&'a [u8]> {
+        let (section, within) = self.1.plts.iter().find_map(|&index| {
+            let section = self.0.section_by_index(index?).ok()?;
+            let within = address.checked_sub(section.address())?;
+            (within < section.size()).then_some((section, within))
+        })?;
+        let (code, at) = (self.bytes_at(section.address())?, section.address());
+        let slot = arch::plt_slot(code, at, within as usize, section.align())?;
+
+        let (_, relocation) = self.0.dynamic_relocations()?.find(|(at, _)| *at == slot)?;
+        let RelocationTarget::Symbol(index) = relocation.target() else {
+            return None;
+        };
+        let symbol = self.0.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
+        symbol.name_bytes().ok()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Symbol<'a> {
+    pub address: u64,
+    pub size: u64,
+    pub name: &'a [u8],
+    /// The address is that of a resolver, which picks the function when the program starts.
+    pub is_indirect: bool,
+    is_local: bool,
+}
+
+impl<'a> Symbol<'a> {
+    pub fn function(address: u64, size: u64, name: &'a [u8]) -> Self {
+        Self {
+            address,
+            size,
+            name,
+            is_indirect: false,
+            is_local: false,
+        }
+    }
+}
+
+/// The functions of a binary, by address.
+pub struct Symbols<'a> {
+    binary: &'a Elf<'a>,
+    pub all: Vec<Symbol<'a>>,
+}
+
+impl<'a> Symbols<'a> {
+    pub fn of(binary: &'a Elf<'a>, debug: Option<&'a Elf<'a>>) -> Self {
+        let function = |symbol: object::Symbol<'a, 'a>| {
+            let is_code = symbol.kind() == SymbolKind::Text && !symbol.is_undefined();
+            let is_indirect = matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. }
+                if st_info & 0xf == object::elf::STT_GNU_IFUNC);
+
+            is_code.then_some(Symbol {
+                address: symbol.address(),
+                size: symbol.size(),
+                name: symbol.name_bytes().ok().filter(|name| !name.is_empty())?,
+                is_indirect,
+                is_local: symbol.is_local(),
+            })
+        };
+        let mut all: Vec<_> = debug
+            .into_iter()
+            .chain([binary])
+            .flat_map(|elf| elf.0.symbols().chain(elf.0.dynamic_symbols()))
+            .filter_map(function)
+            .collect();
+
+        all.sort_unstable_by_key(|symbol| symbol.address);
+        Self { binary, all }
+    }
+
+    pub fn extend(&mut self, more: impl Iterator<Item = Symbol<'a>>) {
+        self.all.extend(more);
+        self.all.sort_unstable_by_key(|symbol| symbol.address);
+    }
+
+    /// The plainest of the symbols for the function around `address`.
+    fn around(&self, address: u64) -> Option<&Symbol<'a>> {
+        /// How far to look back for a function that has other symbols inside it.
+        const NEIGHBOURS: usize = 32;
+
+        let before = &self.all[..self.all.partition_point(|s| s.address <= address)];
+        let nearest = before.last()?.address;
+        let covers = |symbol: &&Symbol| match symbol.size {
+            0 if symbol.address == nearest => {
+                let start = self.binary.function_start(address);
+                start.is_none_or(|start| start <= symbol.address)
+            }
+            size => address - symbol.address < size,
+        };
+        let plainness = |symbol: &&'_ Symbol<'a>| {
+            let underscores = symbol.name.iter().take_while(|&&b| b == b'_').count();
+            let Symbol { name, is_local, .. } = **symbol;
+            let is_versioned = name.contains(&b'@');
+            (
+                !symbol.address,
+                is_local,
+                is_versioned,
+                underscores,
+                name.len(),
+                name,
+            )
+        };
+
+        let near = before.iter().rev().take(NEIGHBOURS);
+        near.filter(covers).min_by_key(plainness)
+    }
+
+    /// [`Elf::back_into_syscall`], unless a function begins at `address`.
+    pub fn back_into_syscall(&self, address: u64) -> u64 {
+        match self.all.binary_search_by_key(&address, |s| s.address) {
+            Ok(_) => address,
+            Err(_) => self.binary.back_into_syscall(address),
+        }
+    }
+
+    pub fn name(&self, address: u64) -> Option<String> {
+        let is_native = self.binary.0.architecture() == arch::WALKED[0];
+
+        match self.binary.plt_target(address).filter(|_| is_native) {
+            Some(target) => Some(crate::demangled(target) + "@plt"),
+            None => Some(crate::demangled(self.around(address)?.name)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_index_agrees_with_the_symbols_on_where_functions_start() {
+        let bytes = std::fs::read("/proc/self/exe").unwrap();
+        let elf = Elf::parse(&bytes).unwrap();
+        let mut ours = Symbols::of(&elf, None).all;
+        ours.retain(|it| it.name.starts_with(b"_ZN14ustack_symbols") && it.size > 0);
+
+        assert!(ours.len() > 100);
+        for Symbol { address, size, .. } in ours {
+            assert_eq!(elf.function_start(address), Some(address));
+            assert_eq!(elf.function_start(address + size - 1), Some(address));
+            assert_ne!(elf.function_start(address + size), Some(address));
+        }
+    }
+}
