@@ -38,6 +38,7 @@ endif
 
 ifneq ($(ustack-task-work),)
 RUSTFLAGS_src/ustack_core.o += --cfg ustack_task_work
+CFLAGS_src/sys/services.o += -DUSTACK_CAN_DEFER
 else ifdef need-modorder
 $(info ustack: this kernel does not export task_work_add, so deferred requests will return -ENOSYS; all else works)
 endif

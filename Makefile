@@ -84,7 +84,7 @@ bench:
 	@$(TEST_ENV) --with bench tools/bench/run
 
 bench-quick:
-	@$(TEST_ENV) --with bench tools/bench/run counts sampling --rows --jobs 2 --check \
+	@$(TEST_ENV) --with bench tools/bench/run counts sampling peers --rows --jobs 2 --check \
 		--only java node go musl perl sqlite3 python3 gcc clang
 
 clean:

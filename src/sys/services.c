@@ -33,6 +33,18 @@ static int set_cache_limit(const char *text, const struct kernel_param *param)
 	return err;
 }
 
+static int refuse_to_set(const char *text, const struct kernel_param *param)
+{
+	return -EPERM;
+}
+
+static bool can_defer = __is_defined(USTACK_CAN_DEFER);
+
+static const struct kernel_param_ops can_defer_ops = {
+	.set = refuse_to_set,
+	.get = param_get_bool,
+};
+
 static const struct kernel_param_ops max_depth_ops = {
 	.set = set_max_depth,
 	.get = param_get_uint,
@@ -43,6 +55,8 @@ static const struct kernel_param_ops cache_limit_ops = {
 	.get = param_get_uint,
 };
 
+module_param_cb(can_defer, &can_defer_ops, &can_defer, 0444);
+MODULE_PARM_DESC(can_defer, "Whether this kernel allows deferred requests (read-only)");
 module_param_cb(max_depth, &max_depth_ops, &ustack_max_depth, 0644);
 MODULE_PARM_DESC(max_depth, "The most frames in one walk, 1 to 65536 (default 1024)");
 module_param_cb(cache_limit_kb, &cache_limit_ops, &ustack_cache_limit_kb, 0644);

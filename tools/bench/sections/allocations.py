@@ -5,6 +5,7 @@ import subprocess
 
 from bench import OUT, in_guest, table, verdict
 
+MOST_A_PAIR = 10_000
 LIBC = "/usr/lib/x86_64-linux-gnu/libc.so.6"
 # As bcc's memleak does it, with a return probe and frame pointers.
 PEER = f"""
@@ -30,7 +31,8 @@ def compare() -> None:
         return int(printed.split()[0])
 
     rows = [(name, instructions(command)) for name, command in recorders.items()]
-    table(("", "instructions a pair"), rows)
+    target = {"ustack record -e alloc": verdict(rows[1][1], MOST_A_PAIR)}
+    table(("", "instructions a pair", "target"), [(*it, target.get(it[0], "")) for it in rows])
 
     starts = []
     for name in list(recorders)[:2]:

@@ -16,11 +16,12 @@ from bench import OUT, in_guest, table, verdict
 from commands import PROGRAMS
 from guests import NATIVE
 from recordings import QUIET_GUEST
+from spending import by_kernel_threads, by_process
 
 # Under --icount a nanosecond of CPU time is an instruction, so this is a minute.
 PERIOD = 60e9
 FREQUENCY = 19
-TARGET_PERCENT = 0.5
+TARGET_PERCENT = 0.3
 # One that starts few programs, and one that starts many.
 WORKLOADS = (("perl",), ("python3", "gcc"))
 SOURCES = [f"{OUT}/gcc-{name}.i" for name in ("stepped", "signal")]
@@ -39,16 +40,10 @@ class Receiver(http.server.BaseHTTPRequestHandler):
         pass
 
 
-def spent_by(pid: object) -> int:
-    files = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(file.read_text().split()[0]) for file in files)
-
-
 def spent_by_the_rest() -> float:
     """By the programs, with the BPF programs and walks that ran in them, and by kernel threads."""
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    kernel_threads = Path("/proc/2/task/2/children").read_text().split()
-    return (usage.ru_utime + usage.ru_stime) * 1e9 + sum(map(spent_by, kernel_threads))
+    return (usage.ru_utime + usage.ru_stime) * 1e9 + by_kernel_threads()
 
 
 def run_round(names: tuple[str, ...]) -> float:
@@ -79,21 +74,21 @@ def measure(names: tuple[str, ...]) -> None:
 
     # What goes on all the time, once the period's files are open.
     with start(FREQUENCY, server.server_port) as tool:
-        starting = spent_by(tool.pid)
+        starting = by_process(tool.pid)
         work()
-        before = spent_by(tool.pid)
+        before = by_process(tool.pid)
         added = work() - min(alone, again)
-        reading = spent_by(tool.pid) - before
+        reading = by_process(tool.pid) - before
         tool.kill()
 
     # What comes once in a period: one round gets as many samples as a minute would.
     with start(round(FREQUENCY * PERIOD / alone), server.server_port) as tool:
-        before = spent_by(tool.pid)
+        before = by_process(tool.pid)
         work()
         tool.send_signal(signal.SIGUSR2)
         size = received.get()
         time.sleep(0.05)
-        once = spent_by(tool.pid) - before
+        once = by_process(tool.pid) - before
         peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{tool.pid}/status").read_text())[0]
         assert tool.stderr
         print(

@@ -95,17 +95,16 @@ def tool_path(arch: Arch) -> Path:
 
 
 def _manifests() -> list[Path]:
-    return sorted([*CRATE.glob("Cargo.*"), *CRATE.glob("crates/*/Cargo.toml")])
+    members = [*CRATE.glob("crates/*/Cargo.toml"), CRATE / "example/Cargo.toml"]
+    return sorted([*CRATE.glob("Cargo.*"), *members])
 
 
 def _tool_inputs(program: Path) -> list[Path]:
-    """The files that cargo says the tool was made from."""
-    rule = program.with_suffix(".d")
-    words = re.findall(r"(?:\\ |\S)+", rule.read_text())[1:] if rule.exists() else []
-    paths = [Path(word.replace("\\ ", " ")) for word in words]
-    # A folder stands for all that is below it.
-    below = [file for path in paths if path.is_dir() for file in path.rglob("*")]
-    return [program, rule, *_manifests(), *paths, *below]
+    """The files that cargo says the tool and its example were made from."""
+    rules = [program.with_suffix(".d"), program.with_name("ustack-example.d")]
+    texts = (rule.read_text() for rule in rules if rule.exists())
+    words = [word for text in texts for word in re.findall(r"(?:\\ |\S)+", text)[1:]]
+    return [program, *rules, *_manifests(), *(Path(word.replace("\\ ", " ")) for word in words)]
 
 
 def tool(arch: Arch) -> None:
@@ -124,7 +123,7 @@ def tool(arch: Arch) -> None:
     def build() -> None:
         step(
             "building the ustack tool",
-            *("cargo", "build", "--release"),
+            *("cargo", "build", "--release", "--workspace"),
             *([f"--target={arch.rust_target}"] if arch.foreign else []),
             cwd=CRATE,
             env=arch.variables,

@@ -6,6 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::exit;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
@@ -14,10 +15,11 @@ use clap::{value_parser, Arg, ArgAction, ArgGroup, ArgMatches, Command};
 use clap_complete::Shell;
 
 use crate::dump;
-use crate::record::{Event, Options, Target};
+use crate::record::{Options, Target};
+use ustack_events::{Event, EVENTS};
 use ustack_formats::Endpoint;
 use ustack_probes::{Cut, MAX_DEPTH};
-use ustack_profile::text;
+use ustack_profile::{text, Unit};
 use ustack_symbols::lookup;
 
 /// What was asked for.
@@ -35,18 +37,7 @@ Examples:
   ustack dump 1234                         where its threads are now
   ustack inspect /usr/bin/python3          how well a binary can be unwound";
 
-const RECORD_HELP: &str = "\
-Events:
-  cpu                    time on a CPU, sampled HZ times a second
-  off-cpu                time asleep
-  lock                   time waiting for kernel locks and futexes
-  alloc                  bytes allocated by malloc, new and their like
-  leak                   those of them that are not freed by the end
-  page-faults            page faults
-  CATEGORY:TRACEPOINT    hits of a kernel tracepoint
-  kprobe:FUNCTION        calls of a function in the kernel
-  uprobe:FILE:FUNCTION   calls of a function in a program or library
-
+const RECORD_EXAMPLES: &str = "\
 Examples:
   ustack record -o flame.svg -- python3 job.py
   ustack record -a -d 30 -o machine.pb.gz
@@ -91,16 +82,23 @@ fn as_name(text: &str) -> &str {
 struct EventParser;
 
 impl TypedValueParser for EventParser {
-    type Value = Event;
+    type Value = Arc<dyn Event>;
 
-    fn parse_ref(&self, of: &Command, arg: Option<&Arg>, it: &OsStr) -> Result<Event, clap::Error> {
-        let parser = StringValueParser::new().try_map(|text| text.parse::<Event>());
+    fn parse_ref(
+        &self,
+        of: &Command,
+        arg: Option<&Arg>,
+        it: &OsStr,
+    ) -> Result<Self::Value, clap::Error> {
+        let parser = StringValueParser::new().try_map(|text| ustack_events::parse(&text));
 
         parser.parse_ref(of, arg, it)
     }
 
     fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue>>> {
-        Some(Box::new(Event::NAMES.into_iter().map(PossibleValue::new)))
+        Some(Box::new(
+            ustack_events::completions().map(PossibleValue::new),
+        ))
     }
 }
 
@@ -122,6 +120,11 @@ fn record() -> Command {
         let name = as_name(text);
         ids(text).ok_or(format!("expected process IDs; type -p $(pgrep -d, {name})"))
     };
+    let events = Vec::from_iter(
+        EVENTS
+            .iter()
+            .map(|it| format!("  {:22} {}\n", it.form, it.help)),
+    );
     let tids = |text: &str| ids(text).ok_or("expected thread IDs, as ps -T -p PID shows them");
 
     Command::new("record")
@@ -129,7 +132,7 @@ fn record() -> Command {
         .override_usage(
             "ustack record [OPTIONS] [-p PIDS | -t TIDS | -a | --cgroup PATH] [-- COMMAND...]",
         )
-        .after_help(RECORD_HELP)
+        .after_help(format!("Events:\n{}\n{RECORD_EXAMPLES}", events.concat()))
         .args([
             option("event", "EVENT", "What to record")
                 .short('e')
@@ -281,18 +284,19 @@ fn target(matches: &ArgMatches) -> (Target, Option<Vec<OsString>>) {
 
 fn record_options(matches: &ArgMatches) -> Options {
     let (target, command) = target(matches);
+    let frequency = given(matches, "frequency");
     let (event, no_idle) = (
-        given::<Event>(matches, "event"),
+        given::<Arc<dyn Event>>(matches, "event"),
         matches.get_flag("no-idle"),
     );
 
-    if no_idle && !event.is_wait() {
+    if no_idle && event.unit(frequency) != Unit::Nanoseconds {
         refuse("--no-idle is for -e off-cpu and -e lock");
     }
     Options {
         event,
         no_idle,
-        frequency: given(matches, "frequency"),
+        frequency,
         duration: matches.get_one("duration").copied(),
         cut: Cut {
             max_stack: matches.get_one("max-stack").copied().unwrap_or(MAX_DEPTH),

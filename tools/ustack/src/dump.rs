@@ -9,12 +9,10 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use anyhow::{bail, Context, Result};
 
 use ustack_probes::device::Device;
-use ustack_probes::Cut;
 use ustack_process::{raise_file_limit, status_field, Files, Pid, Space};
-use ustack_profile::text;
-use ustack_runtimes::Runtimes;
-use ustack_runtimes::Stack;
-use ustack_symbols::{Names, Place};
+use ustack_profile::{text, Location};
+use ustack_runtimes::{Runtimes, Stack, Woven};
+use ustack_symbols::{Namer, Places};
 
 pub struct Options {
     pub pid: u32,
@@ -29,7 +27,7 @@ struct Thread {
     state: String,
     /// Innermost first, if they were asked for.
     kernel: Vec<String>,
-    stack: io::Result<Stack>,
+    stack: io::Result<Stack<'static>>,
 }
 
 fn thread_ids(pid: u32) -> Result<Vec<u32>> {
@@ -73,7 +71,7 @@ fn look_at(
     pid: u32,
     tid: u32,
     with_kernel: bool,
-    walk: impl FnOnce() -> io::Result<Stack>,
+    walk: impl FnOnce() -> io::Result<Stack<'static>>,
 ) -> Thread {
     let comm = fs::read(format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
     let state = status_field(tid, "State").unwrap_or_default();
@@ -96,19 +94,28 @@ fn why_not(error: &io::Error) -> String {
     }
 }
 
-fn print(out: &mut impl Write, thread: &Thread, places: &[Place], names: &Names) -> io::Result<()> {
+fn print(
+    out: &mut impl Write,
+    thread: &Thread,
+    woven: Option<&Woven>,
+    locations: &[Location],
+) -> io::Result<()> {
     let mut number = 0;
     for function in &thread.kernel {
         writeln!(out, "#{number:<3} {:18} {function} [kernel]", "")?;
         number += 1;
     }
 
-    let stack = match &thread.stack {
-        Ok(stack) => stack,
-        Err(error) => return writeln!(out, "    [no stack: {}]", why_not(error)),
+    let (stack, woven) = match (&thread.stack, woven) {
+        (Ok(stack), Some(woven)) => (stack, woven),
+        (Err(error), _) => return writeln!(out, "    [no stack: {}]", why_not(error)),
+        (Ok(_), None) => return Ok(()),
     };
-    for (frame, place) in stack.frames.iter().zip(places) {
-        let location = names.location(place);
+    for (index, &place) in woven.places.iter().enumerate() {
+        let (frame, location) = (
+            stack.frames[woven.frame_of(index)],
+            &locations[place as usize],
+        );
 
         for (depth, function) in location.functions.iter().enumerate() {
             write!(out, "#{number:<3} {:#018x} ", frame.address)?;
@@ -124,7 +131,7 @@ fn print(out: &mut impl Write, thread: &Thread, places: &[Place], names: &Names)
             number += 1;
         }
     }
-    match stack.end.reason() {
+    match woven.end.reason() {
         Some(reason) => writeln!(out, "    [cut: {reason}]"),
         None => Ok(()),
     }
@@ -165,38 +172,37 @@ pub fn run(options: &Options) -> Result<()> {
             result => result.context("cannot read kernel stacks")?,
         };
     }
-    let mut device = Device::open(Cut::NONE)?;
+    let mut device = Device::open()?;
 
-    // Before the walks, for a process that is about to exit; `place` looks again if it must.
+    // Before the walks, for a process that is about to exit; `resolve` looks again if it must.
     let mut files = Files::default();
     let mut space = Space::default();
     space.load(live, &mut files);
 
-    let mut runtimes = Runtimes::new((!options.native).then_some(Cut::NONE), None);
+    let mut runtimes = if options.native {
+        Runtimes::default()
+    } else {
+        Runtimes::new(None)
+    };
     let mut walk = |tid| runtimes.walk(&mut device, &space, pid.visible, tid);
-    let mut threads: Vec<_> = tids
+    let threads: Vec<_> = tids
         .iter()
         .map(|&tid| look_at(pid.visible, tid, options.kernel, || walk(tid)))
         .collect();
-    let places: Vec<Vec<_>> = threads
-        .iter_mut()
-        .map(|thread| match &mut thread.stack {
-            Ok(stack) => {
-                let mut places =
-                    ustack_symbols::places(&mut space, &stack.frames, live, &mut files);
-                *stack = runtimes.weave(&space, stack, &mut places, 1).into_owned();
-                places
-            }
-            Err(_) => Vec::new(),
-        })
-        .collect();
-    let names = Names::of(places.iter().flatten());
+    let mut places = Places::default();
+    let weave = |thread: &Thread| {
+        let stack = thread.stack.as_ref().ok()?;
+        let native = places.resolve(&stack.frames, &mut space, live, &mut files);
+        Some(runtimes.weave(&space, stack, &mut places, native, 1))
+    };
+    let woven: Vec<_> = threads.iter().map(weave).collect();
+    let names = Namer::default().name(places.all());
 
     let mut groups: Vec<(Vec<&Thread>, Vec<u8>)> = Vec::new();
     let mut by_frames = BTreeMap::new();
-    for (thread, places) in threads.iter().zip(&places) {
+    for (thread, woven) in threads.iter().zip(&woven) {
         let mut frames = Vec::new();
-        print(&mut frames, thread, places, &names)?;
+        print(&mut frames, thread, woven.as_ref(), &names.locations)?;
         let key = (frames.clone(), if options.group { 0 } else { thread.tid });
         let index = *by_frames.entry(key).or_insert(groups.len());
         match groups.get_mut(index) {
@@ -217,9 +223,9 @@ pub fn run(options: &Options) -> Result<()> {
         let files = text::count(files, "file");
         log::warn!("no names from {files}: {}", why.reason());
     }
-    let named = |places: &Vec<_>| Vec::from_iter(places.iter().map(|p| names.location(p).clone()));
-    let stacks: Vec<_> = places.iter().map(named).collect();
-    for note in runtimes.take_notes(stacks.iter().map(Vec::as_slice)) {
+    let stacks = woven.iter().flatten().map(|it| &it.places[..]);
+    let hints = (!options.native).then(|| ustack_runtimes::hints(&names.locations, stacks));
+    for note in [runtimes.take_notes(), hints.unwrap_or_default()].concat() {
         log::warn!("{note}");
     }
     if threads.iter().all(|thread| thread.stack.is_err()) {

@@ -23,8 +23,8 @@ use cli::Action;
 use ustack_profile::text;
 
 fn main() -> ExitCode {
-    if std::env::args_os().next() == Some(record::GUARD_NAME.into()) {
-        return record::guard::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    if std::env::args_os().next() == Some(ustack_events::GUARD_NAME.into()) {
+        return ustack_events::guard::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     streams::start();
     let result = match cli::parse() {

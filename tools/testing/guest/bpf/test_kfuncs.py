@@ -45,3 +45,8 @@ class Kfuncs(Cases, program="bpf/kfuncs"):
 @support.stock_only
 class Helpers(Cases, program="bpf/helpers"):
     pass
+
+
+@support.shared
+class StackIds(Cases, program="bpf/stackid"):
+    pass

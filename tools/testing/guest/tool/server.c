@@ -104,6 +104,29 @@ static long map_code(int files, int times)
 	return time_off_cpu() - before;
 }
 
+static void take_paths(unsigned int turns);
+
+static FRAME void left_turn(unsigned int turns)
+{
+	take_paths(turns);
+}
+
+static FRAME void right_turn(unsigned int turns)
+{
+	take_paths(turns);
+}
+
+/* Has one hit at the end of each path of so many @turns. */
+static FRAME void take_paths(unsigned int turns)
+{
+	if (!turns) {
+		hit();
+		return;
+	}
+	left_turn(turns - 1);
+	right_turn(turns - 1);
+}
+
 static void *serve(void *main_thread);
 
 static unsigned long obey(char *line)
@@ -126,6 +149,8 @@ static unsigned long obey(char *line)
 		return labs(map_code(number, 1));
 	} else if (!strcmp(verb, "flood")) {
 		map_code(1, number);
+	} else if (!strcmp(verb, "paths")) {
+		take_paths(number);
 	} else if (!strcmp(verb, "retire")) {
 		MUST(!pthread_create(&heir, NULL, serve, (void *)pthread_self()));
 		pthread_exit(NULL);

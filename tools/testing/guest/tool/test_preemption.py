@@ -14,22 +14,19 @@ from .ustack import HIT, program
 ATOMIC = {
     *("on_timer", "on_kprobe", "on_mapping", "hold_mapper", "check_program", "on_stack"),
     *("on_sleep", "on_wake", "on_fork", "check_child", "on_move", "check_moved"),
-    *("on_free", "forget_walks"),
+    *("on_free",),
 }
 EVENTS = ("cpu", "lock", "leak", HIT, "kprobe:vfs_fsync", LEAKY)
-SOURCES = ("tools/ustack/bpf", "samples/bpf")
+SOURCES = ("tools/ustack/crates", "samples/bpf")
 
 
 def defined_programs() -> set[str]:
     files = (path for it in SOURCES for path in (support.CHECKOUT / it).rglob("*.[ch]"))
     text = "".join(path.read_text() for path in files)
     names = set(re.findall(r'^SEC\(".*"\)\nint (?:BPF_PROG\()?(\w+)', text, re.MULTILINE))
-    # Two are loaded only for an instant, and each of the tool's objects lacks one.
-    return (
-        names
-        - {"can_defer", "meet_tool"}
-        - ({"forget_walks"} if support.DEFERRED else {"on_stack", "on_open"})
-    )
+    # Two are loaded only for an instant.
+    unseen = {"meet_tool", "meet_workers"}
+    return names - unseen - (set() if support.DEFERRED else {"on_stack", "on_open"})
 
 
 class Preemption(ServerTest):
@@ -56,7 +53,7 @@ class Preemption(ServerTest):
             self.start_tool("-e", event, "--cgroup", cgroup, "-o", self.folded)
             self.look()
             self.stop()
-        self.start_tool("-o", self.folded, "--", "cat")
+        self.start_tool("-o", self.folded, "--", "python3", "-c", "input()")
         self.look()
         self.stop(status=128 + signal.SIGTERM)
         if support.DEFERRED:

@@ -8,7 +8,7 @@ mod series;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
-use std::{env, fs, mem};
+use std::{fs, mem};
 
 use anyhow::{anyhow, Context, Error, Result};
 use ustack_formats::{Endpoint, Format, Pusher, FOLDED, REPORT};
@@ -19,25 +19,14 @@ use series::{LocalTime, Series};
 use ustack_profile::text;
 use ustack_profile::{Detail, Profile};
 
-/// Where a recording goes that cannot go where it should, after `$TMPDIR`.
-const SPARE_FOLDERS: [&str; 4] = ["/var/tmp", "/tmp", ".", "/dev/shm"];
-
-/// Saves the profile under a new name, in the first folder that takes it.
+/// Saves the profile under a new name in `$TMPDIR`.
 fn save_elsewhere(format: Format, profile: &Profile) -> Option<PathBuf> {
     let bytes = format.encode(profile).ok()?;
-    let save = |folder: PathBuf| {
-        let mut name = tempfile::Builder::new();
-        let new = name.prefix("ustack-").suffix(format.extension);
-        let new = new.tempfile_in(folder).ok()?;
+    let mut name = tempfile::Builder::new();
+    let new = name.prefix("ustack-").suffix(format.extension).tempfile().ok()?;
 
-        file::write_and_sync(new.as_file(), &bytes).ok()?;
-        new.into_temp_path().keep().ok()
-    };
-
-    let mut folders = [env::temp_dir()]
-        .into_iter()
-        .chain(SPARE_FOLDERS.map(PathBuf::from));
-    folders.find_map(save)
+    file::write_and_sync(new.as_file(), &bytes).ok()?;
+    new.into_temp_path().keep().ok()
 }
 
 /// Prints folded stacks, waits for the reader, and tells whether that has worked.
@@ -53,9 +42,8 @@ fn print_folded(profile: &Profile) -> bool {
 /// Keeps a profile that `error` has stopped, and adds to the error where it is.
 fn rescue(profile: &Profile, format: Format, error: &Error) -> Error {
     let error = text::one_line(error);
-    let saved = save_elsewhere(format, profile);
 
-    match saved.or_else(|| save_elsewhere(FOLDED, profile)) {
+    match save_elsewhere(format, profile) {
         Some(path) => anyhow!("{error}; the recording is in {}", text::path(&path)),
         None if print_folded(profile) => {
             anyhow!("{error}; the recording is on standard output, as folded stacks")

@@ -4,7 +4,7 @@
 
 use std::mem;
 use std::path::Path;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -13,8 +13,8 @@ use ustack_profile::Cgroup;
 
 #[derive(Default)]
 pub struct Cgroups {
-    current: FxHashMap<u64, Rc<Cgroup>>,
-    previous: FxHashMap<u64, Rc<Cgroup>>,
+    current: FxHashMap<u64, Arc<Cgroup>>,
+    previous: FxHashMap<u64, Arc<Cgroup>>,
 }
 
 /// Docker, containerd, CRI-O and Podman put a container's ID, 64 hexadecimal digits, in the name
@@ -34,10 +34,11 @@ impl Cgroups {
         let path = if is_whole { "" } else { "..." }.to_owned() + &text::path(path);
         let container = container_id(&path).map(str::to_owned);
 
-        self.current.insert(id, Rc::new(Cgroup { path, container }));
+        self.current
+            .insert(id, Arc::new(Cgroup { path, container }));
     }
 
-    pub fn get(&self, id: u64) -> Option<Rc<Cgroup>> {
+    pub fn get(&self, id: u64) -> Option<Arc<Cgroup>> {
         self.current.get(&id).or(self.previous.get(&id)).cloned()
     }
 

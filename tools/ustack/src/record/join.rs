@@ -1,579 +1,463 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Joining each sample to its user stack, and adding up the equal ones.
+//! The reader's work on each record: decoding it, joining a sample to its stack, and adding up.
+//!
+//! Nothing here waits, opens a file or looks at another process.
 
-use std::collections::hash_map::Entry;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use ustack_probes::wire::{self, Header, Sample};
+use ustack_probes::{End, Joiner, Note, Record, SentStack};
+use ustack_profile::{Ending, Moment};
 
-use super::cgroups::Cgroups;
-use super::processes::Processes;
-use ustack_events::heap::Heap;
-use ustack_probes::wire::{Header, Record, Sample};
-use ustack_probes::End;
-use ustack_profile::text;
-use ustack_profile::{Detail, Ending, Moment, Origin, Tally};
-use ustack_runtimes::Stack;
-use ustack_symbols::Place;
+use super::batch::{Batch, KernelSide, Key, Seen, UserSide};
+use super::stack_ids::StackIds;
 
-/// A stack can be one kernel entry late. One that is later than this was lost.
-const MAX_WAITING_ENTRIES: usize = 4;
-/// A stack can come before its sample, and an interrupt's stack and sample between the two.
-const MAX_DELIVERED: usize = 3;
-
-/// What a sample knows without its user stack.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct KernelSide {
-    pub comm: [u8; 16],
-    pub addresses: Vec<u64>,
-    pub for_lock: bool,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct UserSide {
-    pub places: Vec<Place>,
-    pub ending: Ending,
-    pub origin: Option<Rc<Origin>>,
-}
-
-/// The samples of one stack.
-#[derive(Default)]
-pub struct Seen {
-    pub tally: Tally,
-    pub moments: Vec<Moment>,
-}
-
-/// A thread that owes a user stack.
-pub struct Debt {
+/// A thread whose samples lack their user stack as a period ends, since it is still in the kernel.
+pub struct PendingStack {
     pub task: Header,
     /// That of its latest samples, if any are waiting.
     cookie: Option<u64>,
-    pub walked: Option<Stack>,
+    /// How the tracker's own walk of the thread has ended, if it could be walked.
+    pub walked: Option<End>,
 }
 
-/// The samples of one kernel entry.
-struct Waiting {
-    cookie: u64,
-    /// The task as it was at the first sample.
-    task: Header,
-    cgroup: u64,
-    /// Of an allocation, which has its entry to itself.
-    block: u64,
-    allocator: u64,
-    samples: FxHashMap<KernelSide, Seen>,
-}
-
-/// A stack that has come, which later samples of the same entry share.
-struct Delivered {
-    cookie: u64,
-    stack: Stack,
-    /// The task as it was at the entry's first sample, once there has been one.
-    asker: Option<Header>,
-}
-
+/// One thread's waits, which periods can cut into parts.
 #[derive(Default)]
-struct Thread {
-    waiting: Vec<Waiting>,
-    /// The latest stack, after those that no sample has had yet.
-    delivered: Vec<Delivered>,
-    /// A stack that stands if the task has moved on by the time of the better one.
-    first: Option<(u64, Stack)>,
+struct Waits {
     /// When the wait began that ended last.
-    ended_wait: u64,
-    /// A wait that outlasts the period, and its kernel stack.
-    open_wait: Option<(Header, Sample, Vec<u64>)>,
+    ended: u64,
+    /// A wait that outlasts the period.
+    open: Option<(Key, Sample)>,
     /// When a wait began, and how much of it earlier periods have counted.
     counted: (u64, u64),
 }
 
+impl Waits {
+    /// The part of a wait that earlier periods have not counted.
+    fn uncounted(&self, sample: &Sample) -> Moment {
+        let (since, counted) = self.counted;
+        let counted = if sample.measure.since == since {
+            counted
+        } else {
+            0
+        };
+
+        Moment {
+            time: if sample.time == 0 {
+                0
+            } else {
+                sample.time + counted
+            },
+            weight: sample.measure.weight.saturating_sub(counted),
+        }
+    }
+}
+
 #[derive(Default)]
-pub struct Joiner {
-    threads: FxHashMap<u64, Thread>,
-    pub processes: Processes,
-    cgroups: Cgroups,
-    heap: Heap<(UserSide, KernelSide)>,
-    detail: Detail,
-    /// Many kernel stacks share one user stack.
-    pub stacks: FxHashMap<UserSide, FxHashMap<KernelSide, Seen>>,
+pub struct Join {
+    joiner: Joiner<Key, Seen, Arc<SentStack>>,
+    /// These two are by thread.
+    waits: FxHashMap<u64, Waits>,
+    /// A cookie and a stack that stands if the task has moved on by the time of the better one.
+    provisional: FxHashMap<u64, (u64, Arc<SentStack>)>,
+    pub ids: StackIds,
+    pub batch: Batch,
+    /// How many there have been, for the status line.
     pub samples: u64,
 }
 
-impl Thread {
-    /// Takes from a wait what earlier periods have counted.
-    fn discount(&self, sample: &mut Sample) {
-        let (since, counted) = self.counted;
-
-        if sample.since == since {
-            sample.weight = sample.weight.saturating_sub(counted);
-            if sample.time != 0 {
-                sample.time += counted;
-            }
-        }
-    }
-}
-
-impl Waiting {
-    fn new(task: Header, sample: &Sample, addresses: Vec<u64>) -> Self {
-        let mut waiting = Self {
-            cookie: sample.cookie,
-            task,
-            cgroup: sample.cgroup,
-            block: sample.block,
-            allocator: sample.allocator,
-            samples: FxHashMap::default(),
-        };
-        waiting.add(sample, addresses);
-        waiting
-    }
-
-    fn add(&mut self, sample: &Sample, addresses: Vec<u64>) {
-        let side = KernelSide {
+fn key(sample: &Sample, kernel: &[u64]) -> Key {
+    Key {
+        task: sample.header,
+        cgroup: sample.cgroup,
+        block: sample.measure.block,
+        allocator: sample.measure.allocator,
+        kernel: KernelSide {
             comm: sample.comm,
-            addresses,
-            for_lock: sample.for_lock != 0,
-        };
-        let Sample { time, weight, .. } = *sample;
-        let seen = self.samples.entry(side).or_default();
-
-        seen.tally += Tally { samples: 1, weight };
-        if time != 0 {
-            seen.moments.push(Moment { time, weight });
-        }
+            addresses: kernel.into(),
+            for_lock: sample.has(wire::SAMPLE_FOR_LOCK),
+        },
     }
 }
 
-impl Joiner {
-    pub fn new(processes: Processes, detail: Detail) -> Self {
-        Self {
-            processes,
-            detail,
-            ..Self::default()
+const LOST: UserSide = UserSide::Missing(Ending::Lost);
+
+/// What a [`Joiner`] passes its events to.
+fn into(batch: &mut Batch) -> impl FnMut(Key, Seen, Option<&Arc<SentStack>>) + '_ {
+    |key, seen, stack| batch.add_samples(key, stack.cloned().map_or(LOST, UserSide::Sent), seen)
+}
+
+impl Join {
+    fn stack_of(&mut self, sample: &Sample, words: &[u64]) -> Option<Arc<SentStack>> {
+        if sample.has(wire::SAMPLE_ID_ONLY) {
+            return self.ids.get(sample.stack_id);
         }
+        let stack = Arc::new(SentStack::new(sample, words)?);
+
+        if sample.stack_id != 0 {
+            self.ids.insert(sample.stack_id, stack.clone());
+        }
+        Some(stack)
     }
 
-    fn origin(&self, waiting: &Waiting) -> Rc<Origin> {
-        let program = self.processes.program(&waiting.task);
-
-        Rc::new(Origin {
-            pid: waiting.task.pid,
-            tid: waiting.task.tid,
-            program: program.map(|path| text::path(path).into()),
-            cgroup: self.cgroups.get(waiting.cgroup),
-        })
-    }
-
-    fn settle(&mut self, waiting: Waiting, stack: Result<&Stack, Ending>) {
-        let samples = waiting.samples.values().map(|it| it.tally.samples).sum();
-        let entered = stack.ok().and_then(|it| it.entered_at(waiting.allocator));
-        let stack = entered.as_ref().map_or(stack, Ok);
-        let placed = stack.map(|stack| self.processes.places(&waiting.task, stack, samples));
-        let user = UserSide {
-            ending: match placed {
-                _ if waiting.task.in_kernel_only != 0 => Ending::KernelOnly,
-                Ok((_, end)) => Ending::Walked(end),
-                Err(ending) => ending,
-            },
-            places: placed.map_or(Vec::new(), |(places, _)| places),
-            origin: (self.detail >= Detail::Origins).then(|| self.origin(&waiting)),
-        };
-
-        if waiting.block != 0 {
-            for (kernel, Seen { tally, moments }) in waiting.samples {
-                let (time, weight) = (moments.first().map_or(0, |it| it.time), tally.weight);
-                let (stack, moment) = ((user.clone(), kernel), Moment { time, weight });
-                self.heap
-                    .allocate(&waiting.task, waiting.block, stack, moment);
-            }
-            return;
-        }
-        match self.stacks.entry(user) {
-            Entry::Vacant(entry) => drop(entry.insert(waiting.samples)),
-            Entry::Occupied(mut entry) => {
-                for (kernel, mut seen) in waiting.samples {
-                    let sum = entry.get_mut().entry(kernel).or_default();
-                    sum.tally += seen.tally;
-                    sum.moments.append(&mut seen.moments);
-                }
-            }
-        }
-    }
-
-    fn sample(&mut self, thread: &mut Thread, task: Header, sample: &Sample, kernel: Vec<u64>) {
+    fn seen(&mut self, sample: &Sample) -> Seen {
         self.samples += 1;
-        if sample.since != 0 {
-            thread.ended_wait = sample.since;
+        if sample.measure.since == 0 {
+            return Seen::once(Moment {
+                time: sample.time,
+                weight: sample.measure.weight,
+            });
         }
+        let waits = self.waits.entry(sample.header.thread).or_default();
 
-        if sample.cookie == 0 {
-            return self.settle(Waiting::new(task, sample, kernel), Err(Ending::Refused));
-        }
-        if let Some(it) = (thread.delivered.iter_mut()).find(|it| it.cookie == sample.cookie) {
-            let asker = *it.asker.get_or_insert(task);
+        waits.ended = sample.measure.since;
+        Seen::once(waits.uncounted(sample))
+    }
 
-            return self.settle(Waiting::new(asker, sample, kernel), Ok(&it.stack));
+    fn join_stack(&mut self, sample: &Sample, mut stack: Arc<SentStack>) {
+        let (thread, cookie) = (sample.header.thread, sample.cookie);
+
+        if sample.has(wire::SAMPLE_PROVISIONAL) {
+            return drop(self.provisional.insert(thread, (cookie, stack)));
         }
-        match thread
-            .waiting
-            .iter_mut()
-            .find(|w| w.cookie == sample.cookie)
-        {
-            Some(waiting) => waiting.add(sample, kernel),
-            None => thread.waiting.push(Waiting::new(task, sample, kernel)),
+        if let Some((its_cookie, first)) = self.provisional.remove(&thread) {
+            if its_cookie == cookie && stack.end == End::STACK_GONE && !first.frames().is_empty() {
+                stack = first;
+            }
         }
-        if thread.waiting.len() > MAX_WAITING_ENTRIES {
-            self.settle(thread.waiting.remove(0), Err(Ending::Lost));
+        self.joiner
+            .stack(thread, cookie, stack, into(&mut self.batch));
+    }
+
+    fn sample(&mut self, sample: &Sample, kernel: &[u64], user: &[u64]) {
+        let (thread, cookie) = (sample.header.thread, sample.cookie);
+        let stack = sample
+            .has(wire::SAMPLE_HAS_STACK)
+            .then(|| self.stack_of(sample, user));
+
+        if cookie == 0 {
+            let user = match stack {
+                Some(stack) => stack.map_or(LOST, UserSide::Sent),
+                None => UserSide::Missing(Ending::Refused),
+            };
+            let seen = self.seen(sample);
+            return self.batch.add_samples(key(sample, kernel), user, seen);
+        }
+        if let Some(stack) = stack.flatten() {
+            self.join_stack(sample, stack);
+        }
+        if sample.has(wire::SAMPLE_HAS_EVENT) {
+            let (key, seen) = (key(sample, kernel), self.seen(sample));
+            self.joiner
+                .event(thread, cookie, key, seen, into(&mut self.batch));
         }
     }
 
-    fn stack(&mut self, thread: &mut Thread, cookie: u64, stack: Stack) {
-        let first = thread.first.take_if(|first| first.0 == cookie);
-        let stack = match first {
-            Some((_, first)) if stack.end == End::STACK_GONE && !first.frames.is_empty() => first,
-            _ => stack,
-        };
-        let index = thread.waiting.iter().position(|w| w.cookie == cookie);
-        let waiting = index.map(|index| thread.waiting.remove(index));
-        let asker = waiting.as_ref().map(|waiting| waiting.task);
-
-        if let Some(waiting) = waiting {
-            self.settle(waiting, Ok(&stack));
+    /// Takes in a record of the ring, or of an iterator.
+    pub fn take(&mut self, record: &[u8]) {
+        match Record::parse(record) {
+            Some(Record::Sample { sample, kernel, .. })
+                if sample.header.kind == wire::KIND_OPEN_WAIT =>
+            {
+                let waits = self.waits.entry(sample.header.thread).or_default();
+                waits.open = Some((key(sample, kernel), *sample));
+            }
+            Some(Record::Sample {
+                sample,
+                kernel,
+                user,
+            }) => self.sample(sample, kernel, user),
+            Some(Record::Note(note)) => {
+                if let Note::ThreadGone(task) | Note::ProcessGone(task) = note {
+                    self.close(task.thread);
+                }
+                self.batch.add_note(note, record.len());
+            }
+            None => {}
         }
-        let delivered = &mut thread.delivered;
-        delivered.retain(|it| it.asker.is_none() && it.cookie != cookie);
-        delivered.drain(..delivered.len().saturating_sub(MAX_DELIVERED - 1));
-        delivered.push(Delivered {
-            cookie,
-            stack,
-            asker,
-        });
     }
 
     /// Counts the wait that a thread is in, up to the end of the period, unless it has ended since.
-    fn count_open_wait(&mut self, thread: &mut Thread, stack: Option<&Stack>) {
-        let open = thread.open_wait.take();
+    fn count_open_wait(&mut self, thread: u64, user: UserSide) -> Option<()> {
+        let waits = self.waits.get_mut(&thread)?;
+        let (key, sample) = (waits.open.take()).filter(|it| it.1.measure.since > waits.ended)?;
 
-        if let Some((task, mut sample, kernel)) = open.filter(|it| it.1.since > thread.ended_wait) {
-            let whole = (sample.since, sample.weight);
-            thread.discount(&mut sample);
-            thread.counted = whole;
-            self.samples += 1;
-            let waiting = Waiting::new(task, &sample, kernel);
-            self.settle(waiting, stack.ok_or(Ending::Lost));
-        }
+        self.batch
+            .add_samples(key, user, Seen::once(waits.uncounted(&sample)));
+        waits.counted = (sample.measure.since, sample.measure.weight);
+        self.samples += 1;
+        Some(())
     }
 
-    /// Settles all that a thread has left. `stack` is that of the kernel entry that it is in.
-    fn close(&mut self, mut thread: Thread, stack: Option<&Stack>, may_be_stale: bool) {
-        self.count_open_wait(&mut thread, stack);
-        if let Some(latest) = thread.waiting.pop() {
-            self.settle(latest, stack.filter(|_| !may_be_stale).ok_or(Ending::Lost));
-        }
-        for waiting in thread.waiting {
-            self.settle(waiting, Err(Ending::Lost));
-        }
+    /// Forgets a thread. The samples that it has left get no stack.
+    fn close(&mut self, thread: u64) {
+        self.count_open_wait(thread, LOST);
+        self.joiner.close(thread, into(&mut self.batch));
+        self.waits.remove(&thread);
+        self.provisional.remove(&thread);
     }
 
-    fn with_thread(&mut self, key: u64, change: impl FnOnce(&mut Self, &mut Thread)) {
-        let mut thread = self.threads.remove(&key).unwrap_or_default();
+    fn threads(&self) -> Vec<u64> {
+        let mut threads = self.joiner.threads();
 
-        change(self, &mut thread);
-        self.threads.insert(key, thread);
-    }
-
-    pub fn take(&mut self, task: Header, mut record: Record) {
-        // A time of 0 is not kept.
-        if let Record::Sample(sample, _) | Record::StillAsleep(sample, _) = &mut record {
-            sample.time *= u64::from(self.detail == Detail::Moments);
-        }
-
-        match record {
-            Record::Sample(mut sample, kernel) => {
-                self.with_thread(task.thread, |joiner, thread| {
-                    thread.discount(&mut sample);
-                    joiner.sample(thread, task, &sample, kernel);
-                })
-            }
-            Record::Stack(cookie, stack) => self.with_thread(task.thread, |joiner, thread| {
-                joiner.stack(thread, cookie, stack.into());
-            }),
-            Record::FirstStack(cookie, stack) => {
-                self.threads.entry(task.thread).or_default().first = Some((cookie, stack.into()));
-            }
-            Record::StillAsleep(sample, kernel) => {
-                let wait = (task, sample, kernel);
-                self.threads.entry(task.thread).or_default().open_wait = Some(wait);
-            }
-            Record::Mapping(mapping, path) => self.processes.map(&task, &mapping, &path),
-            Record::Runtime(bytes) => {
-                if let Some((cookie, stack)) = self.processes.runtimes.take(&bytes) {
-                    self.with_thread(task.thread, |joiner, thread| {
-                        joiner.stack(thread, cookie, stack)
-                    });
-                }
-            }
-            Record::Cgroup { id, path, is_whole } => self.cgroups.add(id, &path, is_whole),
-            Record::Release(block, how) => self.heap.release(&task, block, how),
-            Record::Process => self.processes.adopt(&task),
-            Record::Fork(parent, epoch) => {
-                // The record of an earlier process's end, which had the same key, may be lost.
-                self.heap.forget_process(task.process);
-                self.processes.fork(parent, epoch, &task);
-            }
-            Record::Unprobed => self.processes.follow_arrivals(),
-            Record::ThreadGone | Record::ProcessGone => {
-                if let Some(thread) = self.threads.remove(&task.thread) {
-                    self.close(thread, None, true);
-                }
-                self.heap.forget_thread(task.thread);
-                if matches!(record, Record::ProcessGone) {
-                    self.forget_process(task.process);
-                }
-            }
-        }
-    }
-
-    pub fn forget_process(&mut self, process: u64) {
-        self.heap.forget_process(process);
-        self.processes.forget(process);
+        threads.extend(self.waits.keys());
+        threads.sort_unstable();
+        threads.dedup();
+        threads
     }
 
     /// The threads that owe a user stack. Kernel threads are among them, but have none to give.
-    pub fn debts(&self) -> Vec<Debt> {
-        let debt = |thread: &Thread| {
-            let latest = thread.waiting.last();
-            let asleep = thread.open_wait.as_ref().map(|wait| wait.0);
+    pub fn pending_stacks(&self) -> Vec<PendingStack> {
+        let pending = |thread| {
+            let latest = self.joiner.pending(thread).next_back();
+            let asleep = self.waits.get(&thread).and_then(|it| it.open.as_ref());
 
-            Some(Debt {
-                task: asleep.or(latest.map(|waiting| waiting.task))?,
-                cookie: latest.map(|waiting| waiting.cookie),
+            Some(PendingStack {
+                task: asleep.map(|it| &it.0).or(latest.map(|it| it.1))?.task,
+                cookie: latest.map(|it| it.0),
                 walked: None,
             })
         };
 
-        self.threads.values().filter_map(debt).collect()
+        self.threads().into_iter().filter_map(pending).collect()
     }
 
-    /// Settles what is left of `debts` as a period ends. Later samples wait for the next.
+    fn settle(&mut self, thread: u64, cookie: u64, walked: Option<usize>) {
+        for (key, seen) in self.joiner.take_pending(thread, cookie) {
+            self.batch
+                .add_samples(key, walked.map_or(LOST, UserSide::Walked), seen);
+        }
+    }
+
+    /// Gives the samples of the `pending` threads the stacks that were walked for them.
     ///
-    /// A thread that has given no stack is still in the entry of its last sample, unless
-    /// `stacks_were_lost`.
-    pub fn catch_up(&mut self, debts: &[Debt], stacks_were_lost: bool) {
-        for debt in debts {
-            let Some(mut thread) = self.threads.remove(&debt.task.thread) else {
-                continue;
-            };
-            let stack = debt.walked.as_ref();
-            self.count_open_wait(&mut thread, stack);
+    /// A thread that has sent no stack is still in the kernel entry of its last sample, unless
+    /// `stacks_were_lost`. Later samples wait for the next period, unless this one `is_last`.
+    pub fn end_period(&mut self, pending: &[PendingStack], stacks_were_lost: bool, is_last: bool) {
+        for (index, it) in pending.iter().enumerate() {
+            let (thread, walked) = (it.task.thread, it.walked.map(|_| index));
+            self.count_open_wait(thread, walked.map_or(LOST, UserSide::Walked));
 
-            let mut cookies = thread.waiting.iter().map(|waiting| waiting.cookie);
-            if let Some(index) = cookies.position(|cookie| Some(cookie) == debt.cookie) {
-                if stacks_were_lost {
-                    for waiting in thread.waiting.drain(..=index) {
-                        self.settle(waiting, Err(Ending::Lost));
-                    }
-                // Otherwise the thread will give a better stack itself.
-                } else if let Some(stack) = stack.filter(|it| it.end != End::WOULD_WAIT) {
-                    self.settle(thread.waiting.remove(index), Ok(stack));
-                }
+            let mut cookies = Vec::from_iter(self.joiner.pending(thread).map(|it| it.0));
+            if !is_last {
+                let known = cookies.iter().position(|&cookie| Some(cookie) == it.cookie);
+                cookies.truncate(known.map_or(0, |index| index + 1));
             }
-            self.threads.insert(debt.task.thread, thread);
-        }
-    }
-
-    /// Like [`Self::catch_up`], but settles everything, since no more records will come.
-    pub fn finish(&mut self, debts: &[Debt], stacks_were_lost: bool) {
-        for debt in debts {
-            if let Some(thread) = self.threads.remove(&debt.task.thread) {
-                self.close(thread, debt.walked.as_ref(), stacks_were_lost);
+            // A thread whose walk would have had to wait will send a better stack itself.
+            let is_good = it.walked.is_some_and(|end| end != End::WOULD_WAIT);
+            if stacks_were_lost {
+                cookies
+                    .into_iter()
+                    .for_each(|cookie| self.settle(thread, cookie, None));
+            } else if let Some(&latest) = cookies.last().filter(|_| is_good || is_last) {
+                self.settle(thread, latest, walked);
             }
         }
-        for thread in std::mem::take(&mut self.threads).into_values() {
-            self.close(thread, None, true);
+        if is_last {
+            self.threads()
+                .into_iter()
+                .for_each(|thread| self.close(thread));
         }
-    }
-
-    /// Adds the blocks that are not freed to the stacks of the period, and counts those that may
-    /// have been freed unseen, because `frees_were_lost` in this period or an earlier one.
-    pub fn count_leaks(&mut self, frees_were_lost: bool) -> u64 {
-        let in_doubt = self.heap.count_in_doubt(frees_were_lost);
-
-        self.heap.end_period(|(user, kernel), moment| {
-            let kernel_sides = self.stacks.entry(user.clone()).or_default();
-            let (seen, weight) = (
-                kernel_sides.entry(kernel.clone()).or_default(),
-                moment.weight,
-            );
-
-            seen.tally += Tally { samples: 1, weight };
-            seen.moments.extend((moment.time != 0).then_some(moment));
-        });
-        in_doubt
-    }
-
-    /// Forgets the stacks of a period, and with them the files that no process maps any more.
-    pub fn end_period(&mut self) {
-        self.stacks = FxHashMap::default();
-        self.processes.end_period();
-        self.cgroups.end_period();
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+    use std::mem;
+
+    use ustack_probes::wire::*;
+
+    use super::super::batch::Item;
     use super::*;
-    use ustack_probes::UserStack;
 
-    const TASK: Header = Header {
-        kind: 0,
-        exec_id: 0,
-        thread: 1,
-        process: 1,
-        pid: 0,
-        tid: 0,
-        own_pid: 0,
-        in_kernel_only: 0,
-        epoch: 0,
-    };
+    /// How the tracker's walks end. Stacks are told apart by their ends.
+    const WALKED: Ending = Ending::Walked(End(2));
 
-    fn sample(cookie: u64, weight: u64, since: u64) -> Sample {
+    fn sent(end: u32) -> Ending {
+        Ending::Walked(End(end))
+    }
+
+    fn event(cookie: u64, weight: u64, since: u64) -> Sample {
         Sample {
             cookie,
-            weight,
-            since,
+            measure: Measure {
+                weight,
+                since,
+                ..Measure::default()
+            },
+            flags: SAMPLE_HAS_EVENT,
             ..Sample::default()
         }
     }
 
-    /// Stacks are told apart by their ends.
-    fn stack(end: u32) -> UserStack {
-        UserStack::native(Vec::new(), End(end))
+    fn stack(cookie: u64, end: u32) -> Sample {
+        Sample {
+            cookie,
+            end: end as u8,
+            flags: SAMPLE_HAS_STACK,
+            ..Sample::default()
+        }
     }
 
-    fn walked(joiner: &Joiner, end: u32) -> Vec<Debt> {
-        let mut debts = joiner.debts();
-        debts[0].walked = Some(stack(end).into());
-        debts
+    fn open_wait(weight: u64, since: u64) -> Sample {
+        let mut sample = event(0, weight, since);
+
+        sample.header.kind = KIND_OPEN_WAIT;
+        sample
     }
 
-    fn weights(joiner: &Joiner) -> Vec<(Ending, u64)> {
-        let each = joiner.stacks.iter();
-        let mut weights: Vec<_> = each
-            .map(|(user, seen)| (user.ending, seen.values().map(|s| s.tally.weight).sum()))
-            .collect();
-        weights.sort();
-        weights
+    fn take(join: &mut Join, samples: &[Sample]) {
+        for sample in samples {
+            let mut words: Vec<u64> = bytemuck::pod_collect_to_vec(&[*sample]);
+            words.extend([0, 0].repeat(sample.nr_frames as usize));
+            join.take(bytemuck::cast_slice(&words));
+        }
+    }
+
+    fn walked(join: &Join) -> Vec<PendingStack> {
+        let mut pending = join.pending_stacks();
+
+        pending[0].walked = Some(End(2));
+        pending
+    }
+
+    /// Takes the batch.
+    fn weights(join: &mut Join) -> Vec<(Ending, u64)> {
+        let mut weights = BTreeMap::new();
+
+        for item in mem::take(&mut join.batch).items {
+            let Item::Samples(samples) = item else {
+                continue;
+            };
+            for ((_, user), seen) in samples {
+                let ending = match user {
+                    UserSide::Sent(stack) => Ending::Walked(stack.end),
+                    UserSide::Walked(_) => WALKED,
+                    UserSide::Missing(ending) => ending,
+                };
+                *weights.entry(ending).or_default() += seen.tally.weight;
+            }
+        }
+        weights.into_iter().collect()
     }
 
     #[test]
-    fn samples_before_and_after_a_stack_share_it() {
-        let mut joiner = Joiner::default();
-        joiner.take(TASK, Record::Sample(sample(7, 1, 0), vec![]));
-        joiner.take(TASK, Record::Sample(sample(8, 10, 0), vec![]));
-        joiner.take(TASK, Record::Stack(7, stack(1)));
-        joiner.take(TASK, Record::Sample(sample(7, 100, 0), vec![]));
-        joiner.take(TASK, Record::Stack(8, stack(2)));
+    fn a_sample_that_comes_with_its_stack_shares_it_with_the_others_of_its_entry() {
+        let mut join = Join::default();
+        let both = Sample {
+            flags: SAMPLE_HAS_EVENT | SAMPLE_HAS_STACK,
+            end: 1,
+            ..event(7, 10, 0)
+        };
+        take(&mut join, &[event(7, 1, 0), both, event(7, 100, 0)]);
 
-        assert_eq!(
-            weights(&joiner),
-            [(Ending::Walked(End(1)), 101), (Ending::Walked(End(2)), 10)]
-        );
+        assert_eq!(weights(&mut join), [(sent(1), 111)]);
     }
 
     #[test]
-    fn a_sample_that_was_interrupted_keeps_its_stack() {
-        let mut joiner = Joiner::default();
-        joiner.take(TASK, Record::Stack(7, stack(1)));
-        joiner.take(TASK, Record::Stack(8, stack(2)));
-        joiner.take(TASK, Record::Sample(sample(8, 10, 0), vec![]));
-        joiner.take(TASK, Record::Sample(sample(7, 1, 0), vec![]));
+    fn an_id_stands_for_the_stack_that_came_with_it() {
+        let mut join = Join::default();
+        let flags = SAMPLE_HAS_EVENT | SAMPLE_HAS_STACK;
+        let first = Sample {
+            flags,
+            stack_id: 5,
+            end: 3,
+            ..event(0, 1, 0)
+        };
+        let again = |stack_id, weight| Sample {
+            flags: flags | SAMPLE_ID_ONLY,
+            stack_id,
+            ..event(0, weight, 0)
+        };
+        take(&mut join, &[first, again(5, 10), again(6, 100)]);
 
-        assert_eq!(
-            weights(&joiner),
-            [(Ending::Walked(End(1)), 1), (Ending::Walked(End(2)), 10)]
-        );
+        assert_eq!(weights(&mut join), [(sent(3), 11), (Ending::Lost, 100)]);
     }
 
     #[test]
-    fn a_first_stack_stands_only_if_the_better_one_is_gone() {
-        let mut joiner = Joiner::default();
+    fn a_provisional_stack_stands_only_if_the_better_one_is_gone() {
+        let mut join = Join::default();
         for (cookie, end) in [(1, End::OUTERMOST), (10, End::STACK_GONE)] {
-            let first = UserStack::native(vec![Default::default()], End::WOULD_WAIT);
-            joiner.take(TASK, Record::FirstStack(cookie, first));
-            joiner.take(TASK, Record::Sample(sample(cookie, cookie, 0), vec![]));
-            joiner.take(TASK, Record::Stack(cookie, stack(end.0)));
+            let first = Sample {
+                flags: SAMPLE_HAS_EVENT | SAMPLE_HAS_STACK | SAMPLE_PROVISIONAL,
+                nr_frames: 1,
+                end: End::WOULD_WAIT.0 as u8,
+                ..event(cookie, cookie, 0)
+            };
+            take(&mut join, &[first, stack(cookie, end.0)]);
         }
 
-        let expected = [(End::OUTERMOST, 1), (End::WOULD_WAIT, 10)];
         assert_eq!(
-            weights(&joiner),
-            expected.map(|(end, it)| (Ending::Walked(end), it))
+            weights(&mut join),
+            [(sent(0), 1), (sent(End::WOULD_WAIT.0), 10)]
         );
     }
 
     #[test]
     fn samples_whose_stacks_never_come_are_kept_as_lost() {
-        let mut joiner = Joiner::default();
-        for cookie in 1..=1000 {
-            joiner.take(TASK, Record::Sample(sample(cookie, 1, 0), vec![]));
-        }
-        assert_eq!(joiner.threads[&1].waiting.len(), MAX_WAITING_ENTRIES);
-        joiner.take(TASK, Record::ProcessGone);
+        let mut join = Join::default();
+        take(
+            &mut join,
+            &Vec::from_iter((1..=1000).map(|cookie| event(cookie, 1, 0))),
+        );
+        join.take(bytemuck::bytes_of(&Header {
+            kind: KIND_PROCESS_GONE,
+            ..Header::default()
+        }));
 
-        assert_eq!(weights(&joiner), [(Ending::Lost, 1000)]);
-        assert!(joiner.threads.is_empty());
+        assert_eq!(weights(&mut join), [(Ending::Lost, 1000)]);
+        assert!(join.threads().is_empty());
     }
 
     #[test]
     fn a_sleep_that_ends_during_the_last_walks_counts_once() {
-        let mut joiner = Joiner::default();
-        joiner.take(TASK, Record::StillAsleep(sample(0, 50, 3), vec![]));
-        let debts = walked(&joiner, 2);
-        joiner.take(TASK, Record::Sample(sample(7, 50, 3), vec![]));
-        joiner.take(TASK, Record::Stack(7, stack(1)));
-        joiner.finish(&debts, false);
+        let mut join = Join::default();
+        take(&mut join, &[open_wait(50, 3)]);
+        let pending = walked(&join);
+        take(&mut join, &[event(7, 50, 3), stack(7, 1)]);
+        join.end_period(&pending, false, true);
 
-        assert_eq!(weights(&joiner), [(Ending::Walked(End(1)), 50)]);
+        assert_eq!(weights(&mut join), [(sent(1), 50)]);
     }
 
     #[test]
     fn each_period_has_its_share_of_a_long_sleep() {
-        let mut joiner = Joiner::default();
+        let mut join = Join::default();
         for (so_far, share) in [(50, 50), (150, 100)] {
-            joiner.take(TASK, Record::StillAsleep(sample(0, so_far, 3), vec![]));
-            joiner.catch_up(&walked(&joiner, 2), false);
-            assert_eq!(weights(&joiner), [(Ending::Walked(End(2)), share)]);
-            joiner.end_period();
+            take(&mut join, &[open_wait(so_far, 3)]);
+            join.end_period(&walked(&join), false, false);
+            assert_eq!(weights(&mut join), [(WALKED, share)]);
         }
-        joiner.take(TASK, Record::Sample(sample(7, 157, 3), vec![]));
-        joiner.take(TASK, Record::Stack(7, stack(1)));
+        take(&mut join, &[event(7, 157, 3), stack(7, 1)]);
 
-        assert_eq!(weights(&joiner), [(Ending::Walked(End(1)), 7)]);
+        assert_eq!(weights(&mut join), [(sent(1), 7)]);
     }
 
     #[test]
     fn a_thread_that_moves_on_during_the_walks_does_not_get_their_stack() {
-        let mut joiner = Joiner::default();
-        joiner.take(TASK, Record::StillAsleep(sample(0, 50, 3), vec![]));
-        joiner.take(TASK, Record::Sample(sample(6, 1, 0), vec![]));
-        let debts = walked(&joiner, 2);
-        joiner.take(TASK, Record::Sample(sample(6, 51, 3), vec![]));
-        joiner.take(TASK, Record::Stack(6, stack(1)));
-        joiner.take(TASK, Record::Sample(sample(7, 1000, 60), vec![]));
-        joiner.catch_up(&debts, false);
-        assert_eq!(weights(&joiner), [(Ending::Walked(End(1)), 52)]);
+        let mut join = Join::default();
+        take(&mut join, &[open_wait(50, 3), event(6, 1, 0)]);
+        let pending = walked(&join);
+        take(
+            &mut join,
+            &[event(6, 51, 3), stack(6, 1), event(7, 1000, 60)],
+        );
+        join.end_period(&pending, false, false);
+        assert_eq!(weights(&mut join), [(sent(1), 52)]);
 
-        joiner.end_period();
-        joiner.take(TASK, Record::Stack(7, stack(3)));
-        assert_eq!(weights(&joiner), [(Ending::Walked(End(3)), 1000)]);
+        take(&mut join, &[stack(7, 3)]);
+        assert_eq!(weights(&mut join), [(sent(3), 1000)]);
     }
 
     #[test]
     fn a_sample_whose_stack_may_have_been_lost_gets_no_later_one() {
-        let mut joiner = Joiner::default();
-        joiner.take(TASK, Record::Sample(sample(7, 1, 0), vec![]));
-        joiner.catch_up(&walked(&joiner, 2), true);
+        let mut join = Join::default();
+        take(&mut join, &[event(7, 1, 0)]);
+        join.end_period(&walked(&join), true, false);
 
-        assert_eq!(weights(&joiner), [(Ending::Lost, 1)]);
+        assert_eq!(weights(&mut join), [(Ending::Lost, 1)]);
     }
 }

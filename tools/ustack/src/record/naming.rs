@@ -2,18 +2,17 @@
 
 //! From the addresses of a recording to the stacks of a profile.
 
-use std::rc::Rc;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use ustack_events::{is_idle, Event, Halves, Idle};
+use ustack_probes::KernelSymbols;
+use ustack_process::Unnamed;
+use ustack_profile::{text, Location, LocationId, Stack, Unit};
+use ustack_symbols::{demangled, Namer, Names};
 
-use super::join::Joiner;
-use super::probes::Probes;
-use super::Event;
-use ustack_events::idle::{is_idle, Idle};
-use ustack_events::locks;
-use ustack_profile::text;
-use ustack_profile::{Location, Stack};
-use ustack_symbols::Names;
+use super::sums::Sums;
 
 /// The beginnings of the names of functions that are on a stack only because it is traced.
 const TRACING: &[&str] = &[
@@ -36,44 +35,92 @@ fn is_tracing(location: &Location) -> bool {
     TRACING.iter().any(|beginning| name.starts_with(beginning))
 }
 
-pub fn name(
-    joiner: &Joiner,
-    names: &Names,
-    probes: &Probes,
-    event: &Event,
-    idle: &mut Idle,
-) -> Vec<Stack> {
-    let mut kernel_names = FxHashMap::default();
-    let mut in_kernel = |(index, &address): (usize, &u64)| {
-        // All but the first are return addresses.
-        let address = address.wrapping_sub((index > 0).into());
-        let name = || Location {
+fn add(locations: &mut Vec<Location>, location: Location) -> LocationId {
+    locations.push(location);
+    locations.len() as LocationId - 1
+}
+
+/// Names the periods of one recording.
+pub struct Naming {
+    pub event: Arc<dyn Event>,
+    pub unit: Unit,
+    pub kernel_symbols: KernelSymbols,
+    pub namer: Namer,
+}
+
+/// The parts of a profile that have names.
+pub struct Named {
+    pub locations: Vec<Location>,
+    pub stacks: Vec<Stack>,
+    /// How many files did not give their names, for each reason.
+    pub unnamed: BTreeMap<Unnamed, u64>,
+}
+
+impl Naming {
+    fn in_kernel(&self, address: u64) -> Location {
+        let symbol = self.kernel_symbols.around(address);
+
+        Location {
             in_kernel: true,
-            ..Location::named(probes.kernel_function(address))
-        };
-        Rc::clone(kernel_names.entry(address).or_insert_with(|| name().into()))
-    };
-    let mut endings = FxHashMap::default();
-    let mut stacks = Vec::new();
+            ..Location::named(symbol.map_or("[unknown]".into(), |it| demangled(&it)))
+        }
+    }
 
-    for (user_side, kernel_sides) in &joiner.stacks {
-        let ending = user_side.ending;
-        let label = || ending.label().map(|label| Rc::new(Location::named(label)));
-        let label = endings.entry(ending).or_insert_with(label);
+    /// Names the places that the rows have, and gives each place's location.
+    ///
+    /// Others are there too, such as those that scripts' frames have replaced.
+    fn name_places(&mut self, sums: &Sums) -> (Names, Vec<LocationId>) {
+        let mut ids = vec![LocationId::MAX; sums.places.all().len()];
+        let mut used = Vec::new();
 
-        for (kernel_side, seen) in kernel_sides {
-            let addresses = kernel_side.addresses.iter().enumerate();
-            let mut locations: Vec<_> = addresses
-                .map(&mut in_kernel)
-                .skip_while(|location| *event != Event::Cpu && is_tracing(location))
-                .collect();
-            let places = user_side.places.iter();
-            let mut user: Vec<_> = places.map(|place| names.location(place).clone()).collect();
+        for &place in sums.rows.keys().flat_map(|row| &row.user) {
+            if ids[place as usize] == LocationId::MAX {
+                ids[place as usize] = used.len() as LocationId;
+                used.push(&sums.places[place]);
+            }
+        }
+        (self.namer.name(used), ids)
+    }
 
-            let is_idle = event.is_wait() && is_idle(&locations, &user);
-            if *event == Event::Lock
-                && !locks::trim(&mut locations, &mut user, kernel_side.for_lock)
-            {
+    /// Waits for work are counted in `idle`, which may want them left out.
+    pub fn name(&mut self, sums: Sums, idle: &mut Idle) -> Named {
+        let (
+            Names {
+                mut locations,
+                unnamed,
+            },
+            ids,
+        ) = self.name_places(&sums);
+        let (mut by_address, mut endings, mut threads) = (
+            FxHashMap::default(),
+            FxHashMap::default(),
+            FxHashMap::default(),
+        );
+        let mut stacks = Vec::with_capacity(sums.rows.len());
+
+        for (row, seen) in sums.rows {
+            let mut kernel = Vec::new();
+            for (index, &address) in row.kernel.addresses.iter().enumerate() {
+                // All but the first are return addresses.
+                let address = address.wrapping_sub((index > 0).into());
+                let new = || add(&mut locations, self.in_kernel(address));
+                let id = *by_address.entry(address).or_insert_with(new);
+                let is_timer = matches!(self.unit, Unit::Ticks(_));
+
+                if is_timer || !kernel.is_empty() || !is_tracing(&locations[id as usize]) {
+                    kernel.push(id);
+                }
+            }
+            let mut stack = Halves {
+                locations: &mut locations,
+                kernel,
+                user: row.user,
+                for_lock: row.kernel.for_lock,
+            };
+            stack.user.iter_mut().for_each(|it| *it = ids[*it as usize]);
+
+            let is_idle = self.unit == Unit::Nanoseconds && is_idle(&stack);
+            if !self.event.keep(&mut stack) {
                 continue;
             }
             if is_idle {
@@ -82,17 +129,32 @@ pub fn name(
                     continue;
                 }
             }
-            locations.append(&mut user);
-            locations.extend(label.clone());
+
+            let Halves {
+                kernel,
+                user: mut frames,
+                ..
+            } = stack;
+            let label = || Some(add(&mut locations, Location::named(row.ending.label()?)));
+            let thread = || Arc::<str>::from(text::printable(text::until_zero(&row.kernel.comm)));
+            frames.splice(..0, kernel);
+            frames.extend(*endings.entry(row.ending).or_insert_with(label));
             stacks.push(Stack {
-                thread: text::printable(text::until_zero(&kernel_side.comm)),
-                locations,
-                ending,
+                thread: threads
+                    .entry(row.kernel.comm)
+                    .or_insert_with(thread)
+                    .clone(),
+                locations: frames,
+                ending: row.ending,
                 tally: seen.tally,
-                moments: seen.moments.clone(),
-                origin: user_side.origin.clone(),
+                moments: seen.moments,
+                origin: row.origin,
             });
         }
+        Named {
+            locations,
+            stacks,
+            unnamed,
+        }
     }
-    stacks
 }

@@ -1,14 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! When each profile of a recording begins and ends, and what was lost meanwhile.
+//! When each profile of a recording begins and ends.
 
-use std::collections::BTreeMap;
 use std::mem;
 use std::time::{Duration, SystemTime};
-
-use super::probes::Probes;
-use super::summary::Missing;
-use ustack_probes::wire::Losses;
 
 /// A larger difference between the two clocks means that the time of day was set.
 const CLOCK_JITTER: Duration = Duration::from_millis(100);
@@ -87,37 +82,6 @@ impl Schedule {
             clock: mem::replace(&mut self.clock, clock),
             duration,
             is_last,
-        }
-    }
-}
-
-/// The losses that earlier periods have reported. The kernel's counts only grow.
-#[derive(Default)]
-pub struct Reported {
-    records: Losses,
-    skipped: u64,
-    gaps: BTreeMap<usize, Duration>,
-}
-
-impl Reported {
-    /// What has gone missing since the last call.
-    pub fn news(&mut self, probes: &Probes) -> Missing {
-        let now = Self {
-            records: probes.losses(),
-            skipped: probes.skipped(),
-            gaps: probes.gaps(),
-        };
-        let then = mem::replace(self, now);
-        let gaps = self.gaps.iter().map(|(&cpu, &gap)| {
-            let earlier = then.gaps.get(&cpu).copied();
-            (cpu, gap - earlier.unwrap_or_default())
-        });
-
-        Missing {
-            records: self.records.since(then.records),
-            skipped: self.skipped - then.skipped,
-            gaps: gaps.collect(),
-            ..Missing::default()
         }
     }
 }

@@ -3,21 +3,12 @@
 //! The address spaces of the traced processes, as the kernel reports them.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-
-use super::kept::Kept;
-use ustack_events::probing::Probing;
-use ustack_probes::device::Device;
-use ustack_probes::wire::{Header, Mapping};
-use ustack_probes::End;
+use ustack_probes::wire::{Fork, Header, Mapping};
 use ustack_process::{Files, MappedFile, Pid, Range, Space};
-use ustack_runtimes::Runtimes;
-use ustack_runtimes::Stack;
-use ustack_symbols::Place;
 
 /// A stack from before an `execve` arrives after the new program's mappings.
 const SPACES_KEPT: usize = 2;
@@ -34,13 +25,10 @@ struct Process {
 pub struct Processes {
     by_key: FxHashMap<u64, Process>,
     files: Files,
-    pub kept: Kept,
-    pub runtimes: Runtimes,
-    pub probing: Option<Probing>,
     /// The ID of the process that was asked for, if one was.
-    pub target: Option<u32>,
+    target: Option<u32>,
     /// The target is a command, which is the first to map a program.
-    pub first_is_target: bool,
+    first_is_target: bool,
     /// The last program that it executed.
     target_program: Option<Arc<MappedFile>>,
     /// The samples of each program, by the address of its entry.
@@ -63,38 +51,38 @@ impl Process {
 }
 
 impl Processes {
-    pub fn new(files: Files) -> Self {
+    pub fn new(files: Files, target: Option<u32>, first_is_target: bool) -> Self {
         Self {
             files,
+            target,
+            first_is_target,
             ..Self::default()
         }
     }
 
-    /// The program of the target, or else the one that has the most samples.
-    pub fn main_program(&self) -> Option<&MappedFile> {
-        let busiest = self.samples.values().max_by_key(|(_, samples)| samples);
-
-        self.target_program
-            .as_deref()
-            .or(busiest.map(|(program, _)| &**program))
+    /// The program that a task runs.
+    pub fn program(&self, task: &Header) -> Option<&Arc<MappedFile>> {
+        self.by_key
+            .get(&task.process)?
+            .spaces
+            .get(&task.exec_id)?
+            .program
+            .as_ref()
     }
 
-    /// The path of the program that a task runs.
-    pub fn program(&self, task: &Header) -> Option<&Path> {
-        let space = self.by_key.get(&task.process)?.spaces.get(&task.exec_id)?;
+    /// Counts samples towards the main program.
+    pub fn count(&mut self, program: &Arc<MappedFile>, samples: u64) {
+        let entry = self.samples.entry(Arc::as_ptr(program));
 
-        Some(space.program.as_ref()?.path())
+        entry.or_insert_with(|| (program.clone(), 0)).1 += samples;
     }
 
-    /// From now on, files stay open for a while after their processes have gone.
-    pub fn keep_files(&mut self) {
-        self.kept = Kept::on(self.files.own_devices());
-    }
+    /// Returns the program of the target, or else the one that had the most samples in the period.
+    pub fn end_period(&mut self) -> Option<Arc<MappedFile>> {
+        let samples = std::mem::take(&mut self.samples).into_values();
+        let busiest = samples.max_by_key(|&(_, samples)| samples);
 
-    /// Lets go of the files that no process maps.
-    pub fn end_period(&mut self) {
-        self.kept.clear();
-        self.samples = FxHashMap::default();
+        (self.target_program.clone()).or(busiest.map(|(program, _)| program))
     }
 
     fn note_program(&mut self, task: &Header) {
@@ -106,7 +94,8 @@ impl Processes {
         }
     }
 
-    fn space(&mut self, task: &Header) -> (&mut Space, &mut Files) {
+    /// The address space that a record is from, and the files to fill its gaps with.
+    pub fn space(&mut self, task: &Header) -> (&mut Space, &mut Files) {
         let process = self.by_key.entry(task.process);
         let spaces = &mut process
             .or_insert_with(|| Process::new(task, task.epoch))
@@ -127,17 +116,12 @@ impl Processes {
         if task.in_kernel_only == 0 {
             let (space, files) = self.space(task);
             space.load(Pid::of(task), files);
-            let space = &self.by_key[&task.process].spaces[&task.exec_id];
-            self.runtimes.look_in(space);
-            self.runtimes.ask(space, task.pid);
-            if let Some(probing) = &mut self.probing {
-                space.files().for_each(|(_, file)| probing.follow(file));
-            }
             self.note_program(task);
         }
     }
 
-    fn is_stale(&self, task: &Header) -> bool {
+    /// Whether a change of the mappings of a record's process was lost.
+    pub fn is_stale(&self, task: &Header) -> bool {
         let process = self.by_key.get(&task.process);
 
         process.map_or(task.epoch != 0, |it| it.is_stale(task.epoch))
@@ -152,16 +136,10 @@ impl Processes {
         }
     }
 
-    /// Reads a process's mappings again, if a change of them was lost.
-    fn refresh(&mut self, task: &Header) {
-        if self.is_stale(task) {
-            self.adopt(task);
-        }
-    }
-
-    pub fn fork(&mut self, parent: u64, parent_epoch: u32, child: &Header) {
-        let parent = self.by_key.get(&parent);
-        let current = parent.filter(|it| !it.is_stale(parent_epoch));
+    /// Tells whether the parent's mappings were known. If not, the child must be adopted.
+    pub fn fork(&mut self, fork: &Fork) -> bool {
+        let (parent, child) = (self.by_key.get(&fork.parent), &fork.header);
+        let current = parent.filter(|it| !it.is_stale(fork.parent_epoch as u32));
         let space = current.and_then(|it| it.spaces.get(&child.exec_id));
         let mut process = Process::new(child, child.epoch);
 
@@ -170,13 +148,12 @@ impl Processes {
             .extend(space.map(|it| (child.exec_id, it.forked())));
         let is_known = !process.spaces.is_empty();
         self.by_key.insert(child.process, process);
-        if !is_known {
-            self.adopt(child);
-        }
+        is_known
     }
 
-    pub fn map(&mut self, task: &Header, mapping: &Mapping, path: &Path) {
-        self.refresh(task);
+    /// Returns the file of the new mapping, if it has one.
+    pub fn map(&mut self, mapping: &Mapping, path: &Path) -> Option<Arc<MappedFile>> {
+        let task = &mapping.header;
         let (space, files) = self.space(task);
         let range = Range {
             start: mapping.start,
@@ -197,15 +174,10 @@ impl Processes {
                     space.program = Some(file.clone());
                     self.note_program(task);
                 }
-                let space = &self.by_key[&task.process].spaces[&task.exec_id];
-                self.runtimes.ask(space, task.pid);
-                self.runtimes.look_at(&file);
-                if let Some(probing) = &mut self.probing {
-                    probing.follow(&file);
-                }
-                self.kept.keep(mapping.file, &file);
+                return Some(file);
             }
         }
+        None
     }
 
     pub fn forget(&mut self, process: u64) {
@@ -213,61 +185,15 @@ impl Processes {
     }
 
     /// The key and the ID of each process.
-    pub fn known(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
+    pub fn known(&self) -> impl ExactSizeIterator<Item = (u64, u32)> + '_ {
         self.by_key.iter().map(|(&key, it)| (key, it.pid))
     }
 
-    pub fn follow_arrivals(&mut self) {
-        if let Some(probing) = &mut self.probing {
-            probing.uprobes.follow_arrivals();
-        }
-    }
+    /// The files that the processes map now. A file comes once for each of its mappings.
+    pub fn mapped_files(&self) -> impl Iterator<Item = &MappedFile> {
+        let processes = self.by_key.values();
+        let latest = processes.filter_map(|it| it.spaces.values().next_back());
 
-    /// Brings the uprobes in line with the files that are mapped now.
-    ///
-    /// `is_read` says that the ring has just been read to its end.
-    pub fn tidy_uprobes(&mut self, is_read: bool) {
-        if let Some(probing) = &mut self.probing {
-            let latest = self
-                .by_key
-                .values()
-                .filter_map(|it| it.spaces.values().next_back());
-            let mapped = latest.flat_map(Space::files).map(|(_, file)| &**file);
-
-            probing.tidy(self.by_key.len(), mapped, is_read);
-        }
-    }
-
-    pub fn stop_probing(&mut self) {
-        if let Some(probing) = &mut self.probing {
-            probing.uprobes.stop(self.by_key.len());
-        }
-    }
-
-    /// The stack of a thread, now.
-    pub fn walk(&mut self, device: &mut Device, task: &Header) -> io::Result<Stack> {
-        self.refresh(task);
-        let process = self.by_key.get(&task.process);
-
-        match process.and_then(|it| it.spaces.get(&task.exec_id)) {
-            Some(space) => self.runtimes.walk(device, space, task.pid, task.tid),
-            None => device.walk(task.pid, task.tid).map(Stack::from),
-        }
-    }
-
-    /// Where the frames are of a stack that has this many `samples`, and why there are no more.
-    pub fn places(&mut self, task: &Header, stack: &Stack, samples: u64) -> (Vec<Place>, End) {
-        self.refresh(task);
-        let (space, files) = self.space(task);
-        let mut places = ustack_symbols::places(space, &stack.frames, Pid::of(task), files);
-
-        if let Some(program) = space.program.clone() {
-            let entry = self.samples.entry(Arc::as_ptr(&program));
-            entry.or_insert((program, 0)).1 += samples;
-        }
-        let space = &self.by_key[&task.process].spaces[&task.exec_id];
-        self.runtimes.ask(space, task.pid);
-        let end = self.runtimes.weave(space, stack, &mut places, samples).end;
-        (places, end)
+        latest.flat_map(Space::files).map(|(_, file)| &**file)
     }
 }

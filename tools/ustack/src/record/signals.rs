@@ -82,7 +82,12 @@ pub fn catch(has_periods: bool) {
     handle(libc::SIGXFSZ, do_nothing);
 }
 
-/// Whether a signal has asked for the period to end, since the last call.
+/// Whether a signal has asked for the period to end.
+pub fn ends_period() -> bool {
+    ENDS_PERIOD.load(SeqCst)
+}
+
+/// The same, and it forgets that signal.
 pub fn period_was_ended() -> bool {
     ENDS_PERIOD.swap(false, SeqCst)
 }

@@ -4,13 +4,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::time::Duration;
 
+use ustack_events::Loss;
 use ustack_probes::wire::Losses;
 use ustack_probes::End;
 use ustack_process::Unnamed;
 use ustack_profile::text::{count, percent};
-use ustack_profile::{Ending, Location, Profile, Stack};
+use ustack_profile::{Ending, Location, Profile};
 use ustack_symbols::unnamed;
 
 /// What a profile lacks, beyond what its stacks show.
@@ -19,11 +19,8 @@ pub struct Missing {
     pub records: Losses,
     /// Events that the kernel ran no program for.
     pub skipped: u64,
-    /// For each CPU that came online, the longest that it can have gone unsampled.
-    pub gaps: BTreeMap<usize, Duration>,
-    /// Files and threads that lacked their uprobes for some of the time.
-    pub unprobed_files: u64,
-    pub unprobed_threads: u64,
+    /// What the event says that it has missed.
+    pub of_event: Vec<Loss>,
     /// Blocks that are shown as leaks, and whose frees may have been lost.
     pub blocks_in_doubt: u64,
     /// Files that did not give their names.
@@ -38,12 +35,17 @@ fn list(counts: impl IntoIterator<Item = (u64, impl Display)>) -> Option<String>
     (!parts.is_empty()).then(|| parts.join(", "))
 }
 
-/// The frames of a stack, without the label of its ending, and how often each was seen.
-fn frames(stack: &Stack) -> impl Iterator<Item = (&Location, u64)> {
-    let labels = usize::from(stack.ending.label().is_some());
-    let frames = stack.locations.iter().rev().skip(labels);
+/// Each location and how often it was seen as a frame. The label of a stack's ending is not one.
+fn frames(profile: &Profile) -> impl Iterator<Item = (&Location, u64)> {
+    let mut times = vec![0; profile.locations.len()];
 
-    frames.map(|location| (&**location, stack.tally.samples))
+    for stack in &profile.stacks {
+        let labels = usize::from(stack.ending.label().is_some());
+        for &id in &stack.locations[..stack.locations.len() - labels] {
+            times[id as usize] += stack.tally.samples;
+        }
+    }
+    profile.locations.iter().zip(times)
 }
 
 /// The lines that close a recording.
@@ -90,18 +92,17 @@ pub fn lines(profile: &Profile, missing: &Missing) -> Vec<String> {
             losses.holds,
             "starts of processes or libraries, probed late",
         ),
-        (missing.unprobed_files, "files, not probed all the time"),
-        (missing.unprobed_threads, "threads, not probed"),
         (missing.skipped, "events, CPU already in a BPF program"),
     ];
     let records = records.map(|(number, what)| (number, what.to_owned()));
-    let gaps = missing.gaps.iter().map(|(cpu, gap)| {
-        let what = format!("ms at most of CPU {cpu}, as it came online");
-        (gap.as_micros().div_ceil(1000) as u64, what)
-    });
     let unnamed = missing.unnamed.iter();
     let unnamed = unnamed.map(|(why, &files)| (files, format!("files' names, {}", why.reason())));
-    let lost = list(records.into_iter().chain(gaps).chain(unnamed));
+    let lost = list(
+        records
+            .into_iter()
+            .chain(missing.of_event.clone())
+            .chain(unnamed),
+    );
 
     [
         Some(first),
@@ -110,7 +111,7 @@ pub fn lines(profile: &Profile, missing: &Missing) -> Vec<String> {
     ]
     .into_iter()
     .flatten()
-    .chain(unnamed::summary(profile.stacks.iter().flat_map(frames)))
+    .chain(unnamed::summary(frames(profile)))
     .chain([format!("lost: {}", lost.as_deref().unwrap_or("nothing"))])
     .collect()
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
@@ -18,9 +18,12 @@ use anyhow::{bail, Context, Result};
 
 use super::signals::Signal;
 use ustack_probes::sys::poll;
-use ustack_probes::wire::{Scope, TARGET_PROCESS, TARGET_THREAD};
-use ustack_process::{status_field, under, Pid};
+use ustack_probes::wire::{
+    SCOPE_ALL, SCOPE_CGROUP, SCOPE_COMMAND, SCOPE_PROCESS, TARGET_PROCESS, TARGET_THREAD,
+};
+use ustack_process::{open_regular, status_field, under, Pid};
 use ustack_profile::text;
+use ustack_symbols::lookup;
 
 /// How long a command gets to act on a signal.
 const GRACE: Duration = Duration::from_secs(3);
@@ -86,13 +89,9 @@ fn cgroup_id(path: &Path) -> Option<u64> {
     Some(fs::metadata(folder).ok()?.ino())
 }
 
-/// What the BPF programs know a target by.
+/// A target that has been found on this machine.
 pub struct Found {
-    pub scope: Scope,
-    pub cgroup: u64,
-    /// Processes and threads, with their flags.
-    pub ids: BTreeMap<u32, u32>,
-    pub threads_only: bool,
+    pub in_kernel: ustack_probes::Target,
     /// The first process that was named, or that of the first thread.
     pub process: Option<u32>,
 }
@@ -108,23 +107,23 @@ impl Target {
     }
 
     pub fn find(&self) -> Result<Found> {
-        let mut found = Found {
-            scope: Scope::Process,
+        let mut process = None;
+        let mut found = ustack_probes::Target {
+            scope: SCOPE_PROCESS,
             cgroup: 0,
             ids: BTreeMap::new(),
             threads_only: matches!(self, Self::Threads(_)),
-            process: None,
         };
 
         match self {
-            Self::Command(_) => found.scope = Scope::Command,
+            Self::Command(_) => found.scope = SCOPE_COMMAND,
             Self::Processes(ids) | Self::Threads(ids) => {
                 for &id in ids {
                     let pid = match Pid::find(id) {
                         Err(_) if found.threads_only => bail!("there is no thread {id}"),
                         pid => pid?.visible,
                     };
-                    found.process.get_or_insert(pid);
+                    process.get_or_insert(pid);
                     *found.ids.entry(pid).or_default() |= TARGET_PROCESS;
                     if found.threads_only {
                         *found.ids.entry(id).or_default() |= TARGET_THREAD;
@@ -134,20 +133,26 @@ impl Target {
             Self::Cgroup(path) => {
                 let missing = || format!("{} is not a version 2 cgroup", text::path(path));
                 (found.scope, found.cgroup) =
-                    (Scope::Cgroup, cgroup_id(path).with_context(missing)?);
+                    (SCOPE_CGROUP, cgroup_id(path).with_context(missing)?);
             }
-            Self::All => found.scope = Scope::All,
+            Self::All => found.scope = SCOPE_ALL,
         }
-        Ok(found)
+        Ok(Found {
+            in_kernel: found,
+            process,
+        })
     }
 }
 
 impl Found {
     /// A descriptor that becomes readable when all the processes or threads have exited.
     pub fn watch(&self) -> Result<Option<OwnedFd>> {
-        let is_wanted = |flags| !self.threads_only || flags & TARGET_THREAD != 0;
-        let ids = self.ids.iter().filter(|(_, &flags)| is_wanted(flags));
-        let each = ids.map(|(&id, _)| watch(id, self.threads_only));
+        let ustack_probes::Target {
+            ids, threads_only, ..
+        } = &self.in_kernel;
+        let is_wanted = |flags| !threads_only || flags & TARGET_THREAD != 0;
+        let ids = ids.iter().filter(|(_, &flags)| is_wanted(flags));
+        let each = ids.map(|(&id, _)| watch(id, *threads_only));
         let mut each = each.collect::<Result<Vec<_>>>()?;
         if each.len() <= 1 {
             return Ok(each.pop());
@@ -174,6 +179,21 @@ fn watch(id: u32, is_thread: bool) -> Result<OwnedFd> {
     }
     // SAFETY: The descriptor is new, and so ours.
     Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+}
+
+/// A command's words, and the interpreter's if it is a script.
+pub fn with_interpreter(words: &[OsString]) -> String {
+    let mut start = [0; 256];
+    let file = lookup::binary(words[0].as_ref()).and_then(|path| open_regular(&path, 0));
+    let size = file.and_then(|file| file.read_at(&mut start, 0).ok());
+    let script = start[..size.unwrap_or(0)].strip_prefix(b"#!");
+    let line = script.and_then(|it| it.split(|&byte| byte == b'\n').next());
+
+    format!(
+        "{} {}",
+        String::from_utf8_lossy(line.unwrap_or_default()),
+        words.join(" ".as_ref()).to_string_lossy()
+    )
 }
 
 /// A command could not be started.
@@ -205,11 +225,11 @@ pub struct Running {
 }
 
 impl Running {
-    /// The command's `execve` may wait for the tool to read the ring, which `meanwhile` does.
+    /// The command's `execve` may wait for the tracker, which works in `meanwhile`.
     pub fn start(
         words: &[OsString],
         file_limit: libc::rlimit,
-        meanwhile: impl Fn(),
+        mut meanwhile: impl FnMut(),
     ) -> Result<Self> {
         let mut command = Command::new(&words[0]);
         // SAFETY: `setrlimit` may be called between `fork` and `exec`.

@@ -5,15 +5,15 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use rustc_hash::FxHashMap;
-
 use ustack_profile::text::percent;
 use ustack_profile::{Function, Location, Profile};
+
+use crate::table::Table;
 
 const BY_SELF: usize = 15;
 const BY_TOTAL: usize = 10;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Share {
     /// The weight of the stacks that end in the function, and of those that have it anywhere.
     own: u64,
@@ -35,14 +35,21 @@ fn name(location: &Location, function: &Function) -> String {
 
 /// Writes the functions that weigh most themselves, and then the heaviest of their callers.
 pub fn write(profile: &Profile, total: u64, out: &mut dyn Write) -> io::Result<()> {
-    let mut shares: FxHashMap<String, Share> = FxHashMap::default();
+    let mut table = Table::<String>::default();
+    let of_location =
+        |at: &Location| Vec::from_iter(at.functions.iter().map(|it| table.index(&name(at, it))));
+    let by_location: Vec<_> = profile.locations.iter().map(of_location).collect();
+    let names = table.into_vec();
+    let mut shares = vec![Share::default(); names.len()];
 
     for (index, stack) in profile.stacks.iter().enumerate() {
-        let locations = stack.locations.iter();
-        let names = locations.flat_map(|at| at.functions.iter().map(|it| name(at, it)));
+        let functions = stack
+            .locations
+            .iter()
+            .flat_map(|&id| &by_location[id as usize]);
 
-        for (depth, name) in names.enumerate() {
-            let share = shares.entry(name).or_default();
+        for (depth, &function) in functions.enumerate() {
+            let share = &mut shares[function as usize];
             if share.last_stack.replace(index) != Some(index) {
                 share.total = share.total.saturating_add(stack.tally.weight);
             }
@@ -51,11 +58,14 @@ pub fn write(profile: &Profile, total: u64, out: &mut dyn Write) -> io::Result<(
             }
         }
     }
-    if shares.is_empty() {
+    let rows = names.iter().zip(&shares);
+    let mut rows: Vec<_> = rows
+        .filter(|(_, share)| share.last_stack.is_some())
+        .collect();
+    if rows.is_empty() {
         return Ok(());
     }
 
-    let mut rows: Vec<_> = shares.iter().collect();
     rows.sort_by_key(|&(name, share)| (Reverse((share.own, share.total)), name));
     let leaves = rows
         .iter()

@@ -3,7 +3,6 @@
 //! A request of OTLP's profiles service, in version 1.10 of the protocol.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::time::UNIX_EPOCH;
 
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
@@ -16,7 +15,7 @@ use rustc_hash::FxHashMap;
 use super::labels::{self, Value, CONTAINER_ID};
 use super::pprof::MAPPING_END;
 use super::table::Table;
-use ustack_profile::{Binary, Location, Profile, Stack, Unit};
+use ustack_profile::{Binary, LocationId, Profile, Stack, Unit};
 
 /// The attributes of a resource, by their keys.
 pub type Attributes = BTreeMap<String, String>;
@@ -43,7 +42,8 @@ struct Dictionary<'a> {
     functions: Table<proto::Function>,
     /// The mapping, the address, the lines and the attributes.
     locations: Table<(i32, u64, Vec<proto::Line>, Vec<i32>)>,
-    location_indexes: FxHashMap<*const Location, i32>,
+    /// By [`LocationId`], once a sample has the location.
+    location_indexes: Vec<Option<i32>>,
     stacks: Table<proto::Stack>,
 }
 
@@ -78,10 +78,11 @@ impl<'a> Dictionary<'a> {
         self.mappings.index(&mapping) as i32
     }
 
-    fn location(&mut self, location: &'a Rc<Location>) -> i32 {
-        if let Some(&index) = self.location_indexes.get(&Rc::as_ptr(location)) {
+    fn location(&mut self, profile: &'a Profile, id: LocationId) -> i32 {
+        if let Some(index) = self.location_indexes[id as usize] {
             return index;
         }
+        let location = profile.location(id);
         let (mapping, kind) = match &location.binary {
             Some(binary) => (self.mapping(binary), Some("native")),
             None => (0, location.in_kernel.then_some("kernel")),
@@ -109,13 +110,17 @@ impl<'a> Dictionary<'a> {
             Vec::from_iter(kind),
         );
         let index = self.locations.index(&entry) as i32;
-        self.location_indexes.insert(Rc::as_ptr(location), index);
+        self.location_indexes[id as usize] = Some(index);
         index
     }
 
     /// What tells a sample from the others: its stack and its attributes.
-    fn identity(&mut self, stack: &'a Stack) -> (i32, Vec<i32>) {
-        let location_indices = stack.locations.iter().map(|l| self.location(l)).collect();
+    fn identity(&mut self, profile: &'a Profile, stack: &'a Stack) -> (i32, Vec<i32>) {
+        let location_indices = stack
+            .locations
+            .iter()
+            .map(|&id| self.location(profile, id))
+            .collect();
         let index = self.stacks.index(&proto::Stack { location_indices });
         let attributes = labels::of(stack).map(|label| self.attribute(label.in_otlp, label.value));
 
@@ -165,12 +170,17 @@ fn resource(machine: &Attributes, container: Option<&str>) -> Resource {
 
 /// Each container is a resource of its own, since that is where the Collector looks for its ID.
 pub fn encode(profile: &Profile, machine: &Attributes) -> Vec<u8> {
-    let mut dictionary = Dictionary::default();
+    let mut dictionary = Dictionary {
+        location_indexes: vec![None; profile.locations.len()],
+        ..Dictionary::default()
+    };
     let mut by_container: BTreeMap<Option<&str>, Samples> = BTreeMap::new();
 
     for stack in &profile.stacks {
         let samples = by_container.entry(labels::container(stack)).or_default();
-        let weight = samples.entry(dictionary.identity(stack)).or_default();
+        let weight = samples
+            .entry(dictionary.identity(profile, stack))
+            .or_default();
         *weight = weight.saturating_add(stack.tally.weight);
     }
     // An idle period is told too, so that it does not look like a lost one.

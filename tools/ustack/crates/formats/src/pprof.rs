@@ -3,16 +3,14 @@
 //! pprof's gzipped protocol buffer.
 
 use std::io::{self, Write};
-use std::rc::Rc;
 use std::time::UNIX_EPOCH;
 
 use prost::Message;
-use rustc_hash::FxHashMap;
 
 use super::gzip;
 use super::labels::{self, Value};
 use super::table::Table;
-use ustack_profile::{Location, Profile, Stack};
+use ustack_profile::{LocationId, Profile, Stack};
 
 /// The fields of `profile.proto` that are used. Each is numbered on from the one before.
 mod proto {
@@ -133,7 +131,8 @@ struct Encoder {
     functions: Table<Option<(u32, u32)>>,
     /// The path and the build ID.
     mappings: Table<Option<(u32, u32)>>,
-    location_ids: FxHashMap<*const Location, u32>,
+    /// By [`LocationId`]. It is 0 until a sample has the location.
+    location_ids: Vec<u32>,
     locations: Vec<proto::Location>,
 }
 
@@ -158,10 +157,11 @@ impl Encoder {
         self.mappings.index(&Some(mapping))
     }
 
-    fn location(&mut self, location: &Rc<Location>) -> u32 {
-        if let Some(&id) = self.location_ids.get(&Rc::as_ptr(location)) {
+    fn location(&mut self, profile: &Profile, index: LocationId) -> u32 {
+        if let id @ 1.. = self.location_ids[index as usize] {
             return id;
         }
+        let location = profile.location(index);
         let id = self.locations.len() as u32 + 1;
         let mapping_id = match &location.binary {
             Some(binary) => self.mapping(&binary.path, &binary.build_id),
@@ -183,11 +183,11 @@ impl Encoder {
             address: location.offset,
             line,
         });
-        self.location_ids.insert(Rc::as_ptr(location), id);
+        self.location_ids[index as usize] = id;
         id
     }
 
-    fn sample(&mut self, stack: &Stack, scale: u64) -> proto::Sample {
+    fn sample(&mut self, profile: &Profile, stack: &Stack, scale: u64) -> proto::Sample {
         let labels = labels::of(stack).map(|label| {
             let (text, number) = match label.value {
                 Value::Text(text) => (text, 0),
@@ -200,14 +200,21 @@ impl Encoder {
 
         proto::Sample {
             label: labels.collect(),
-            location_id: stack.locations.iter().map(|l| self.location(l)).collect(),
+            location_id: stack
+                .locations
+                .iter()
+                .map(|&it| self.location(profile, it))
+                .collect(),
             value: vec![stack.tally.samples, weight],
         }
     }
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let mut encoder = Encoder::default();
+    let mut encoder = Encoder {
+        location_ids: vec![0; profile.locations.len()],
+        ..Encoder::default()
+    };
     let (unit, period) = profile.unit.scale();
     let samples = encoder.value_type("samples", "count");
     let period_type = encoder.value_type(&profile.event, unit);
@@ -217,7 +224,9 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         encoder.mapping(&program.path, &program.build_id);
     }
     let stacks = profile.stacks.iter();
-    let sample = stacks.map(|stack| encoder.sample(stack, period)).collect();
+    let sample = stacks
+        .map(|stack| encoder.sample(profile, stack, period))
+        .collect();
 
     let mapping = |(id, (filename, build_id))| proto::Mapping {
         id,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 
-use super::folded::{by_names, KERNEL_SUFFIX};
+use super::folded::{ByNames, KERNEL_SUFFIX};
 use super::functions;
 use ustack_profile::text::{count, percent};
 use ustack_profile::{Profile, Tally, Unit};
@@ -31,7 +31,8 @@ fn amount(unit: Unit, tally: Tally) -> String {
 }
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
-    let mut stacks: Vec<_> = by_names(profile).into_iter().collect();
+    let ByNames { names, mut stacks } = ByNames::of(profile);
+    let name = |&index: &u32| &names[index as usize];
     stacks.sort_by_key(|(_, tally)| Reverse(tally.weight));
     let weight = |stacks: &[(_, Tally)]| {
         let weights = stacks.iter().map(|(_, tally)| tally.weight);
@@ -41,10 +42,10 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let (shown, rest) = stacks.split_at(stacks.len().min(SHOWN));
 
     functions::write(profile, total, out)?;
-    for (names, tally) in shown {
+    for (path, tally) in shown {
         let (share, amount) = (percent(tally.weight, total), amount(profile.unit, *tally));
-        writeln!(out, "{share}  {amount}  {}", names[0])?;
-        for name in names[1..].iter().rev() {
+        writeln!(out, "{share}  {amount}  {}", name(&path[0]))?;
+        for name in path[1..].iter().rev().map(name) {
             match name.strip_suffix(KERNEL_SUFFIX) {
                 Some(name) => writeln!(out, "    {name} [kernel]")?,
                 None => writeln!(out, "    {name}")?,

@@ -55,7 +55,7 @@ fn latest<'a>(stacks: impl Iterator<Item = &'a Stack>) -> Option<&'a Stack> {
 fn process_name(stack: &Stack) -> &str {
     let program = stack.origin.as_ref().and_then(|it| it.program.as_deref());
 
-    program.map_or(&stack.thread, |it| it.rsplit('/').next().unwrap_or(it))
+    program.map_or(&*stack.thread, |it| it.rsplit('/').next().unwrap_or(it))
 }
 
 impl Timeline<'_> {
@@ -68,7 +68,7 @@ impl Timeline<'_> {
     fn stack(&mut self, thread: ThreadHandle, stack: &Stack) -> Option<StackHandle> {
         let mut frames = Vec::new();
 
-        for location in stack.locations.iter().rev() {
+        for location in self.profile.frames(stack).rev() {
             let category = match location.in_kernel {
                 true => self.kernel,
                 false => self.user,

@@ -1,29 +1,80 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Reading and writing the BPF programs' variables, and running those that the tool calls.
+//! Embedding BPF objects, sharing variables with their programs, and running those on demand.
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::{fence, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
-use libbpf_rs::{libbpf_sys as sys, Iter, Link, MapCore, MapFlags};
+use bytemuck::Pod;
+use libbpf_rs::{libbpf_sys as sys, Iter, Link};
+use memmap2::{MmapOptions, MmapRaw};
 
-use super::wire::Plain;
 use crate::sys::map_page;
 
-/// The variable that has a section, and so a map, to itself.
-pub fn get_variable<T: Plain + Default>(section: &impl MapCore) -> T {
-    let value = section.lookup(&[0; 4], MapFlags::ANY);
-    let value = value.ok().flatten().unwrap_or_default();
+/// The bytes of a BPF object, aligned as libbpf needs them.
+#[repr(C, align(8))]
+pub struct Compiled<T: ?Sized = [u8]>(pub T);
 
-    T::split(&value).unwrap_or_default().0
+/// The `&'static Compiled` that the crate `ustack-build` has compiled under this name.
+#[macro_export]
+macro_rules! compiled {
+    ($($name:literal),*) => {
+        const {
+            &$crate::bpf::Compiled(*include_bytes!(concat!(env!("OUT_DIR"), "/", $($name,)* ".o")))
+        }
+    };
 }
 
-pub fn set_variable<T: Plain>(section: &impl MapCore, value: &[T]) {
-    (section.update(&[0; 4], bytemuck::cast_slice(value), MapFlags::ANY))
-        .expect("nothing is allocated, and the types have the same size");
+/// A C structure without padding, which may lie at any alignment.
+pub trait Plain: Pod {
+    /// One from the front of `bytes`, and the rest.
+    fn split(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        let (front, rest) = bytes.split_at_checked(size_of::<Self>())?;
+
+        Some((bytemuck::pod_read_unaligned(front), rest))
+    }
+
+    fn array(bytes: &[u8]) -> Vec<Self> {
+        bytemuck::pod_collect_to_vec(&bytes[..bytes.len() - bytes.len() % size_of::<Self>()])
+    }
+
+    fn as_bytes(&self) -> &[u8] {
+        bytemuck::bytes_of(self)
+    }
+}
+
+impl<T: Pod> Plain for T {}
+
+/// A global variable of the BPF programs that has a section, and so a map, to itself.
+///
+/// It is mapped, since the kernel skips kprobes on a CPU that is in a system call on a map.
+pub struct Variable<T>(MmapRaw, PhantomData<T>);
+
+impl<T: Pod> Variable<T> {
+    pub fn map(section: impl AsFd) -> io::Result<Self> {
+        let mut options = MmapOptions::new();
+        let memory = options.len(size_of::<T>()).map_raw(&section.as_fd())?;
+
+        Ok(Self(memory, PhantomData))
+    }
+
+    pub fn get(&self) -> T {
+        // SAFETY: The mapping is aligned and as large as a `T`, for which any bytes are valid.
+        unsafe { self.0.as_ptr().cast::<T>().read_volatile() }
+    }
+
+    /// The programs see the new value before the caller's next reads happen.
+    pub fn set(&mut self, value: T) {
+        fence(SeqCst);
+        // SAFETY: The mapping is aligned, writable and as large as a `T`.
+        unsafe { self.0.as_mut_ptr().cast::<T>().write_volatile(value) };
+        fence(SeqCst);
+    }
 }
 
 /// Runs a `syscall` program, which may change its `argument`, and gives what it returns.
@@ -69,7 +120,8 @@ pub fn iterate(link: &Link, mut take: impl FnMut(&[u8])) -> io::Result<()> {
             return Err(error);
         }
     }
-    let mut rest = &bytes[..];
+    let aligned = u64::array(&bytes);
+    let mut rest = bytemuck::cast_slice(&aligned);
     while let Some((record, next)) =
         u64::split(rest).and_then(|(size, rest)| rest.split_at_checked(size as usize))
     {

@@ -11,47 +11,19 @@ use std::process::Command;
 use anyhow::{bail, Context, Result};
 use rustc_hash::FxHashSet;
 
-use crate::{Cut, End, Frame, UserStack};
+use crate::uapi::{UstackFrame, UstackWalk, UstackWalkFrom, USTACK_NO_WAIT, USTACK_STACK_POINTERS};
+use crate::{End, Frame, UserStack, MAX_DEPTH};
 
 const DEVICE: &str = "/dev/ustack";
 const USTACK_IOC_WALK: libc::Ioctl = 0xb980;
-const USTACK_NO_WAIT: u32 = 1 << 0;
-const USTACK_STACK_POINTERS: u32 = 1 << 2;
 const TIMEOUT_MS: u32 = 2000;
 
 /// A frame to walk on from: a return address, and the two pointers once that call has returned.
 #[derive(Clone, Copy, Default)]
-#[repr(C)]
 pub struct Registers {
     pub ip: u64,
     pub sp: u64,
     pub fp: u64,
-}
-
-/// `struct ustack_walk_from`.
-#[derive(Default)]
-#[repr(C)]
-struct Walk {
-    size: u32,
-    flags: u32,
-    mem_fd: i32,
-    tid: u32,
-    max_stack: u32,
-    stack_skip: u32,
-    timeout_ms: u32,
-    frame_size: u32,
-    frames: u64,
-    nr: u32,
-    end: u32,
-    from: Registers,
-}
-
-/// All of `struct ustack_frame`.
-#[repr(C)]
-struct WholeFrame {
-    basic: Frame,
-    file: [u64; 4],
-    stack_pointer: u64,
 }
 
 /// Loads a module unless it is in the kernel.
@@ -82,19 +54,17 @@ pub fn load_module(name: &str) -> Result<()> {
 /// Walks other processes' threads.
 pub struct Device {
     file: File,
-    cut: Cut,
     /// Processes that have used up one deadline, and do not get another for each thread.
     stuck: FxHashSet<u32>,
 }
 
 impl Device {
-    pub fn open(cut: Cut) -> Result<Self> {
+    pub fn open() -> Result<Self> {
         if !Path::new(DEVICE).exists() {
             load_module("ustack")?;
         }
         Ok(Self {
             file: File::open(DEVICE).with_context(|| format!("cannot open {DEVICE}"))?,
-            cut,
             stuck: FxHashSet::default(),
         })
     }
@@ -106,31 +76,45 @@ impl Device {
 
     /// The stack of thread `tid` of process `pid`, now.
     pub fn walk(&mut self, pid: u32, tid: u32) -> io::Result<UserStack> {
-        let (frames, end) = self.frames(pid, tid, self.cut, 0, None)?;
+        let (frames, end) = self.frames(pid, tid, 0, Registers::default())?;
 
-        Ok(UserStack::native(frames, end))
+        Ok(UserStack { frames, end })
     }
 
-    /// The same with nothing cut off, and each frame's stack pointer.
+    /// The same, with each frame's stack pointer.
     pub fn walk_with_pointers(&mut self, pid: u32, tid: u32) -> io::Result<(UserStack, Vec<u64>)> {
-        let (frames, end) = self.frames(pid, tid, Cut::NONE, USTACK_STACK_POINTERS, None)?;
-        let split = |frame: &WholeFrame| (frame.basic, frame.stack_pointer);
+        let (frames, end) = self.frames(pid, tid, USTACK_STACK_POINTERS, Registers::default())?;
+        let split = |frame: &UstackFrame| {
+            let UstackFrame {
+                address,
+                method,
+                flags,
+                ..
+            } = *frame;
+            (
+                Frame {
+                    address,
+                    method,
+                    flags,
+                },
+                frame.stack_pointer,
+            )
+        };
         let (frames, pointers) = frames.iter().map(split).unzip();
 
-        Ok((UserStack::native(frames, end), pointers))
+        Ok((UserStack { frames, end }, pointers))
     }
 
     /// The rest of that stack, `from` one of its frames on.
     pub fn walk_from(&mut self, pid: u32, tid: u32, from: Registers) -> io::Result<UserStack> {
-        let (frames, end) = self.frames(pid, tid, Cut::NONE, 0, Some(from))?;
+        let (frames, end) = self.frames(pid, tid, 0, from)?;
 
-        Ok(UserStack::native(frames, end))
+        Ok(UserStack { frames, end })
     }
 
     pub fn try_clone(&self) -> io::Result<Self> {
         Ok(Self {
             file: self.file.try_clone()?,
-            cut: self.cut,
             stuck: self.stuck.clone(),
         })
     }
@@ -140,35 +124,33 @@ impl Device {
         &mut self,
         pid: u32,
         tid: u32,
-        cut: Cut,
         flags: u32,
-        from: Option<Registers>,
+        Registers { ip, sp, fp }: Registers,
     ) -> io::Result<(Vec<F>, End)> {
-        let mut frames = Vec::with_capacity(cut.max_stack as usize);
+        let mut frames = Vec::with_capacity(MAX_DEPTH as usize);
         // The thread's own file still opens when the main thread has exited.
         let memory = File::open(format!("/proc/{pid}/task/{tid}/mem"))?;
-        let mut walk = Walk {
-            size: size_of::<Walk>() as u32,
+        let walk = UstackWalk {
+            size: size_of::<UstackWalkFrom>() as u32,
             flags: flags | (u32::from(self.stuck.contains(&pid)) * USTACK_NO_WAIT),
             mem_fd: memory.as_raw_fd(),
-            tid,
-            max_stack: cut.max_stack,
-            stack_skip: cut.stack_skip,
+            tid: tid as i32,
+            max_stack: MAX_DEPTH,
             timeout_ms: TIMEOUT_MS,
             frame_size: size_of::<F>() as u32,
             frames: frames.as_mut_ptr() as u64,
-            from: from.unwrap_or_default(),
-            ..Walk::default()
+            ..UstackWalk::default()
         };
+        let mut request = UstackWalkFrom { walk, ip, sp, fp };
 
-        // SAFETY: `walk` is a `struct ustack_walk` whose buffer has room for `max_stack` frames.
-        if unsafe { libc::ioctl(self.file.as_raw_fd(), USTACK_IOC_WALK, &mut walk) } < 0 {
+        // SAFETY: The request's buffer has room for `max_stack` frames.
+        if unsafe { libc::ioctl(self.file.as_raw_fd(), USTACK_IOC_WALK, &mut request) } < 0 {
             return Err(io::Error::last_os_error());
         }
         // SAFETY: The kernel wrote `nr` frames, which is at most `max_stack`.
-        unsafe { frames.set_len(walk.nr as usize) };
+        unsafe { frames.set_len(request.walk.nr as usize) };
 
-        let end = End(walk.end);
+        let end = End(request.walk.end);
         if end == End::WOULD_WAIT {
             self.stuck.insert(pid);
         }

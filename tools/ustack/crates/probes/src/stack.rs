@@ -1,32 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A user stack as the module gives it. The numbers are those of `<linux/ustack.h>`.
+//! A user stack as the module gives it.
 
 use ustack_profile::End;
+
+use crate::uapi::*;
 
 /// The most frames that any setting of the module allows.
 pub const MAX_DEPTH: u32 = 65536;
 
-/// The first `USTACK_FRAME_SIZE_BASIC` bytes of a `struct ustack_frame`.
-#[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub struct Frame {
-    pub address: u64,
-    pub method: u32,
-    pub flags: u32,
-}
+/// An address, the method that found it, and flags.
+pub type Frame = UstackBasicFrame;
+
+// The crate of profiles is plain data, and so has these numbers of its own.
+const _: () = assert!(
+    End::OUTERMOST.0 == USTACK_END_OUTERMOST
+        && End::DEPTH.0 == USTACK_END_DEPTH
+        && End::WOULD_WAIT.0 == USTACK_END_WOULD_WAIT
+        && End::STACK_GONE.0 == USTACK_END_STACK_GONE
+);
 
 impl Frame {
-    pub const TRUSTED: u32 = 1 << 0;
-    pub const EXACT: u32 = 1 << 1;
+    pub const TRUSTED: u32 = USTACK_FRAME_TRUSTED;
+    pub const EXACT: u32 = USTACK_FRAME_EXACT;
 
     pub fn is_guessed(&self) -> bool {
         self.flags & Self::TRUSTED == 0
     }
 
-    /// `USTACK_METHOD_FRAME_POINTER`.
     pub fn is_by_frame_pointer(&self) -> bool {
-        self.method == 4
+        self.method == USTACK_METHOD_FRAME_POINTER
     }
 
     /// An address in the instruction that the frame is at. A return address lies past its call.
@@ -44,12 +47,6 @@ pub struct UserStack {
     pub end: End,
 }
 
-impl UserStack {
-    pub fn native(frames: Vec<Frame>, end: End) -> Self {
-        Self { frames, end }
-    }
-}
-
 /// Which frames are wanted.
 #[derive(Clone, Copy)]
 pub struct Cut {
@@ -58,8 +55,13 @@ pub struct Cut {
 }
 
 impl Cut {
-    pub const NONE: Self = Self {
-        max_stack: MAX_DEPTH,
-        stack_skip: 0,
-    };
+    /// Drops the `frames` that are not wanted, and returns why there are no more then.
+    pub fn apply<T>(self, frames: &mut Vec<T>, end: End) -> End {
+        frames.drain(..frames.len().min(self.stack_skip as usize));
+        if frames.len() <= self.max_stack as usize {
+            return end;
+        }
+        frames.truncate(self.max_stack as usize);
+        End::DEPTH
+    }
 }

@@ -3,7 +3,8 @@
 //! System calls that several crates make.
 
 use std::fs::File;
-use std::os::fd::RawFd;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::time::Duration;
 
 use memmap2::{Mmap, MmapOptions};
@@ -32,4 +33,33 @@ pub fn poll<const N: usize>(fds: [RawFd; N], timeout: Duration) -> [bool; N] {
     // SAFETY: `fds` has `N` elements.
     unsafe { libc::poll(fds.as_mut_ptr(), N as libc::nfds_t, milliseconds) };
     fds.map(|fd| fd.revents != 0)
+}
+
+/// Lets one thread end another's [`poll`].
+pub struct Bell(File);
+
+impl Bell {
+    pub fn new() -> io::Result<Self> {
+        // SAFETY: The call takes no pointers.
+        match unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) } {
+            // SAFETY: The descriptor is new, and so ours.
+            fd @ 0.. => Ok(Self(unsafe { File::from_raw_fd(fd) })),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    pub fn ring(&self) {
+        // This fails only after 2^64 rings.
+        let _ = (&self.0).write(&1u64.to_ne_bytes());
+    }
+
+    /// Waits until it rings or `other` has input, and tells whether `other` has.
+    pub fn wait(&self, other: RawFd, timeout: Duration) -> bool {
+        let [has_rung, has_input] = poll([self.0.as_raw_fd(), other], timeout);
+
+        if has_rung {
+            let _ = (&self.0).read(&mut [0; size_of::<u64>()]);
+        }
+        has_input
+    }
 }

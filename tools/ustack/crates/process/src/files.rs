@@ -13,8 +13,9 @@ use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 use ustack_probes::wire::Identity;
+use ustack_probes::Identify;
 
-use super::identity::{Identify, Version};
+use super::identity::Version;
 use super::mapped_file::{MappedFile, Opened};
 use super::maps::{self, Listed};
 use super::{mounts, open_regular, path_of, under, Held, Pid, Range};

@@ -8,11 +8,6 @@
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use ustack_probes::wire::Identity;
-
-/// Asks the kernel for the [`Identity`] that a mapping of a file has.
-pub type Identify = Box<dyn Fn(&File) -> Option<Identity> + Send>;
-
 /// What `stat` says of a file. On overlays and btrfs that is not what a mapping says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Version {

@@ -22,7 +22,7 @@ use ustack_probes::wire::Header;
 
 pub use files::{Files, VDSO};
 pub use held::{raise_file_limit, Held};
-pub use identity::{Identify, Version};
+pub use identity::Version;
 pub use mapped_file::{MappedFile, Unnamed};
 pub use mounts::candidates;
 pub use per_file::PerFile;

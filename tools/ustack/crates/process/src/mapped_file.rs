@@ -111,6 +111,13 @@ impl MappedFile {
         self.opened.get()?.open().ok()
     }
 
+    /// What tells this version of the file from all others, also once it has been closed.
+    pub fn fingerprint(&self) -> Option<(Version, u32)> {
+        let opened = self.opened.get()?;
+
+        Some((opened.version, (*opened.checksum.get()?)?))
+    }
+
     /// The debug file and its supplement, where [`Self::prepare`] found them.
     pub fn open_debug_files(&self) -> Result<[Option<File>; 2], Unnamed> {
         let open = |index: usize| {

@@ -10,7 +10,7 @@ use super::maps::{self, Listed};
 use super::{live_thread, Files, MappedFile, PerfMap, Pid, VDSO};
 
 /// Where a mapping lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Range {
     pub start: u64,
     pub end: u64,

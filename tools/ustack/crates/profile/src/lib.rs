@@ -8,7 +8,7 @@ pub mod text;
 
 use std::borrow::Cow;
 use std::ops::AddAssign;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 pub use end::End;
@@ -38,12 +38,15 @@ impl Function {
     }
 }
 
+/// An index into [`Profile::locations`].
+pub type LocationId = u32;
+
 /// One frame.
 #[derive(Clone, Debug, Default)]
 pub struct Location {
     /// The function that the code is from, and then those that it was inlined into.
     pub functions: Vec<Function>,
-    pub binary: Option<Rc<Binary>>,
+    pub binary: Option<Arc<Binary>>,
     /// Where in the binary's file.
     pub offset: u64,
     pub in_kernel: bool,
@@ -144,8 +147,8 @@ pub struct Origin {
     /// Both are 0 for a process outside our PID namespace.
     pub pid: u32,
     pub tid: u32,
-    pub program: Option<Rc<str>>,
-    pub cgroup: Option<Rc<Cgroup>>,
+    pub program: Option<Arc<str>>,
+    pub cgroup: Option<Arc<Cgroup>>,
 }
 
 /// What a recording keeps beyond the sum for each stack. Each takes memory.
@@ -160,13 +163,13 @@ pub enum Detail {
 
 #[derive(Clone, Debug)]
 pub struct Stack {
-    pub thread: String,
+    pub thread: Arc<str>,
     /// Innermost first: the kernel's, the program's, and the label of `ending`.
-    pub locations: Vec<Rc<Location>>,
+    pub locations: Vec<LocationId>,
     pub ending: Ending,
     pub tally: Tally,
     /// These two are empty unless the [`Detail`] asks for them.
-    pub origin: Option<Rc<Origin>>,
+    pub origin: Option<Arc<Origin>>,
     pub moments: Vec<Moment>,
 }
 
@@ -203,10 +206,21 @@ pub struct Profile {
     /// The start on the monotonic clock.
     pub clock: Duration,
     pub duration: Duration,
+    /// The frames that the stacks share.
+    pub locations: Vec<Location>,
     pub stacks: Vec<Stack>,
 }
 
 impl Profile {
+    pub fn location(&self, id: LocationId) -> &Location {
+        &self.locations[id as usize]
+    }
+
+    /// The frames of one of its stacks, innermost first.
+    pub fn frames<'a>(&'a self, stack: &'a Stack) -> impl DoubleEndedIterator<Item = &'a Location> {
+        stack.locations.iter().map(|&id| self.location(id))
+    }
+
     /// Of all its stacks.
     pub fn weight(&self) -> u64 {
         let weights = self.stacks.iter().map(|stack| stack.tally.weight);

@@ -94,9 +94,10 @@ impl<'a> Exports<'a> {
 /// A file that holds a runtime.
 pub struct RuntimeFile {
     pub(super) language: &'static Language,
-    pub(super) number: u32,
+    /// Its index in [`SUPPORTED`].
+    pub(super) slot: usize,
     /// Or else why its scripts cannot be read.
-    pub(super) runtime: Result<Runtime, String>,
+    pub(super) runtime: Result<Box<dyn Runtime>, String>,
     /// Whether the BPF programs have been told of it.
     pub(super) is_described: Cell<bool>,
     /// From its first page of code to the end of the last, as it was linked.
@@ -110,9 +111,9 @@ impl RuntimeFile {
         file.metadata().ok().filter(|it| it.len() >= MIN_SIZE)?;
         let bytes = mmap::map(file)?;
         let exports = Exports::parse(&bytes)?;
-        let (support, found) = SUPPORTED
-            .iter()
-            .find_map(|it| Some((it, (it.recognise)(&exports)?)))?;
+        let mut supported = SUPPORTED.iter().enumerate();
+        let (slot, found) =
+            supported.find_map(|(slot, it)| Some((slot, (it.recognise)(&exports)?)))?;
 
         let start = exports.code().next()?.0.start;
         let evaluator = match found.evaluator {
@@ -121,8 +122,8 @@ impl RuntimeFile {
         };
         let refuse = |version| format!("{version} is not supported: {}", text::path(path));
         Some(Self {
-            language: support.language,
-            number: support.number,
+            language: SUPPORTED[slot].language,
+            slot,
             runtime: found.runtime.map_err(refuse),
             code: start - start % page_size() as u64..exports.code().last()?.0.end,
             evaluator,
@@ -135,7 +136,7 @@ impl RuntimeFile {
         start.wrapping_sub(self.code.start)
     }
 
-    pub(super) fn is_compiler(&self) -> bool {
+    pub(super) fn generates_code(&self) -> bool {
         self.evaluator.0.is_empty()
     }
 

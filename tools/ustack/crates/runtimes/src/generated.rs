@@ -7,12 +7,12 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use crate::memory::{Lent, Memory};
-use crate::{Language, Script, Stack, Step, Unread};
+use crate::{wire, Language, Process, Runtime, Script, Stack, Step, Unread};
 use ustack_probes::device::Device;
 pub use ustack_probes::device::Registers;
 use ustack_probes::{End, Frame, UserStack};
 
-pub const MAX_UNWOUND: usize = 1024;
+pub const MAX_UNWOUND: usize = wire::MAX_UNWOUND as usize;
 /// How many processes' names are kept.
 const MAX_PROCESSES: usize = 32;
 /// How often a thread that runs is walked, in the hope of finding it in one place twice.
@@ -37,32 +37,12 @@ pub struct Unwound {
 /// Has the module walk on from a frame.
 pub type Resume<'a> = dyn FnMut(Registers) -> Option<UserStack> + 'a;
 
-/// Reads one process. Each of these gives `None` if what it needs is torn or unreadable.
-pub trait Unwinder: Send {
-    /// Reads what the runtime's file does not tell.
-    fn learn_layout(&self, memory: &Memory) -> Option<()>;
-
-    /// The whole stack of which the module has given `native` and its stack `pointers`.
-    fn unwind(
-        &self,
-        memory: &Memory,
-        native: &UserStack,
-        pointers: &[u64],
-        resume: &mut Resume,
-    ) -> Option<(Vec<Unwound>, End)>;
-
-    /// Innermost first. Without `memory` it knows only what it has read before.
-    fn calls(&mut self, memory: Option<&Memory>, code: &Generated) -> Option<Vec<Step>>;
-}
-
-pub type Process = Lent<Box<dyn Unwinder>>;
-
 /// The processes whose names were needed last, oldest first.
 #[derive(Default)]
 pub struct Processes(Vec<(u64, Process)>);
 
 impl Processes {
-    pub fn get(&mut self, key: u64, new: impl FnOnce() -> Box<dyn Unwinder>) -> &mut Process {
+    pub fn get(&mut self, key: u64, new: impl FnOnce() -> Box<dyn Runtime>) -> &mut Process {
         let known = self.0.iter().position(|(known, _)| *known == key);
         let entry = known.map_or_else(|| (key, Lent::Here(new())), |index| self.0.remove(index));
 
@@ -75,7 +55,7 @@ impl Processes {
 }
 
 fn steps(
-    unwinder: &mut dyn Unwinder,
+    runtime: &mut dyn Runtime,
     memory: Option<&Memory>,
     frames: &[Unwound],
 ) -> Option<Vec<Step>> {
@@ -83,7 +63,7 @@ fn steps(
 
     for (index, frame) in frames.iter().enumerate() {
         if let Some(code) = &frame.code {
-            steps.extend(unwinder.calls(memory, code)?);
+            steps.extend(runtime.calls(memory, code)?);
             steps.push(Step::Frame(index));
         }
     }
@@ -96,11 +76,8 @@ pub fn name(
     language: &'static Language,
     pid: u32,
     (frames, end): (Vec<Unwound>, End),
-) -> Stack {
-    let mut stack = Stack::from(UserStack::native(
-        frames.iter().map(|it| it.frame).collect(),
-        end,
-    ));
+) -> Stack<'static> {
+    let mut stack = Stack::native(Vec::from_iter(frames.iter().map(|it| it.frame)), end);
     let known = process.get().and_then(|it| steps(&mut **it, None, &frames));
     let read = || {
         let memory = Memory::of(pid).or(Err(Unread::Gone))?;
@@ -139,18 +116,18 @@ pub fn walk(
     device: &mut Device,
     pid: u32,
     tid: u32,
-) -> io::Result<Stack> {
+) -> io::Result<Stack<'static>> {
     let (memory, outside) = (Memory::of(tid)?, device.try_clone()?);
     let (native, pointers) = device.walk_with_pointers(pid, tid)?;
     let first = native.clone();
 
-    let unwound = process.call(move |unwinder| {
+    let unwound = process.call(move |runtime| {
         let (mut device, mut first) = (outside, Some((first, pointers)));
         let mut attempt = || {
             let walk = || device.walk_with_pointers(pid, tid).ok();
             let (native, pointers) = first.take().or_else(walk)?;
             let mut resume = |from| device.walk_from(pid, tid, from).ok();
-            unwinder.unwind(&memory, &native, &pointers, &mut resume)
+            runtime.unwind(&memory, &native, &pointers, &mut resume)
         };
         let start = Instant::now();
         let tries = (0..TRIES).take_while(|&it| it < 2 || start.elapsed() < TIME_FOR_TRIES);

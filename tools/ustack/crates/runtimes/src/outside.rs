@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::memory::Lent;
-use crate::{Interpreter, Memory, Reader, RuntimeFile, Script, Stack, Step, Unread};
+use crate::{Memory, Process, Runtime, RuntimeFile, Script, Stack, Step, Unread};
 use ustack_probes::device::Device;
 use ustack_probes::Frame;
 use ustack_process::status_field;
@@ -19,14 +19,10 @@ const TRIES: usize = 8;
 #[derive(Default)]
 pub struct Outside {
     /// By process.
-    readers: FxHashMap<u32, Lent<Box<dyn Reader>>>,
+    readers: FxHashMap<u32, Process>,
 }
 
-fn read(
-    reader: &mut Lent<Box<dyn Reader>>,
-    memory: &Arc<Memory>,
-    tid: u32,
-) -> Result<Vec<Step>, Unread> {
+fn read(reader: &mut Process, memory: &Arc<Memory>, tid: u32) -> Result<Vec<Step>, Unread> {
     let memory = memory.clone();
     let steps = reader.call(move |it| (0..TRIES).find_map(|_| it.steps(&memory, tid)))?;
 
@@ -59,12 +55,12 @@ impl Outside {
         &mut self,
         device: &mut Device,
         file: &RuntimeFile,
-        runtime: &dyn Interpreter,
+        runtime: &dyn Runtime,
         start: u64,
         pid: u32,
         tid: u32,
-    ) -> io::Result<Stack> {
-        let new = || Lent::Here(runtime.reader(file.bias(start)));
+    ) -> io::Result<Stack<'static>> {
+        let new = || Lent::Here(runtime.for_process(file.bias(start)));
         let reader = self.readers.entry(pid).or_insert_with(new);
         let memory = Arc::new(Memory::of(tid)?);
         let ids = status_field(tid, "NSpid").unwrap_or_default();

@@ -3,12 +3,9 @@
 //! Runtimes that ustack cannot read, but that name their code in a perf map if they are asked to.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
-
-use rustc_hash::FxHashMap;
 
 use crate::SUPPORTED;
-use ustack_profile::Location;
+use ustack_profile::{Location, LocationId};
 
 /// The names of its files up to the first dot, the language, and what to do.
 const RUNTIMES: [(&[&str], &str, &str); 7] = [
@@ -64,16 +61,17 @@ fn score(location: &Location) -> i64 {
 }
 
 /// A line for each such runtime in `stacks`, unless most of its generated code has names.
-pub fn hints<'a>(stacks: impl Iterator<Item = &'a [Rc<Location>]>) -> Vec<String> {
+pub fn hints<'a>(
+    locations: &[Location],
+    stacks: impl Iterator<Item = &'a [LocationId]>,
+) -> Vec<String> {
+    let rated = Vec::from_iter(locations.iter().map(|it| (runtime_of(it), score(it))));
     let mut scores: BTreeMap<usize, i64> = BTreeMap::new();
-    let mut known = FxHashMap::default();
-    let mut runtime_of = |location: &Rc<Location>| {
-        let binary = Rc::as_ptr(location.binary.as_ref()?);
-        *known.entry(binary).or_insert_with(|| runtime_of(location))
-    };
+
     for stack in stacks {
-        if let Some(runtime) = stack.iter().find_map(&mut runtime_of) {
-            *scores.entry(runtime).or_default() += stack.iter().map(|it| score(it)).sum::<i64>();
+        let frames = stack.iter().map(|&id| rated[id as usize]);
+        if let Some(runtime) = frames.clone().find_map(|it| it.0) {
+            *scores.entry(runtime).or_default() += frames.map(|it| it.1).sum::<i64>();
         }
     }
 
@@ -99,14 +97,15 @@ mod tests {
     /// For one stack, which has a frame in `file` and frames of generated code with `names`.
     fn hints_for(file: &str, names: &[&str]) -> String {
         let mut native = Location::named("main");
-        native.binary = Some(Rc::new(Binary {
+        native.binary = Some(std::sync::Arc::new(Binary {
             path: format!("/usr/lib/{file}"),
             ..Binary::default()
         }));
         let generated = names.iter().map(|&name| Location::named(name));
-        let stack: Vec<_> = generated.chain([native]).map(Rc::new).collect();
+        let locations: Vec<_> = generated.chain([native]).collect();
+        let stack = Vec::from_iter(0..locations.len() as LocationId);
 
-        hints([&stack[..]].into_iter()).concat()
+        hints(&locations, [&stack[..]].into_iter()).concat()
     }
 
     #[test]

@@ -1,33 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the tool and the BPF programs say about runtimes. It mirrors `bpf/runtimes/wire.h`.
+//! The tool's side of the runtimes' BPF programs: loading them, and decoding what they send.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::Result;
-use libbpf_rs::{MapCore, MapFlags, MapHandle};
+use bytemuck::Zeroable;
+use libbpf_rs::{MapCore, MapFlags};
 use rustc_hash::{FxHashMap, FxHashSet};
+use ustack_probes::bpf::Plain;
+use ustack_probes::wire::{Identity, RuntimeCounts};
+use ustack_probes::{Filled, Frame, Identify, SentStack, Slots};
+use ustack_profile::text;
 
 use crate::described::Described;
 use crate::generated::{self, Generated, Processes, Unwound};
-use crate::memory::{u32_at, u64_at};
-use crate::{
-    Language, Routine, Runtime, RuntimeFile, Script, ScriptFunction, Stack, Step, Unread, SUPPORTED,
-};
-use ustack_probes::{End, Frame};
-use ustack_process::{Identify, Identity};
+use crate::wire::{self, ScriptHead, ScriptStep, UnwoundFrame};
+use crate::{Routine, RuntimeFile, Script, ScriptFunction, Stack, Step, Unread, SUPPORTED};
 
-const LAYOUT_WORDS: usize = 44;
-/// The size of a `struct script_stack` after its header.
-const STACK_HEAD: usize = 56;
 /// How much memory the routines of one epoch may take. Those of two are kept.
 const EPOCH_BYTES: usize = 6 << 20;
-
-fn bytes_of(words: &[u64]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_ne_bytes()).collect()
-}
 
 /// The routines that the programs have sent, by ID.
 #[derive(Default)]
@@ -61,61 +55,58 @@ impl Routines {
         is_full
     }
 
-    fn steps(&self, bytes: &[u8]) -> Option<Vec<Step>> {
-        let mut steps = Vec::with_capacity(bytes.len() / 16);
+    fn steps(&self, sent: &[ScriptStep]) -> Option<Vec<Step>> {
+        let mut steps = Vec::with_capacity(sent.len());
 
-        for step in bytes.chunks_exact(16) {
-            let (value, position, kind) = (u64_at(step, 0)?, u32_at(step, 8)?, u32_at(step, 12)?);
-            if kind == 0 {
-                let routine = self.current.get(&value).or(self.previous.get(&value))?;
-                steps.extend(routine.call(position));
+        for step in sent {
+            if step.kind == wire::STEP_CALL {
+                let routine = self.current.get(&step.value);
+                let routine = routine.or_else(|| self.previous.get(&step.value))?;
+                steps.extend(routine.call(step.position));
             } else {
                 steps.push(Step::Marker {
-                    address: value,
-                    is_cut: kind == 2,
+                    address: step.value,
+                    is_cut: step.kind == wire::STEP_LAST_MARKER,
                 });
             }
         }
         Some(steps)
     }
+}
 
-    fn stack(&self, language: &'static Language, record: &[u8]) -> Option<(u64, Stack)> {
-        let field = |offset| u32_at(record, offset).map(|value| value as usize);
-        let (steps, rest) = record
-            .get(STACK_HEAD..)?
-            .split_at_checked(field(24)? * 16)?;
-        let (frames, pointers) = rest.split_at_checked(field(28)? * 16)?;
-        let frame = |bytes| {
-            Some(Frame {
-                address: u64_at(bytes, 0)?,
-                method: u32_at(bytes, 8)?,
-                flags: u32_at(bytes, 12)?,
-            })
-        };
-        let pointers = pointers.chunks_exact(8).filter_map(|it| u64_at(it, 0));
+impl From<&UnwoundFrame> for Unwound {
+    fn from(sent: &UnwoundFrame) -> Self {
+        let UnwoundFrame {
+            address,
+            flags,
+            kind,
+            object,
+            identity,
+            position,
+        } = *sent;
 
-        let script = Script {
-            language,
-            pointers: pointers.collect(),
-            steps: match field(20)? {
-                0 => self.steps(steps).ok_or(Unread::NameLost),
-                _ => Err(Unread::Torn),
+        Self {
+            frame: Frame {
+                address,
+                method: 0,
+                flags,
             },
-        };
-        let stack = Stack {
-            frames: frames.chunks_exact(16).filter_map(frame).collect(),
-            end: End(u32_at(record, 16)?),
-            script: Some(script),
-        };
-        Some((u64_at(record, 8)?, stack))
+            code: (kind != 0).then_some(Generated {
+                kind,
+                object,
+                identity,
+                position,
+            }),
+        }
     }
 }
 
-/// The tool's side of the BPF programs.
+/// The runtimes of a recording.
 pub struct Recording {
     identify: Identify,
-    files: MapHandle,
-    counts: MapHandle,
+    slots: Slots,
+    /// By slot. `None` is a program that the kernel has refused.
+    loaded: BTreeMap<usize, Option<Filled>>,
     described: Described<RuntimeFile>,
     processes: Processes,
     epoch: u32,
@@ -123,26 +114,41 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// `map` gives a map of the programs by its name.
-    pub fn new(identify: Identify, map: impl Fn(&str) -> Result<MapHandle>) -> Result<Self> {
-        Ok(Self {
+    pub fn new(identify: Identify, slots: Slots) -> Self {
+        Self {
             identify,
-            files: map("runtime_files")?,
-            counts: map(".data.runtimes")?,
+            slots,
+            loaded: BTreeMap::new(),
             described: Described::default(),
             processes: Processes::default(),
             epoch: 0,
             routines: Routines::default(),
-        })
+        }
     }
 
-    fn publish(&self) {
-        let counts = [self.described.count, self.epoch]
-            .map(u32::to_ne_bytes)
-            .concat();
+    /// Loads a runtime's program at the first call, and tells whether it is there.
+    pub(super) fn load(&mut self, slot: usize) -> bool {
+        let support = &SUPPORTED[slot];
+        let fill = || {
+            let filled = self.slots.fill(slot, support.program);
+            let complain = |error: &_| {
+                log::warn!(
+                    "no {} frames: {}",
+                    support.language.name,
+                    text::one_line(error)
+                )
+            };
+            filled.inspect_err(complain).ok()
+        };
 
-        // Nothing is allocated, so this cannot fail.
-        let _ = self.counts.update(&[0; 4], &counts, MapFlags::ANY);
+        self.loaded.entry(slot).or_insert_with(fill).is_some()
+    }
+
+    fn publish(&mut self) {
+        self.slots.counts.set(RuntimeCounts {
+            files: self.described.count,
+            epoch: self.epoch,
+        });
     }
 
     fn key(&self, file: &File) -> Option<Identity> {
@@ -157,77 +163,81 @@ impl Recording {
     }
 
     /// Has the programs read the scripts of all processes that map `file`.
-    pub(super) fn describe(&mut self, file: &File, found: &Rc<RuntimeFile>, layout: &[u64]) {
+    pub(super) fn describe(&mut self, file: &File, found: &Rc<RuntimeFile>, layout: &[u8]) {
         found.is_described.set(true);
-        let Some(key) = self.key(file) else {
+        let (Some(key), Some(Some(program))) = (self.key(file), self.loaded.get(&found.slot))
+        else {
             return;
         };
         for old in self.described.evict() {
-            // The key is there, so this cannot fail.
-            let _ = self.files.delete(bytemuck::bytes_of(&old));
+            for program in self.loaded.values().flatten() {
+                // Only one of them has the key.
+                let _ = program.files.delete(old.as_bytes());
+            }
         }
 
-        let size = found.code.end.saturating_sub(found.code.start);
-        let numbers = u64::from(found.number) | (u64::from(self.described.count) << 32);
-        let mut value = [&[numbers, found.code.start, size], layout].concat();
-        value.resize(3 + LAYOUT_WORDS, 0);
-
-        let (bytes, value) = (bytemuck::bytes_of(&key), bytes_of(&value));
-        if self.files.update(bytes, &value, MapFlags::NO_EXIST).is_ok() {
+        let mut value = wire::RuntimeFile {
+            number: self.described.count.into(),
+            code_start: found.code.start,
+            code_size: found.code.end.saturating_sub(found.code.start),
+            ..Zeroable::zeroed()
+        };
+        bytemuck::bytes_of_mut(&mut value.layout)[..layout.len()].copy_from_slice(layout);
+        if (program
+            .files
+            .update(key.as_bytes(), value.as_bytes(), MapFlags::NO_EXIST))
+        .is_ok()
+        {
             self.described.add(key, found.clone());
             self.publish();
         }
     }
 
-    fn unwound(&mut self, record: &[u8]) -> Option<(u64, Stack)> {
-        let frame = |bytes| {
-            let code = Generated {
-                kind: u32_at(bytes, 12)?,
-                object: u64_at(bytes, 16)?,
-                identity: u32_at(bytes, 24)?,
-                position: u32_at(bytes, 28)?,
-            };
-            let frame = Frame {
-                address: u64_at(bytes, 0)?,
-                method: 0,
-                flags: u32_at(bytes, 8)?,
-            };
-            let code = (code.kind != 0).then_some(code);
-            Some(Unwound { frame, code })
-        };
-        let frames = record.get(STACK_HEAD..)?.chunks_exact(32).filter_map(frame);
-        let unwound = (frames.collect(), End(u32_at(record, 16)?));
+    pub(super) fn add_routine(&mut self, head: &ustack_probes::wire::Routine, described: &[u8]) {
+        let support = SUPPORTED.get(head.runtime as usize);
+        let routine = support.and_then(|it| (it.decode)(described));
 
-        let (pid, salt, bias) = (
-            u32_at(record, 32)?,
-            u64_at(record, 40)?,
-            u64_at(record, 48)?,
-        );
-        let file = self.described.by_number(u32_at(record, 36)?)?;
-        let Ok(Runtime::Compiler(runtime)) = &file.runtime else {
-            return None;
-        };
-        let process = self.processes.get(salt, || runtime.unwinder(bias));
-        let stack = generated::name(process, file.language, pid, unwound);
-        Some((u64_at(record, 8)?, stack))
-    }
-
-    /// `record` is what follows the header.
-    pub(super) fn take(&mut self, record: &[u8]) -> Option<(u64, Stack)> {
-        let number = u32_at(record, 4)?;
-        let support = SUPPORTED.iter().find(|it| it.number == number)?;
-        match u32_at(record, 0)? {
-            0 => return self.routines.stack(support.language, record),
-            2 => return self.unwound(record),
-            _ => {}
-        }
-
-        let routine = (support.decode)(record.get(16..)?)?;
-        if self.routines.insert(u64_at(record, 8)?, routine) {
+        if routine.is_some_and(|it| self.routines.insert(head.id, it)) {
             self.epoch = self.epoch.wrapping_add(1);
             self.publish();
         }
-        None
+    }
+
+    /// The stack that process `pid` has `sent`, if a runtime has added to it.
+    pub(super) fn decode<'a>(&mut self, sent: &'a SentStack, pid: u32) -> Option<Stack<'a>> {
+        let (slot, pointers, bytes) = sent.script()?;
+        let language = SUPPORTED.get(slot)?.language;
+        let (head, rest) = ScriptHead::split(bytes)?;
+        let (steps, unwound) =
+            rest.split_at_checked(head.nr_steps as usize * size_of::<ScriptStep>())?;
+
+        let steps = match bytemuck::try_cast_slice::<_, UnwoundFrame>(unwound).ok()? {
+            _ if head.is_torn != 0 => Err(Unread::Torn),
+            [] => {
+                (self.routines.steps(bytemuck::try_cast_slice(steps).ok()?)).ok_or(Unread::NameLost)
+            }
+            frames => {
+                let runtime = self
+                    .described
+                    .by_number(head.number)?
+                    .runtime
+                    .as_ref()
+                    .ok()?;
+                let process = self
+                    .processes
+                    .get(head.salt, || runtime.for_process(head.bias));
+                let frames = frames.iter().map(Unwound::from).collect();
+                return Some(generated::name(process, language, pid, (frames, sent.end)));
+            }
+        };
+        Some(Stack {
+            script: Some(Script {
+                language,
+                pointers: pointers.into(),
+                steps,
+            }),
+            ..Stack::native(sent.frames(), sent.end)
+        })
     }
 }
 
@@ -245,7 +255,13 @@ mod tests {
             })),
             lines: Box::default(),
         };
-        let is_known = |routines: &Routines, id| routines.steps(&bytes_of(&[id, 0])).is_some();
+        let is_known = |routines: &Routines, value| {
+            let call = ScriptStep {
+                value,
+                ..ScriptStep::default()
+            };
+            routines.steps(&[call]).is_some()
+        };
         let mut routines = Routines::default();
         let mut ids = 0..;
         let mut fill = |routines: &mut Routines| ids.find(|&id| routines.insert(id, routine(id)));

@@ -6,12 +6,13 @@
 //! in that native frame, the marker, so its address tells which frame it is. Counting the
 //! evaluator's frames would not: one may have no script's frame yet, and a compiler may split it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use ustack_probes::{Cut, End, Frame, UserStack};
+use ustack_probes::{End, Frame, UserStack};
 use ustack_process::MappedFile;
 use ustack_profile::{Language, ScriptFunction};
-use ustack_symbols::{Code, Place};
+use ustack_symbols::{Code, PlaceId, Places};
 
 /// The name of a function that its runtime had freed before the tool could read the real one.
 pub const UNLOADED: &str = "[unloaded method]";
@@ -100,33 +101,48 @@ pub struct Script {
 }
 
 /// A user stack, with what its runtime says of it if it has one.
-#[derive(Clone, Debug)]
-pub struct Stack {
-    pub frames: Vec<Frame>,
+pub struct Stack<'a> {
+    pub frames: Cow<'a, [Frame]>,
     pub end: End,
-    /// With one, no [`Cut`] has been applied yet.
     pub(crate) script: Option<Script>,
 }
 
-impl From<UserStack> for Stack {
-    fn from(UserStack { frames, end }: UserStack) -> Self {
+impl<'a> Stack<'a> {
+    pub(crate) fn native(frames: impl Into<Cow<'a, [Frame]>>, end: End) -> Self {
         Self {
-            frames,
+            frames: frames.into(),
             end,
             script: None,
         }
     }
 }
 
-impl Stack {
-    /// The stack as it was when the innermost function began, unless `function` is 0.
-    ///
-    /// That function may have jumped to another since.
-    pub fn entered_at(&self, function: u64) -> Option<Self> {
-        let mut stack = (function != 0).then(|| self.clone())?;
+impl From<UserStack> for Stack<'_> {
+    fn from(UserStack { frames, end }: UserStack) -> Self {
+        Self::native(frames, end)
+    }
+}
 
-        stack.frames.first_mut()?.address = function;
-        Some(stack)
+/// The places of a stack's native frames and of its script's, innermost first.
+pub struct Woven {
+    pub places: Vec<PlaceId>,
+    pub end: End,
+    /// The native frame that each place is in. It is empty if each has a frame of its own.
+    frames: Vec<usize>,
+}
+
+impl Woven {
+    pub(crate) fn native(places: Vec<PlaceId>, end: End) -> Self {
+        Self {
+            places,
+            end,
+            frames: Vec::new(),
+        }
+    }
+
+    /// The index of the native frame that the place with this `index` is in.
+    pub fn frame_of(&self, index: usize) -> usize {
+        self.frames.get(index).copied().unwrap_or(index)
     }
 }
 
@@ -191,35 +207,38 @@ impl Script {
         self.runs(end, is_evaluator).map(drop)
     }
 
-    /// Replaces the evaluator's frames in `stack` and in its `places`, and applies `cut`.
+    /// Replaces the evaluator's frames among `ids`, which are the places of the native frames.
     ///
-    /// After an error they are still native. It is one to find no call if `expects_calls`.
+    /// It is an error to find no call if `expects_calls`.
     pub(super) fn weave(
         &self,
-        stack: &Stack,
-        places: &mut Vec<Place>,
-        cut: Cut,
+        places: &mut Places,
+        ids: &[PlaceId],
+        end: End,
         expects_calls: bool,
         holds_runtime: impl Fn(&Arc<MappedFile>) -> bool,
-    ) -> (Stack, Result<(), Unread>) {
-        let is_runtime = |frame| match places.get(frame).map(|place: &Place| &place.code) {
+    ) -> Result<Woven, Unread> {
+        let is_runtime = |frame| match ids.get(frame).map(|&id| &places[id].code) {
             Some(Code::File(file)) => holds_runtime(file),
             _ => false,
         };
-        let (runs, result) = match self.runs(stack.end, is_runtime) {
-            Ok(runs) if runs.is_empty() && expects_calls && stack.end == End::OUTERMOST => {
-                (runs, Err(Unread::Torn))
-            }
-            Ok(runs) => (runs, Ok(())),
-            Err(why) => (Vec::new(), Err(why)),
-        };
+        let runs = self.runs(end, is_runtime)?;
+        if runs.is_empty() && expects_calls && end == End::OUTERMOST {
+            return Err(Unread::Torn);
+        }
 
+        let most = ids.len() + runs.iter().map(|run| run.calls.len()).sum::<usize>();
+        let mut woven = Woven {
+            places: Vec::with_capacity(most),
+            end,
+            frames: Vec::with_capacity(most),
+        };
         let mut runs = runs.into_iter().peekable();
-        let mut woven = Vec::new();
-        let mut end = stack.end;
-        for (index, (&frame, native)) in stack.frames.iter().zip(places.drain(..)).enumerate() {
-            let run = runs.next_if(|run| run.frame == index);
-            let calls = run.as_ref().map_or(&[][..], |run| run.calls);
+        for (frame, &native) in ids.iter().enumerate() {
+            let run = runs.next_if(|run| run.frame == frame);
+            let (calls, is_cut) = run.map_or((&[][..], false), |run| (run.calls, run.is_cut));
+            // A marker proves its frame, but the calls in generated code are as sure as their frame.
+            let is_in_guess = self.pointers.is_empty() && places[native].guessed;
 
             for call in calls {
                 if let Step::Call {
@@ -228,30 +247,22 @@ impl Script {
                     guessed,
                 } = call
                 {
-                    let mut place = native.clone();
-                    place.code = Code::Script(function.clone());
-                    place.offset = (*line).into();
-                    place.guessed = *guessed || (self.pointers.is_empty() && native.guessed);
-                    woven.push((frame, place));
+                    let code = Code::Script(function.clone());
+                    woven
+                        .places
+                        .push(places.add(&code, (*line).into(), *guessed || is_in_guess));
                 }
             }
-            if run.is_some_and(|run| run.is_cut) {
-                end = End::DEPTH;
+            if calls.is_empty() && !is_cut {
+                woven.places.push(native);
+            }
+            woven.frames.resize(woven.places.len(), frame);
+            if is_cut {
+                woven.end = End::DEPTH;
                 break;
             }
-            if calls.is_empty() {
-                woven.push((frame, native));
-            }
         }
-
-        woven.drain(..woven.len().min(cut.stack_skip as usize));
-        if woven.len() > cut.max_stack as usize {
-            woven.truncate(cut.max_stack as usize);
-            end = End::DEPTH;
-        }
-        let frames;
-        (frames, *places) = woven.into_iter().unzip();
-        (UserStack::native(frames, end).into(), result)
+        Ok(woven)
     }
 }
 

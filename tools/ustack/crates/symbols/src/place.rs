@@ -2,16 +2,17 @@
 
 //! Where a frame is, in terms that outlast its process.
 
-use std::hash::{Hash, Hasher};
+use std::ops::Index;
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use ustack_probes::Frame;
-use ustack_process::{Files, Mapped, MappedFile, PerfMap, Pid, Space};
+use ustack_process::{Files, MappedFile, PerfMap, Pid, Range, Space};
 use ustack_profile::ScriptFunction;
 
 use crate::debug_file;
 
-/// What holds an instruction. Two are equal if they are the same one.
+/// What holds an instruction.
 #[derive(Clone)]
 pub enum Code {
     File(Arc<MappedFile>),
@@ -21,7 +22,8 @@ pub enum Code {
 }
 
 impl Code {
-    fn identity(&self) -> usize {
+    /// Tells it from all others, for as long as it is held.
+    pub fn identity(&self) -> usize {
         match self {
             Self::File(file) => Arc::as_ptr(file).addr(),
             Self::Generated(map) => Arc::as_ptr(map).addr(),
@@ -31,22 +33,7 @@ impl Code {
     }
 }
 
-impl PartialEq for Code {
-    fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
-    }
-}
-
-impl Eq for Code {}
-
-impl Hash for Code {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
-    }
-}
-
 /// A frame before it has a name.
-#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Place {
     pub code: Code,
     /// A file offset, the address of generated code, or a script's line.
@@ -54,32 +41,90 @@ pub struct Place {
     pub guessed: bool,
 }
 
-/// The place of each of the `frames` of process `pid`.
-pub fn places(space: &mut Space, frames: &[Frame], pid: Pid, files: &mut Files) -> Vec<Place> {
-    // Neighbouring frames are mostly in one mapping.
-    let mut last: Option<Mapped> = None;
-    let place = |frame: &Frame| {
-        let address = frame.instruction();
-        let covers = |(range, _): &Mapped| (range.start..range.end).contains(&address);
+/// An index into [`Places`].
+pub type PlaceId = u32;
 
-        if !last.as_ref().is_some_and(covers) {
-            last = space.mapping_at(address, pid, files);
+/// The places that some stacks have, each once. It holds their files open.
+#[derive(Default)]
+pub struct Places {
+    ids: FxHashMap<(usize, u64, bool), PlaceId>,
+    all: Vec<Place>,
+}
+
+impl Index<PlaceId> for Places {
+    type Output = Place;
+
+    fn index(&self, id: PlaceId) -> &Place {
+        &self.all[id as usize]
+    }
+}
+
+/// The code around `address`, and where that lies.
+fn code_around(space: &mut Space, address: u64, pid: Pid, files: &mut Files) -> (Code, Range) {
+    match space.mapping_at(address, pid, files) {
+        Some((range, Some(file))) if !file.holds_generated_code() => {
+            file.prepare(|file, path| debug_file::find(file, path, &space.roots(pid)));
+            (Code::File(file), range)
         }
-        let (code, offset) = match &last {
-            None => (Code::Unknown, 0),
-            Some((range, Some(file))) if !file.holds_generated_code() => {
-                file.prepare(|file, path| debug_file::find(file, path, &space.roots(pid)));
-                let offset = range.offset.wrapping_add(address - range.start);
-                (Code::File(file.clone()), offset)
+        Some((range, _)) => {
+            let offset = range.start;
+            (
+                Code::Generated(space.perf_map(pid, files)),
+                Range { offset, ..range },
+            )
+        }
+        None => (
+            Code::Unknown,
+            Range {
+                start: address,
+                end: address,
+                offset: 0,
+            },
+        ),
+    }
+}
+
+impl Places {
+    pub fn all(&self) -> &[Place] {
+        &self.all
+    }
+
+    #[inline]
+    pub fn add(&mut self, code: &Code, offset: u64, guessed: bool) -> PlaceId {
+        let key = (code.identity(), offset, guessed);
+
+        self.ids.get(&key).copied().unwrap_or_else(|| {
+            let id = self.all.len() as PlaceId;
+            self.all.push(Place {
+                code: code.clone(),
+                offset,
+                guessed,
+            });
+            self.ids.insert(key, id);
+            id
+        })
+    }
+
+    /// The place of each of the `frames` of process `pid`, which has this address `space`.
+    pub fn resolve(
+        &mut self,
+        frames: &[Frame],
+        space: &mut Space,
+        pid: Pid,
+        files: &mut Files,
+    ) -> Vec<PlaceId> {
+        // Neighbouring frames are mostly in one mapping.
+        let (mut code, mut range) = (Code::Unknown, Range::default());
+        let place = |frame: &Frame| {
+            let address = frame.instruction();
+            if !(range.start..range.end).contains(&address) {
+                (code, range) = code_around(space, address, pid, files);
             }
-            Some(_) => (Code::Generated(space.perf_map(pid, files)), address),
-        };
-        Place {
-            code,
-            offset,
-            guessed: frame.is_guessed(),
-        }
-    };
+            let offset = range.offset.wrapping_add(address - range.start);
 
-    frames.iter().map(place).collect()
+            self.add(&code, offset, frame.is_guessed())
+        };
+
+        frames.iter().map(place).collect()
+    }
 }

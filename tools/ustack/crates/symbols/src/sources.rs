@@ -56,6 +56,11 @@ impl Image {
         Some(image)
     }
 
+    /// Whether it has a debug file, and whether it has a supplement.
+    pub fn debug_files(&self) -> [bool; 2] {
+        [self.debug.is_some(), self.supplement.is_some()]
+    }
+
     /// The next file that would add names.
     pub fn wanted(&self) -> Option<Wanted> {
         let binary = Elf::parse(&self.binary)?;
@@ -130,7 +135,7 @@ impl<'a> Sources<'a> {
     }
 
     /// The functions at each address, innermost first. There are none for code without a name.
-    pub fn functions(&self, addresses: impl Iterator<Item = u64>) -> Vec<Vec<Function>> {
+    pub fn functions(&self, addresses: &[u64]) -> Vec<Vec<Function>> {
         let symbols = self.symbols();
         let load = |elf| dwarf::Sections::of(elf, self.supplement.as_ref());
         // A Go program's DWARF is large and compressed, and is needed only for its C code.
@@ -142,7 +147,7 @@ impl<'a> Sources<'a> {
                 .as_ref()
         };
 
-        let name = |address| {
+        let name = |&address: &u64| {
             let address = symbols.back_into_syscall(address);
             let mut functions = (self.go.as_ref().and_then(|go| go.functions(address)))
                 .or_else(|| Some(dwarf()?.functions(address)))
@@ -159,6 +164,6 @@ impl<'a> Sources<'a> {
             functions.push(outermost);
             functions
         };
-        addresses.map(name).collect()
+        addresses.iter().map(name).collect()
     }
 }

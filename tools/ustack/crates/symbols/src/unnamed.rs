@@ -28,13 +28,7 @@ pub fn summary<'a>(frames: impl Iterator<Item = (&'a Location, u64)>) -> Vec<Str
     let mut by_file: BTreeMap<&str, u64> = BTreeMap::new();
     let (mut in_files, mut in_generated) = (false, false);
 
-    // Stacks share their frames, so each is looked at once.
-    let mut distinct = rustc_hash::FxHashMap::default();
-    for (location, times) in frames.filter(|(location, _)| !location.in_kernel) {
-        let key = std::ptr::from_ref(location);
-        distinct.entry(key).or_insert((location, 0)).1 += times;
-    }
-    for (location, times) in distinct.into_values() {
+    for (location, times) in frames.filter(|&(location, times)| !location.in_kernel && times > 0) {
         total += times;
         if location.unnamed {
             let label = location.functions.last().map_or("", |it| it.name.as_str());

@@ -5,13 +5,11 @@
 use libbpf_rs::{MapCore, MapFlags, MapHandle};
 use rustc_hash::FxHashSet;
 
-use ustack_probes::wire::Plain;
+use super::wire::MAX_EXAMINED;
+use ustack_probes::bpf::Plain;
 use ustack_process::Identity;
 
-/// As in the map's definition.
-const MAX_ENTRIES: usize = 4096;
-
-/// The `examined` map of `bpf/allocations.h`.
+/// The `examined` map of `allocators.bpf.c`.
 pub struct Examined {
     map: MapHandle,
     /// A copy of its keys. While the tool is in a map, the kernel skips kprobes on that CPU.
@@ -31,7 +29,7 @@ impl Examined {
         if self.keys.contains(&file) {
             return;
         }
-        if self.keys.len() >= MAX_ENTRIES {
+        if self.keys.len() >= MAX_EXAMINED as usize {
             for old in self.keys.clone() {
                 self.remove(old);
             }

@@ -7,30 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use ustack_symbols::arch::{self, Flow};
 use ustack_symbols::elf::{Elf, Symbols};
 
+use super::wire::*;
+
 /// Far more than the functions of any allocator have.
 const MAX_INSTRUCTIONS: usize = 200_000;
 const MAX_SITES: usize = 2000;
 
-/// An `enum role` of `bpf/allocations.h`, which has the arguments of each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Return,
-    Malloc,
-    Calloc,
-    Memalign,
-    PosixMemalign,
-    Realloc,
-    Reallocarray,
-    Free,
-    Catch,
-    Clear,
-}
-
-impl Role {
-    /// Whether this is the start of a call that gives a block.
-    pub fn allocates(self) -> bool {
-        !matches!(self, Self::Return | Self::Free | Self::Catch | Self::Clear)
-    }
+/// Whether a uprobe with this role is at the start of a call that gives a block.
+pub fn allocates(role: Role) -> bool {
+    !matches!(role, ROLE_RETURN | ROLE_FREE | ROLE_CATCH | ROLE_CLEAR)
 }
 
 /// What jemalloc, its Rust crate and tcmalloc put before the names, if they keep the C library's.
@@ -43,18 +28,18 @@ fn role(name: &[u8]) -> Option<Role> {
         .find_map(|prefix| name.strip_prefix(*prefix));
 
     Some(match plain.unwrap_or(name) {
-        b"malloc" | b"valloc" | b"pvalloc" | b"mallocx" => Role::Malloc,
-        b"calloc" => Role::Calloc,
-        b"memalign" | b"aligned_alloc" => Role::Memalign,
-        b"posix_memalign" => Role::PosixMemalign,
-        b"realloc" | b"rallocx" => Role::Realloc,
-        b"reallocarray" => Role::Reallocarray,
-        b"free" | b"free_sized" | b"free_aligned_sized" | b"dallocx" | b"sdallocx" => Role::Free,
-        b"__cxa_begin_catch" => Role::Catch,
+        b"malloc" | b"valloc" | b"pvalloc" | b"mallocx" => ROLE_MALLOC,
+        b"calloc" => ROLE_CALLOC,
+        b"memalign" | b"aligned_alloc" => ROLE_MEMALIGN,
+        b"posix_memalign" => ROLE_POSIX_MEMALIGN,
+        b"realloc" | b"rallocx" => ROLE_REALLOC,
+        b"reallocarray" => ROLE_REALLOCARRAY,
+        b"free" | b"free_sized" | b"free_aligned_sized" | b"dallocx" | b"sdallocx" => ROLE_FREE,
+        b"__cxa_begin_catch" => ROLE_CATCH,
         _ => {
             // C++'s operators. With other parameters they only place an object, or are a user's.
-            let new = |code: &[u8]| Some((name.strip_prefix(code)?, Role::Malloc));
-            let delete = |code: &[u8]| Some((name.strip_prefix(code)?, Role::Free));
+            let new = |code: &[u8]| Some((name.strip_prefix(code)?, ROLE_MALLOC));
+            let delete = |code: &[u8]| Some((name.strip_prefix(code)?, ROLE_FREE));
             let (mut rest, role) = (new(b"_Znwm").or(new(b"_Znam")))
                 .or(delete(b"_ZdlPv"))
                 .or(delete(b"_ZdaPv"))?;
@@ -110,9 +95,9 @@ impl Search<'_> {
             };
 
             match flow {
-                Flow::Return => self.exits.push((address, Role::Return)),
-                _ if role == Role::Calloc && self.jumps_to_import(address, flow) => {
-                    self.exits.push((address, Role::Clear));
+                Flow::Return => self.exits.push((address, ROLE_RETURN)),
+                _ if role == ROLE_CALLOC && self.jumps_to_import(address, flow) => {
+                    self.exits.push((address, ROLE_CLEAR));
                 }
                 Flow::Jump(target) | Flow::Branch(target) => queue.push(target),
                 Flow::Next | Flow::Stop => {}
@@ -138,11 +123,11 @@ pub fn find(binary: &Elf, symbols: &Symbols, leaks: bool) -> BTreeMap<u64, Role>
     let mut sites = BTreeMap::new();
 
     for symbol in symbols.all.iter().filter(|symbol| !symbol.is_indirect) {
-        let Some(role) = role(symbol.name).filter(|&role| leaks || role != Role::Free) else {
+        let Some(role) = role(symbol.name).filter(|&role| leaks || role != ROLE_FREE) else {
             continue;
         };
         sites.insert(symbol.address, role);
-        if role.allocates() {
+        if allocates(role) {
             search.follow(
                 role,
                 symbol.address,
@@ -169,10 +154,10 @@ mod tests {
     #[test]
     fn only_the_operators_that_allocate_and_free_have_a_role() {
         for (name, expected) in [
-            ("_ZnamSt11align_val_tRKSt9nothrow_t", Some(Role::Malloc)),
-            ("_ZdlPvmSt11align_val_t", Some(Role::Free)),
-            ("_Znwm@@GLIBCXX_3.4", Some(Role::Malloc)),
-            ("_rjem_sdallocx", Some(Role::Free)),
+            ("_ZnamSt11align_val_tRKSt9nothrow_t", Some(ROLE_MALLOC)),
+            ("_ZdlPvmSt11align_val_t", Some(ROLE_FREE)),
+            ("_Znwm@@GLIBCXX_3.4", Some(ROLE_MALLOC)),
+            ("_rjem_sdallocx", Some(ROLE_FREE)),
             ("_ZnwmPv", None),
             ("_ZdlPvS_", None),
             ("_Znwm.cold", None),

@@ -10,26 +10,35 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use libbpf_rs::{MapCore, MapFlags, MapHandle};
-
-use ustack_probes::bpf;
-use ustack_probes::wire::{self, Header, Mapping, Plain};
+use anyhow::Result;
+use ustack_probes::bpf::{self, Plain, Variable};
+use ustack_probes::wire::{Mapping, MAX_NAME, MAX_PATH};
+use ustack_probes::Recorder;
 use ustack_process::{candidates, open_regular, Identity};
 
-/// The program and the variable of these names in `bpf/files.h`.
+const LOCATED_BYTES: usize = size_of::<Mapping>() + (MAX_PATH + MAX_NAME) as usize;
+
+/// The program and the variable of these names in `uprobes.h`.
 pub struct Layers {
-    pub locate_mapping: OwnedFd,
-    pub located: MapHandle,
+    locate_mapping: OwnedFd,
+    located: Variable<[u8; LOCATED_BYTES]>,
 }
 
 impl Layers {
+    pub fn new(recorder: &Recorder) -> Result<Self> {
+        Ok(Self {
+            locate_mapping: recorder.program_fd("locate_mapping")?,
+            located: recorder.variable(".data.located")?,
+        })
+    }
+
     /// The file that a mapping of `file` is of, and its path within its filesystem.
     fn locate(&self, file: &File) -> Option<(Identity, PathBuf)> {
         let size = bpf::run_on_mapping(&self.locate_mapping, file, &mut [0; size_of::<u64>()])?;
-        let bytes = self.located.lookup(&[0; 4], MapFlags::ANY).ok()??;
-        let (mapping, names) = Mapping::split(Header::split(&bytes)?.1)?;
+        let bytes = self.located.get();
+        let (mapping, names) = Mapping::split(&bytes)?;
 
-        Some((mapping.file, wire::path(names.get(..size)?)))
+        Some((mapping.file, ustack_probes::path(names.get(..size)?)))
     }
 
     /// The address of the inode that uprobes on `file` belong to.

@@ -4,7 +4,7 @@
 //!
 //! Each followed thread has a perf event for each probed file. The kernel passes those on to
 //! children and applies them at `mmap`, so a new process needs nothing from the tool.
-//! `bpf/uprobes.h` finds the threads that lack one, and the [`guard`] process owns the events.
+//! `uprobes.h` finds the threads that lack one, and the [`guard`] process owns the events.
 
 mod client;
 pub mod guard;
@@ -14,21 +14,27 @@ pub mod tracefs;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 use std::{fmt, io, mem};
 
-use anyhow::{Context, Result};
-use libbpf_rs::{Link, MapHandle};
+use anyhow::{bail, Context, Result};
+use libbpf_rs::{Link, Program};
 
-pub use client::Client;
-use client::News;
-pub use layers::Layers;
+use client::{Client, News};
+use layers::Layers;
 pub use protocol::GUARD_NAME;
 use protocol::{Verb, MAX_ARGUMENTS};
-use ustack_probes::bpf::{self, get_variable, set_variable};
-use ustack_probes::wire::{Membership, Plain};
+use ustack_probes::bpf::{self, Compiled, Plain, Variable};
+use ustack_probes::wire::{Scope, SCOPE_ALL, SCOPE_CGROUP};
+use ustack_probes::{generated_types, Plan, Recorder};
 use ustack_process::Version;
+pub use wire::Site;
+use wire::{Membership, Unprobed, Workers};
+
+use crate::Loss;
+
+generated_types!(mod wire = "uprobes");
 
 /// A thread's slots are the bits of a word, and [`Uprobes::renew`] needs a spare one.
 const MAX_FILES: usize = u64::BITS as usize - 1;
@@ -73,23 +79,9 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-/// What [`Uprobes`] needs of the BPF programs.
-pub struct Programs {
-    /// The ID of the one that uprobes run.
-    pub handler: u32,
-    /// That of `count_users`.
-    pub count_users: u32,
-    /// `config.event_mark`.
-    pub event_mark: u64,
-    pub layers: Layers,
-    pub list_unprobed: Link,
-    pub wanted_slots: MapHandle,
-    pub membership: MapHandle,
-}
-
 /// Who gets the uprobes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+enum Reach {
     /// The followed threads, and the threads that they start.
     Threads,
     /// Their children too.
@@ -99,7 +91,10 @@ pub enum Reach {
 
 pub struct Uprobes {
     guard: Client,
-    programs: Programs,
+    layers: Layers,
+    list_unprobed: Link,
+    wanted_slots: Variable<u64>,
+    membership: Variable<Membership>,
     reach: Reach,
     /// The slot of each probed file, by its number. With [`Reach::Everywhere`], slots are 0.
     files: BTreeMap<u64, u64>,
@@ -110,28 +105,67 @@ pub struct Uprobes {
     /// How often a file has lost its uprobes or been refused them, since the last period.
     pub files_missed: u64,
     /// The same for threads.
-    pub threads_missed: u64,
+    threads_missed: u64,
 }
 
 impl Uprobes {
-    pub fn new(mut guard: Client, programs: Programs, reach: Reach) -> Result<Self> {
+    /// What to load for an event whose `handler` runs on the uprobes.
+    pub fn plan(objects: [&'static Compiled; 2], handler: &'static str, scope: Scope) -> Plan {
+        Plan {
+            trackers: match scope {
+                SCOPE_ALL => Vec::new(),
+                SCOPE_CGROUP => vec!["check_child", "check_program", "check_moved"],
+                _ => vec!["check_child", "check_program"],
+            },
+            helpers: vec![
+                "meet_workers",
+                "list_unprobed",
+                "count_users",
+                "locate_mapping",
+            ],
+            ..Plan::new(objects, &[handler])
+        }
+    }
+
+    /// Starts the guard. `reader` is the ID of the thread that reads the ring.
+    pub fn new(recorder: &Recorder, handler: &str, reader: u32) -> Result<Self> {
+        let mut guard =
+            Client::start().context("cannot start the process that guards the uprobes")?;
+        let mut workers = Workers {
+            event_mark: fastrand::u64(1..),
+            tids: [std::process::id(), reader, guard.pid()],
+            padding: 0,
+        };
+        if recorder.run_once("meet_workers", bytemuck::bytes_of_mut(&mut workers))? != 0 {
+            bail!("the process that guards the uprobes has gone");
+        }
+
+        let reach = match recorder.scope() {
+            SCOPE_ALL => Reach::Everywhere,
+            _ if recorder.threads_only() => Reach::Threads,
+            _ => Reach::Family,
+        };
+        let id = |name| Program::id_from_fd(recorder.program(name).as_fd()).map(u64::from);
         let children_inherit = reach == Reach::Family;
         let settings = [
-            programs.handler.into(),
-            programs.count_users.into(),
-            programs.event_mark,
+            id(handler)?,
+            id("count_users")?,
+            workers.event_mark,
             children_inherit.into(),
         ];
-
         (guard.ask(Verb::SetUp, 0, &settings)).with_context(|| {
             format!(
                 "uprobes need a writable uprobe_events in {}",
                 tracefs::MOUNTS[0]
             )
         })?;
+
         Ok(Self {
             guard,
-            programs,
+            layers: Layers::new(recorder)?,
+            list_unprobed: recorder.link("list_unprobed")?,
+            wanted_slots: recorder.variable(".data.slots")?,
+            membership: recorder.variable(".data.members")?,
             reach,
             files: BTreeMap::new(),
             last_number: 0,
@@ -150,7 +184,7 @@ impl Uprobes {
 
     /// What tells `file` from others that could be probed.
     pub fn inode(&self, file: &File) -> Option<u64> {
-        self.programs.layers.inode(file)
+        self.layers.inode(file)
     }
 
     pub fn is_full(&self) -> bool {
@@ -186,8 +220,8 @@ impl Uprobes {
         self.files.values().sum()
     }
 
-    fn publish_slots(&self) {
-        set_variable(&self.programs.wanted_slots, &[self.slots()]);
+    fn publish_slots(&mut self) {
+        self.wanted_slots.set(self.slots());
     }
 
     /// Gives a file a slot that no thread has an event in.
@@ -207,7 +241,7 @@ impl Uprobes {
         if self.is_full() {
             return Err(Refusal::TooManyFiles);
         }
-        let below = self.programs.layers.below(file);
+        let below = self.layers.below(file);
         let fd = below.as_ref().unwrap_or(file).as_raw_fd() as u64;
         (self.guard.ask(Verb::Lease, number, &[fd])).map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => Refusal::OpenForWriting,
@@ -244,22 +278,22 @@ impl Uprobes {
         let _ = self.guard.ask(Verb::Remove, number, &[]);
     }
 
-    /// The followed threads that lack events: each one's ID, and the slots that it lacks.
-    fn unprobed(&self) -> io::Result<Vec<[u64; 2]>> {
+    /// The followed threads that lack events.
+    fn unprobed(&self) -> io::Result<Vec<Unprobed>> {
         let mut threads = Vec::new();
 
-        bpf::iterate(&self.programs.list_unprobed, |record| {
-            threads.extend(<[u64; 2]>::array(record));
+        bpf::iterate(&self.list_unprobed, |record| {
+            threads.extend(Unprobed::array(record));
         })?;
         Ok(threads)
     }
 
     /// Gives a file's uprobes to those of the `unprobed` threads that lack them, and counts them.
-    fn spread(&mut self, number: u64, unprobed: &[[u64; 2]]) -> io::Result<usize> {
+    fn spread(&mut self, number: u64, unprobed: &[Unprobed]) -> io::Result<usize> {
         let slot = self.files[&number];
-        let lacking = unprobed.iter().filter(|[_, slots]| slots & slot != 0);
+        let lacking = unprobed.iter().filter(|it| it.slots & slot != 0);
         // A thread outside the tool's PID namespace has no ID.
-        let (threads, hidden): (Vec<_>, _) = lacking.map(|it| it[0]).partition(|&tid| tid != 0);
+        let (threads, hidden): (Vec<_>, _) = lacking.map(|it| it.tid).partition(|&tid| tid != 0);
 
         self.threads_missed += hidden.len() as u64;
         for some in threads.chunks(MAX_ARGUMENTS - 1) {
@@ -274,7 +308,7 @@ impl Uprobes {
     }
 
     /// A file that cannot be spread any further has failed for good.
-    fn spread_or_remove(&mut self, number: u64, unprobed: &io::Result<Vec<[u64; 2]>>) -> usize {
+    fn spread_or_remove(&mut self, number: u64, unprobed: &io::Result<Vec<Unprobed>>) -> usize {
         match unprobed.as_ref().map(|it| self.spread(number, it)) {
             Ok(Ok(threads)) => threads,
             _ => {
@@ -291,7 +325,7 @@ impl Uprobes {
 
     /// Gives the uprobes to the tasks that have arrived without them.
     pub fn follow_arrivals(&mut self) {
-        let now: Membership = get_variable(&self.programs.membership);
+        let now = self.membership.get();
 
         if mem::replace(&mut self.seen.arrivals, now.arrivals) != now.arrivals {
             let unprobed = self.unprobed();
@@ -316,7 +350,7 @@ impl Uprobes {
 
     /// Does what is not urgent. That many `processes` are followed.
     pub fn tidy(&mut self, processes: usize) {
-        let now: Membership = get_variable(&self.programs.membership);
+        let now = self.membership.get();
         let has_left = mem::replace(&mut self.seen.departures, now.departures) != now.departures;
 
         self.count(processes);
@@ -326,6 +360,19 @@ impl Uprobes {
             self.opened_for_arrivals = 0;
             self.renew();
         }
+    }
+
+    /// What was missed since the last call. That many files are `unprobed` now, and stay missed.
+    pub fn take_losses(&mut self, unprobed: u64) -> Vec<Loss> {
+        let files = mem::replace(&mut self.files_missed, unprobed);
+
+        vec![
+            (files, "files, not probed all the time".into()),
+            (
+                mem::take(&mut self.threads_missed),
+                "threads, not probed".into(),
+            ),
+        ]
     }
 
     fn count(&mut self, processes: usize) {

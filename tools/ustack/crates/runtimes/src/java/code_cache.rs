@@ -4,12 +4,9 @@
 
 use std::ops::Range;
 
+use super::wire::{FREE_SEGMENT, MAX_HEAPS, MAX_HOPS};
 use super::Layout;
 use crate::Memory;
-
-const MAX_HEAPS: u32 = 3;
-const MAX_HOPS: usize = 256;
-const FREE_SEGMENT: u8 = 0xff;
 
 pub struct CodeCache<'a> {
     pub memory: &'a Memory,
@@ -48,7 +45,7 @@ impl<'a> CodeCache<'a> {
         let mut segment = (low..high).contains(&address).then(|| address - low)? >> shift;
 
         for _ in 0..MAX_HOPS {
-            match memory.bytes(segments.checked_add(segment)?, 1)?[0] {
+            match u32::from(memory.bytes(segments.checked_add(segment)?, 1)?[0]) {
                 0 => return Some(low + (segment << shift)),
                 FREE_SEGMENT => break,
                 back => segment = segment.checked_sub(back.into())?,

@@ -11,18 +11,9 @@
 
 use super::code_cache::CodeCache;
 use super::identity;
-use super::names::{CALLING, COMPILED, ENTRY, INTERPRETED, NO_POSITION, STUB};
+use super::wire::*;
 use crate::generated::{Generated, Registers, Resume, Unwound, MAX_UNWOUND};
 use ustack_probes::{End, Frame, UserStack};
-
-// Words of an interpreted frame, and of an entry frame, from its frame pointer.
-const SENDER_SP: i64 = -1;
-const LAST_SP: i64 = -2;
-const METHOD: i64 = -3;
-const POOL_CACHE: i64 = -6;
-const BYTECODE: i64 = -8;
-const FIXED_BYTES: u64 = 72;
-const CALL_WRAPPER: i64 = -6;
 
 struct Walk<'a> {
     cache: &'a CodeCache<'a>,
@@ -33,10 +24,10 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    fn word(&self, base: u64, index: i64) -> Option<u64> {
+    fn word(&self, base: u64, index: i32) -> Option<u64> {
         self.cache
             .memory
-            .word(base.checked_add_signed(index * 8)?, 0)
+            .word(base.checked_add_signed(i64::from(index) * 8)?, 0)
     }
 
     fn is_running(&self) -> bool {
@@ -57,7 +48,7 @@ impl Walk<'_> {
         let method = self.word(fp, METHOD)?;
         let constant = memory.word(method, layout.method_const)?;
         let pool = memory.word(constant, layout.const_pool)?;
-        let is_whole = fp.checked_sub(self.at.sp)? >= FIXED_BYTES
+        let is_whole = fp.checked_sub(self.at.sp)? >= u64::from(FIXED_WORDS) * 8
             && memory.word(pool, layout.pool_cache)? == self.word(fp, POOL_CACHE)?;
         // A frame that is calling a Java method is not the innermost.
         if !is_whole || (self.is_running() && self.word(fp, LAST_SP)? != 0) {
@@ -68,7 +59,7 @@ impl Walk<'_> {
             .word(fp, BYTECODE)?
             .wrapping_sub(constant + layout.const_size);
         let code = Generated {
-            kind: INTERPRETED,
+            kind: JAVA_INTERPRETED,
             object: method,
             identity: identity::of_method(memory, layout, method)?,
             position: position.try_into().unwrap_or(NO_POSITION),
@@ -98,9 +89,12 @@ impl Walk<'_> {
         let size = u64::from(memory.u32(blob, layout.blob_frame_size)?) * 8;
         let caller = self.leave(sp.checked_add(size).filter(|_| size > 0)?)?;
         let callee = self.frames.last().and_then(|it| it.code).map(|it| it.kind);
-        let called_java = matches!(callee, Some(INTERPRETED | CALLING | COMPILED));
+        let called_java = matches!(
+            callee,
+            Some(JAVA_INTERPRETED | JAVA_CALLING | JAVA_COMPILED)
+        );
         let mut code = Generated {
-            kind: STUB,
+            kind: JAVA_STUB,
             object: blob,
             identity: identity::of_stub(memory, layout, blob)?,
             position: 0,
@@ -118,7 +112,11 @@ impl Walk<'_> {
         if handlers.map(|it| memory.word(blob, it)).contains(&Some(ip)) {
             ip = memory.word(sp, memory.u32(blob, layout.nmethod_original_pc)?.into())?;
         }
-        code.kind = if called_java { CALLING } else { COMPILED };
+        code.kind = if called_java {
+            JAVA_CALLING
+        } else {
+            JAVA_COMPILED
+        };
         code.identity = memory.u32(blob, layout.nmethod_id)?;
         code.position = ip.checked_sub(range.start)?.try_into().ok()?;
         Some((code, caller))
@@ -149,7 +147,7 @@ impl Walk<'_> {
             self.at = (caller.sp > self.at.sp).then_some(caller)?;
         }
         self.add(Generated {
-            kind: ENTRY,
+            kind: JAVA_ENTRY,
             ..Generated::default()
         });
         Some(())

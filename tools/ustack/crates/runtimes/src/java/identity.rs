@@ -11,10 +11,7 @@ use crate::generated::Generated;
 use crate::memory::u64_at;
 use crate::Memory;
 
-/// The sample could not compute a method's identity, because a page was not in memory.
-pub const UNKNOWN: u32 = 0;
-
-/// As in `bpf/runtimes/script.h`.
+/// As in the recorder's `ring.h`.
 fn mix(hash: u64, word: u64) -> u64 {
     let hash = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
 
@@ -31,7 +28,7 @@ fn mix_symbol(memory: &Memory, hash: u64, symbol: u64) -> Option<u64> {
     Some([symbol, head >> 16, tail].into_iter().fold(hash, mix))
 }
 
-/// The hash of a `Method`. `bpf/runtimes/java/identity.h` computes the same, and explains it.
+/// The hash of a `Method`. `identity.h` computes the same, and explains it.
 pub fn of_method(memory: &Memory, layout: &Layout, method: u64) -> Option<u32> {
     let constant = memory.word(method, layout.method_const)?;
     let short = |offset| Some(u64::from(memory.u32(constant, offset)? as u16));

@@ -7,6 +7,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::Layout;
 use crate::{Exports, Memory};
 
 /// The layouts of what the tables leave out, such as frames, are those of this release.
@@ -21,25 +22,18 @@ const MAX_ENTRIES: u64 = 4096;
 
 macro_rules! layout {
     ($($field:ident = $name:literal,)*) => {
-        /// The address of a variable as it was linked, the offset of a field, or a type's size.
-        pub struct Layout { $(pub $field: u64,)* }
-
         impl Layout {
             const NAMES: &[&str] = &[$($name,)*];
 
             fn from_words(mut words: impl Iterator<Item = Option<u64>>) -> Option<Self> {
                 Some(Self { $($field: words.next()??,)* })
             }
-
-            pub fn words(&self) -> Vec<u64> {
-                vec![$(self.$field,)*]
-            }
         }
     };
 }
 
+// Each is the address of a variable as it was linked, the offset of a field, or a type's size.
 layout! {
-    // These are in `bpf/runtimes/java/layout.h` too.
     heaps = "CodeCache::_heaps",
     cache_low = "CodeCache::_low_bound",
     cache_high = "CodeCache::_high_bound",
@@ -81,7 +75,6 @@ layout! {
     const_words = "ConstMethod::_constMethod_size",
     const_name = "ConstMethod::_name_index",
     pool_size = "ConstantPool",
-    // Only names need these.
     nmethod_method = "CompiledMethod::_method",
     nmethod_scopes = "CompiledMethod::_scopes_data_begin",
     nmethod_metadata = "nmethod::_metadata_offset",

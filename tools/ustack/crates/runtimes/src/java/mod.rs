@@ -11,11 +11,15 @@ mod names;
 
 use std::sync::{Arc, OnceLock};
 
-use crate::generated::{Generated, Resume, Unwinder, Unwound};
+use crate::generated::{Generated, Resume, Unwound};
 use crate::{Exports, Language, Memory, Recognised, Runtime, Step, Support};
-use layout::{Layout, Tables};
+use layout::Tables;
 use names::Names;
-use ustack_probes::{End, UserStack};
+use ustack_probes::bpf::Plain;
+use ustack_probes::{compiled, generated_types, End, UserStack};
+use wire::JavaLayout as Layout;
+
+generated_types!(mod wire = "java");
 
 static JAVA: Language = Language {
     name: "Java",
@@ -24,7 +28,8 @@ static JAVA: Language = Language {
 
 pub const SUPPORT: Support = Support {
     language: &JAVA,
-    number: 2,
+    command: "java",
+    program: compiled!("java"),
     recognise,
     decode: |_| None,
 };
@@ -44,7 +49,7 @@ fn recognise(exports: &Exports) -> Option<Recognised> {
 
     Some(Recognised {
         evaluator: None,
-        runtime: Tables::of(exports).map(|it| Runtime::Compiler(Box::new(Arc::new(build(it))))),
+        runtime: Tables::of(exports).map(|it| Process::new(Arc::new(build(it)), 0) as _),
     })
 }
 
@@ -54,27 +59,31 @@ struct Process {
     names: Names,
 }
 
-impl crate::Compiler for Arc<HotSpot> {
-    fn layout(&self) -> Option<Vec<u64>> {
-        self.layout.get().map(Layout::words)
-    }
-
-    fn unwinder(&self, bias: u64) -> Box<dyn Unwinder> {
-        Box::new(Process {
-            build: self.clone(),
+impl Process {
+    fn new(build: Arc<HotSpot>, bias: u64) -> Box<Self> {
+        Box::new(Self {
+            build,
             bias,
             names: Names::new(bias),
         })
     }
-}
 
-impl Unwinder for Process {
-    fn learn_layout(&self, memory: &Memory) -> Option<()> {
+    fn learn_layout(&self, memory: Option<&Memory>) -> Option<&Layout> {
         if self.build.layout.get().is_none() {
-            let layout = self.build.tables.read(memory, self.bias)?;
+            let layout = self.build.tables.read(memory?, self.bias)?;
             let _ = self.build.layout.set(layout);
         }
-        Some(())
+        self.build.layout.get()
+    }
+}
+
+impl Runtime for Process {
+    fn for_process(&self, bias: u64) -> Box<dyn Runtime> {
+        Self::new(self.build.clone(), bias)
+    }
+
+    fn layout(&self, memory: Option<&Memory>) -> Option<Vec<u8>> {
+        Some(self.learn_layout(memory)?.as_bytes().into())
     }
 
     fn unwind(
@@ -84,8 +93,8 @@ impl Unwinder for Process {
         pointers: &[u64],
         resume: &mut Resume,
     ) -> Option<(Vec<Unwound>, End)> {
-        self.learn_layout(memory)?;
-        let cache = code_cache::CodeCache::open(memory, self.build.layout.get()?, self.bias)?;
+        let cache =
+            code_cache::CodeCache::open(memory, self.learn_layout(Some(memory))?, self.bias)?;
 
         frames::unwind(&cache, native, pointers, resume)
     }

@@ -15,21 +15,13 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::wire::*;
 use super::{identity, methods, Layout, JAVA};
 use crate::generated::Generated;
 use crate::memory::{u32_at, u64_at};
 use crate::script::UNLOADED;
 use crate::{Memory, Routine, ScriptFunction, Step};
 use ustack_profile::text;
-
-// `enum java_kind`.
-pub const INTERPRETED: u32 = 1;
-pub const CALLING: u32 = 2;
-pub const COMPILED: u32 = 3;
-pub const STUB: u32 = 4;
-pub const ENTRY: u32 = 5;
-
-pub const NO_POSITION: u32 = u32::MAX;
 
 const MAX_DEBUG_INFO: u64 = 4 << 20;
 const MAX_INLINED: usize = 256;
@@ -39,9 +31,11 @@ const MAX_BYTES: usize = 16 << 20;
 /// Whether the process still has the code that the sample saw, as far as that can be told.
 fn is_current(memory: &Memory, layout: &Layout, code: &Generated) -> bool {
     match (code.kind, code.object) {
-        (CALLING | COMPILED, _) => identity::is_nmethod_alive(memory, layout, code),
-        (INTERPRETED, _) if code.identity == identity::UNKNOWN => true,
-        (INTERPRETED, method) => identity::of_method(memory, layout, method) == Some(code.identity),
+        (JAVA_CALLING | JAVA_COMPILED, _) => identity::is_nmethod_alive(memory, layout, code),
+        (JAVA_INTERPRETED, _) if code.identity == UNKNOWN_IDENTITY => true,
+        (JAVA_INTERPRETED, method) => {
+            identity::of_method(memory, layout, method) == Some(code.identity)
+        }
         (_, 0) => true,
         (_, blob) => identity::of_stub(memory, layout, blob) == Some(code.identity),
     }
@@ -90,9 +84,9 @@ impl Compiled {
     fn scopes(&self, code: &Generated) -> Option<Vec<(u64, u32)>> {
         let next = self.places.partition_point(|it| it.0 < code.position);
         let mut scope = match self.places.get(next) {
-            Some(&(at, scope)) if at == code.position || code.kind != CALLING => scope,
+            Some(&(at, scope)) if at == code.position || code.kind != JAVA_CALLING => scope,
             // No call is here, so the walk has gone wrong. A native method's wrapper has no places.
-            _ if code.kind == CALLING && !self.places.is_empty() => return None,
+            _ if code.kind == JAVA_CALLING && !self.places.is_empty() => return None,
             _ => return Some(vec![(self.method, NO_POSITION)]),
         };
 
@@ -126,7 +120,7 @@ pub struct Names {
 
 fn stub_name(memory: &Memory, layout: &Layout, code: &Generated) -> Option<String> {
     Some(match (code.kind, code.object) {
-        (ENTRY, _) => "call_stub".into(),
+        (JAVA_ENTRY, _) => "call_stub".into(),
         (_, 0) => "[Interpreter]".into(),
         (_, blob) => {
             let name = memory.bytes(memory.word(blob, layout.blob_name)?, 64)?;
@@ -195,8 +189,9 @@ impl Names {
         code: &Generated,
     ) -> Option<Vec<Step>> {
         let scopes = match code.kind {
-            INTERPRETED => vec![(code.object, code.position)],
-            CALLING | COMPILED => match self.compiled.entry((code.object, code.identity)) {
+            JAVA_INTERPRETED => vec![(code.object, code.position)],
+            JAVA_CALLING | JAVA_COMPILED => match self.compiled.entry((code.object, code.identity))
+            {
                 Entry::Occupied(known) => known.get().scopes(code)?,
                 Entry::Vacant(new) => {
                     let compiled = new.insert(Compiled::read(memory?, layout, code)?);
@@ -249,7 +244,7 @@ impl Names {
         };
 
         // A name that cannot be checked is a guess, unless its method cannot have been freed.
-        if let (INTERPRETED, identity::UNKNOWN, [Step::Call { guessed, .. }]) =
+        if let (JAVA_INTERPRETED, UNKNOWN_IDENTITY, [Step::Call { guessed, .. }]) =
             (code.kind, code.identity, &mut calls[..])
         {
             if self.archive.is_none() {

@@ -4,15 +4,12 @@
 
 use std::sync::Arc;
 
-use super::layout::*;
-use super::PYTHON;
+use super::wire::*;
+use super::{Layout, PYTHON};
 use crate::memory::{u32_at, u64_at, Memory};
 use crate::{Routine, ScriptFunction};
+use ustack_probes::bpf::Plain;
 use ustack_profile::text;
-
-/// In bytes, as in `bpf/runtimes/python/code.h`. More is cut off.
-const MAX_STRING: u64 = 4096;
-const MAX_LINE_TABLE: u64 = 20480;
 
 /// A string whose characters are `width` bytes each.
 fn string(bytes: &[u8], width: u32) -> Option<String> {
@@ -29,7 +26,7 @@ fn string(bytes: &[u8], width: u32) -> Option<String> {
             }
         }
     }
-    let is_cut = bytes.len() as u64 == MAX_STRING;
+    let is_cut = bytes.len() == MAX_STRING as usize;
     Some(text::printable(&utf8) + if is_cut { "..." } else { "" })
 }
 
@@ -84,30 +81,34 @@ fn routine(name: String, file: String, table: &[u8], first_line: u32) -> Routine
     }
 }
 
-/// From a `struct python_routine`, after its `struct routine`.
+/// From the record that the BPF program sends of a new code object.
 pub fn decode(record: &[u8]) -> Option<Routine> {
-    let size = |text: u64| Some(u32_at(record, 16 + 16 * text)? as usize);
-    let width = |text: u64| u32_at(record, 20 + 16 * text);
-    let (name, rest) = record.get(56..)?.split_at_checked(size(0)?)?;
-    let (file, table) = rest.split_at_checked(size(1)?)?;
-    let (name, file) = (string(name, width(0)?)?, string(file, width(1)?)?);
+    let (texts, rest) = PythonTexts::split(record)?;
+    let (name, rest) = rest.split_at_checked(texts.name.size as usize)?;
+    let (file, table) = rest.split_at_checked(texts.file.size as usize)?;
+    let (name, file) = (
+        string(name, texts.name.width)?,
+        string(file, texts.file.width)?,
+    );
 
-    Some(routine(name, file, table, u32_at(record, 0)?))
+    Some(routine(name, file, table, texts.first_line as u32))
 }
 
 fn read_string(memory: &Memory, layout: &Layout, object: u64) -> Option<String> {
     const COMPACT: u64 = 1 << 5;
     const ASCII: u64 = 1 << 6;
 
-    let state = memory.word(object, STRING_STATE)?;
+    let state = memory.word(object, STRING_STATE.into())?;
     let width = (state >> 2) & 7;
-    let size = memory.word(object, OBJECT_SIZE)?.saturating_mul(width);
+    let size = memory
+        .word(object, OBJECT_SIZE.into())?
+        .saturating_mul(width);
     let data = match (state & COMPACT, state & ASCII) {
         (0, _) => memory.word(object, layout.compact_data)?,
         (_, 0) => object.checked_add(layout.compact_data)?,
         _ => object.checked_add(layout.ascii_data)?,
     };
-    let bytes = memory.bytes(data, size.min(MAX_STRING) as usize)?;
+    let bytes = memory.bytes(data, size.min(MAX_STRING.into()) as usize)?;
 
     string(&bytes, width as u32)
 }
@@ -116,7 +117,8 @@ fn read_string(memory: &Memory, layout: &Layout, object: u64) -> Option<String> 
 pub fn read(memory: &Memory, layout: &Layout, address: u64) -> Option<(Routine, u64)> {
     let object = memory.bytes(address, CODE_BYTES as usize)?;
     let field = |offset| u64_at(&object, offset);
-    let sizes = [0, 8].map(|at| memory.word(field(OBJECT_TYPE)?, TYPE_SIZES + at));
+    let sizes =
+        [0, 8].map(|at| memory.word(field(OBJECT_TYPE.into())?, u64::from(TYPE_SIZES) + at));
     if sizes != [Some(layout.code_bytecode), Some(2)] {
         return None;
     }
@@ -124,11 +126,16 @@ pub fn read(memory: &Memory, layout: &Layout, address: u64) -> Option<(Routine, 
     let name = read_string(memory, layout, field(layout.code_name)?)?;
     let file = read_string(memory, layout, field(layout.code_file)?)?;
     let table = field(layout.code_lines)?;
-    let size = memory.word(table, OBJECT_SIZE)?.min(MAX_LINE_TABLE);
-    let table = memory.bytes(table.checked_add(BYTES_DATA)?, size as usize)?;
+    let size = memory
+        .word(table, OBJECT_SIZE.into())?
+        .min(MAX_LINE_TABLE.into());
+    let table = memory.bytes(table.checked_add(BYTES_DATA.into())?, size as usize)?;
     let first_line = u32_at(&object, layout.code_first_line)?;
 
-    Some((routine(name, file, &table, first_line), field(OBJECT_SIZE)?))
+    Some((
+        routine(name, file, &table, first_line),
+        field(OBJECT_SIZE.into())?,
+    ))
 }
 
 #[cfg(test)]

@@ -13,15 +13,12 @@ use std::collections::hash_map::Entry;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::code;
-use super::layout::{Layout, FRAME_BYTES, OWNED_BY_EVALUATOR};
+use super::wire::{FRAME_BYTES, MAX_FRAMES, MAX_STATES, OWNED_BY_EVALUATOR};
+use super::{code, Layout};
 use crate::memory::{u64_at, Memory};
-use crate::{Reader, Step};
-
-// As in `bpf/runtimes/`.
-const MAX_STATES: usize = 8192;
-const MAX_FRAMES: usize = 16384;
-const MAX_STEPS: usize = 2000;
+use crate::wire::MAX_STEPS;
+use crate::{Runtime, Step};
+use ustack_probes::bpf::Plain;
 
 pub struct Frames {
     layout: Layout,
@@ -94,10 +91,10 @@ impl Walk<'_> {
 
         let mut seen = FxHashSet::default();
         let mut last_marker = 0;
-        while seen.insert(address) && seen.len() <= MAX_FRAMES {
+        while seen.insert(address) && seen.len() <= MAX_FRAMES as usize {
             let frame = self.memory.bytes(address, FRAME_BYTES as usize)?;
             let caller = u64_at(&frame, layout.frame_previous)?;
-            let marker = if *frame.get(layout.frame_owner as usize)? >= OWNED_BY_EVALUATOR {
+            let marker = if *frame.get(layout.frame_owner as usize)? >= OWNED_BY_EVALUATOR as u8 {
                 Some(address)
             } else {
                 let outer = (layout.minor == 11).then(|| self.leaves_run(cframe, caller));
@@ -105,7 +102,7 @@ impl Walk<'_> {
                 if outer.flatten().is_some() && frame[layout.frame_owner as usize - 1] == 0 {
                     return None;
                 }
-                self.is_cut |= self.links.len() >= MAX_STEPS - 2;
+                self.is_cut |= self.links.len() >= MAX_STEPS as usize - 2;
                 if !self.is_cut {
                     self.links.push(Link::Frame(frame));
                 }
@@ -158,7 +155,15 @@ impl Frames {
     }
 }
 
-impl Reader for Frames {
+impl Runtime for Frames {
+    fn for_process(&self, bias: u64) -> Box<dyn Runtime> {
+        Box::new(Self::new(self.layout, bias))
+    }
+
+    fn layout(&self, _: Option<&Memory>) -> Option<Vec<u8>> {
+        Some(self.layout.as_bytes().into())
+    }
+
     fn steps(&mut self, memory: &Memory, tid: u32) -> Option<Vec<Step>> {
         let tid = u64::from(tid);
         let is_its = |&state: &u64| memory.word(state, self.layout.native_thread_id) == Some(tid);

@@ -1,69 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Where a build of CPython keeps things. `bpf/runtimes/python/layout.h` mirrors it.
+//! Where a build of CPython keeps things. `wire.h` explains the fields.
 
+use super::wire::{CODE_BYTES, FRAME_BYTES};
+use super::Layout;
 use crate::Exports;
-
-// These offsets are the same in all supported versions.
-pub const OBJECT_TYPE: u64 = 8;
-/// The number of characters, bytes or instructions.
-pub const OBJECT_SIZE: u64 = 16;
-/// `tp_basicsize`, and then `tp_itemsize`.
-pub const TYPE_SIZES: u64 = 32;
-pub const BYTES_DATA: u64 = 32;
-pub const STRING_STATE: u64 = 32;
-
-/// How much of a frame, and of a code object, holds all that is needed.
-pub const FRAME_BYTES: u64 = 80;
-pub const CODE_BYTES: u64 = 144;
-/// The least owner of the entry frame that each run of the evaluator has from 3.12.
-pub const OWNED_BY_EVALUATOR: u8 = 3;
-
-macro_rules! layout {
-    ($($(#[$doc:meta])* $field:ident,)*) => {
-        /// Offsets of fields, unless they say otherwise.
-        #[derive(Clone, Copy)]
-        pub struct Layout { $($(#[$doc])* pub $field: u64,)* }
-
-        impl Layout {
-            pub fn words(&self) -> Vec<u64> {
-                vec![$(self.$field,)*]
-            }
-        }
-    };
-}
-
-layout! {
-    /// The 13 of 3.13.
-    minor,
-    /// The address of `_PyRuntime.interpreters.head`, as it was linked.
-    first_interpreter,
-    next_interpreter,
-    first_thread,
-    next_thread,
-    thread_id,
-    native_thread_id,
-    /// A thread state's `cframe`, or from 3.13 its `current_frame`.
-    current,
-    cframe_current,
-    cframe_previous,
-    frame_code,
-    frame_previous,
-    frame_instruction,
-    frame_owner,
-    /// 0 if code objects have no numbers.
-    code_version,
-    code_first_line,
-    code_file,
-    /// `co_qualname`.
-    code_name,
-    code_lines,
-    code_bytecode,
-    /// The size of a `PyASCIIObject`.
-    ascii_data,
-    /// That of a `PyCompactUnicodeObject`, which any other string begins with.
-    compact_data,
-}
 
 const V3_11: Layout = Layout {
     minor: 11,
@@ -205,10 +146,10 @@ impl Layout {
         let in_code = [self.code_file, self.code_name, self.code_lines];
         let within = |words: [u64; 3], size| words.iter().all(|&at| at < size && at % 8 == 0);
 
-        within(in_frame, FRAME_BYTES)
-            && within(in_code, CODE_BYTES)
-            && self.frame_owner < FRAME_BYTES
-            && self.code_first_line < CODE_BYTES
-            && self.words().iter().all(|&offset| offset < 1 << 24)
+        within(in_frame, FRAME_BYTES.into())
+            && within(in_code, CODE_BYTES.into())
+            && self.frame_owner < FRAME_BYTES.into()
+            && self.code_first_line < CODE_BYTES.into()
+            && (bytemuck::cast_slice::<_, u64>(&[*self]).iter()).all(|&offset| offset < 1 << 24)
     }
 }

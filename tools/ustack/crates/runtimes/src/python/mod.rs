@@ -6,9 +6,12 @@ mod code;
 mod frames;
 mod layout;
 
-use crate::{Exports, Interpreter, Language, Reader, Recognised, Runtime, Support};
+use crate::{Exports, Language, Recognised, Support};
 use frames::Frames;
-use layout::Layout;
+use ustack_probes::{compiled, generated_types};
+use wire::PythonLayout as Layout;
+
+generated_types!(mod wire = "python");
 
 static PYTHON: Language = Language {
     name: "Python",
@@ -17,7 +20,8 @@ static PYTHON: Language = Language {
 
 pub const SUPPORT: Support = Support {
     language: &PYTHON,
-    number: 1,
+    command: "python",
+    program: compiled!("python"),
     recognise,
     decode: code::decode,
 };
@@ -28,16 +32,6 @@ fn recognise(exports: &Exports) -> Option<Recognised> {
 
     Some(Recognised {
         evaluator: Some(names.iter().find_map(|name| exports.find(name))?),
-        runtime: Layout::of(exports).map(|layout| Runtime::Interpreter(Box::new(layout))),
+        runtime: Layout::of(exports).map(|layout| Box::new(Frames::new(layout, 0)) as _),
     })
-}
-
-impl Interpreter for Layout {
-    fn layout(&self) -> Vec<u64> {
-        self.words()
-    }
-
-    fn reader(&self, bias: u64) -> Box<dyn Reader> {
-        Box::new(Frames::new(*self, bias))
-    }
 }

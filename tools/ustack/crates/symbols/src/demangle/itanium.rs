@@ -2,8 +2,7 @@
 
 //! Demangling the names of C++ functions, by the grammar of the Itanium C++ ABI.
 //!
-//! `cpp_demangle` refuses C++20's constrained templates and misreads a few other names, so it
-//! gets only what this does not know, such as thunks.
+//! The crate `cpp_demangle` will not do, since it refuses C++20's constrained templates.
 //!
 //! Only a function's name is printed. Constraints and other expressions are read just to find
 //! their end, and because later parts of the symbol refer to the types in them by number.
@@ -43,6 +42,15 @@ const BUILT_IN: &[(&str, &str)] = &[
 const ABBREVIATIONS: &[(&str, &str)] = &[
     ("Sa", "std::allocator"), ("Sb", "std::basic_string"), ("Sd", "std::iostream"),
     ("Si", "std::istream"), ("So", "std::ostream"), ("Ss", "std::string"),
+];
+
+/// The functions that a compiler makes for another function, or for a variable.
+#[rustfmt::skip]
+const SPECIAL_NAMES: &[(&str, &str)] = &[
+    ("Th", "non-virtual thunk to "), ("Tv", "virtual thunk to "),
+    ("Tc", "covariant return thunk to "), ("GTt", "transaction clone for "),
+    ("GTn", "non-transaction clone for "), ("GA", "hidden alias for "),
+    ("TH", "TLS init function for "), ("TW", "TLS wrapper function for "),
 ];
 
 /// The text before and after the place of a declared name, as in `void (*` and `)(int)`.
@@ -362,6 +370,20 @@ impl<'a> Parser<'a> {
         self.instance(name)
     }
 
+    /// What comes before the name of a thunk, or of another function that a compiler has made.
+    fn special_prefix(&mut self) -> &'static str {
+        let prefix = self.look_up(SPECIAL_NAMES).unwrap_or_default();
+
+        if prefix.ends_with("thunk to ") {
+            // The offsets that it adds to `this`, each of which ends in an underscore.
+            let is_in_offset = |c: char| c.is_ascii_digit() || "hvn".contains(c);
+            while let Some(rest) = self.rest.trim_start_matches(is_in_offset).strip_prefix('_') {
+                self.rest = rest;
+            }
+        }
+        prefix
+    }
+
     fn at_function_type(&self) -> bool {
         ["F", "Do", "DO"].iter().any(|code| self.at(code))
     }
@@ -594,7 +616,7 @@ pub fn demangle(symbol: &str) -> Option<String> {
         text_left: MAX_TEXT,
         depth: 0,
     };
-    let name = parser.name()?;
+    let name = parser.special_prefix().to_owned() + &parser.name()?;
 
     // They are not shown, but a symbol that does not add up may have been misread.
     parser.parameters().filter(|_| parser.rest.is_empty())?;

@@ -60,6 +60,10 @@ mod tests {
         for (symbol, name) in [
             ("_ZN4shop4Cart5totalEiPKc", "shop::Cart::total"),
             ("_ZThn8_N1a1fEv", "non-virtual thunk to a::f"),
+            ("_ZTv0_n24_NSoD1Ev", "virtual thunk to std::ostream::~ostream"),
+            ("_ZTch0_v0_n24_N1a1fEv", "covariant return thunk to a::f"),
+            ("_ZTW5count", "TLS wrapper function for count"),
+            ("_ZGTtN1a1fEv", "transaction clone for a::f"),
             ("_Z1fIP1aPNS0_1bEEvv", "f<a*, a::b*>"),
             ("_Z3maxIiET_S0_S0_", "max<int>"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),

@@ -101,7 +101,7 @@ fn found(image: &Image, addresses: &[u64]) -> Vec<Frames> {
         Some((file, line)) => format!("{} {file}:{line}", function.name),
         None => function.name,
     };
-    let all = (image.sources().unwrap()).functions(addresses.iter().copied());
+    let all = (image.sources().unwrap()).functions(addresses);
 
     all.into_iter()
         .map(|functions| functions.into_iter().map(frame).collect())
