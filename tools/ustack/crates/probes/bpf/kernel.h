@@ -6,6 +6,11 @@
 #include <stdbool.h>
 #include <linux/types.h>
 
+/* These would give wrong answers: see kernel_types.rs. */
+#undef bpf_core_cast
+#undef bpf_core_type_id_kernel
+#undef bpf_core_enum_value
+
 #define VM_EXEC		0x4
 #define FMODE_BACKING	(1 << 24)
 #define I_CTIME_QUERIED	(1U << 31)

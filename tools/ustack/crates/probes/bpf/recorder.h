@@ -104,14 +104,11 @@ int end_period(struct bpf_iter__task *ctx)
 	return 0;
 }
 
-char symbol_name[sizeof(((struct kernel_symbol *)0)->name)];
-
 /* Asking for the few names that a profile needs is far quicker than reading /proc/kallsyms. */
 SEC("syscall")
 int name_kernel_address(struct kernel_symbol *symbol)
 {
-	BPF_SNPRINTF(symbol_name, sizeof(symbol_name), "%ps", symbol->address);
-	__builtin_memcpy(symbol->name, symbol_name, sizeof(symbol_name));
+	BPF_SNPRINTF((char *)symbol->name, sizeof(symbol->name), "%ps", symbol->address);
 	return 0;
 }
 

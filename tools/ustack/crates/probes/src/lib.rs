@@ -8,6 +8,7 @@
 pub mod bpf;
 pub mod device;
 mod join;
+mod kernel_types;
 pub mod perf;
 mod record;
 mod recorder;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
 use libbpf_rs::libbpf_sys as sys;
 use libbpf_rs::{
-    AsRawLibbpf, Link, Map, MapCore, MapFlags, MapHandle, Object, ObjectBuilder, ProgramMut,
+    AsRawLibbpf, Link, Map, MapCore, MapFlags, MapHandle, Object, ProgramMut,
     RingBuffer, RingBufferBuilder,
 };
 use ustack_profile::{text, Detail};
@@ -18,7 +18,7 @@ use ustack_profile::{text, Detail};
 use crate::bpf::{self, Compiled, Plain, Variable};
 use crate::sys::page_size;
 use crate::wire::*;
-use crate::{Cut, Slots};
+use crate::{kernel_types, Cut, Slots};
 
 pub(crate) const REFUSED: &str = "the kernel refused the BPF programs (-v tells why)";
 const CAN_DEFER: &str = "/sys/module/ustack/parameters/can_defer";
@@ -151,20 +151,6 @@ impl Recorder {
             never: 0,
         };
 
-        let bytes = &plan.objects[usize::from(!can_defer)].0;
-        let mut object = ObjectBuilder::default().open_memory(bytes)?;
-        for mut map in object.maps_mut() {
-            match map.name().to_str().unwrap_or_default() {
-                "ring" => map.set_max_entries(ring_bytes as u32)?,
-                ".rodata.config" => map.set_initial_value(config.as_bytes())?,
-                ".rodata.event" => map.set_initial_value(plan.setting.as_bytes())?,
-                "targets" => map.set_max_entries(target.ids.len().max(1) as u32)?,
-                "walk_rooms" => map.set_max_entries((cpus + SPARE_WALK_ROOMS) as u32)?,
-                "sent_stacks" if plan.stacks_repeat => map.set_max_entries(SENT_STACKS)?,
-                "sent_stacks" => map.set_max_entries(1)?,
-                _ => {}
-            }
-        }
         let trackers = [trackers(target.scope, can_defer), plan.trackers].concat();
         let on_demand = [
             "meet_tool",
@@ -174,11 +160,25 @@ impl Recorder {
             "name_kernel_address",
         ];
         let wanted = [&trackers, &plan.samplers, &plan.helpers, &on_demand[..]].concat();
-        for mut program in object.progs_mut() {
-            program.set_autoload(wanted.iter().any(|&name| program.name() == name));
-        }
 
-        let object = object.load().context(REFUSED)?;
+        let object = kernel_types::load(plan.objects[usize::from(!can_defer)], |object| {
+            for mut map in object.maps_mut() {
+                match map.name().to_str().unwrap_or_default() {
+                    "ring" => map.set_max_entries(ring_bytes as u32)?,
+                    ".rodata.config" => map.set_initial_value(config.as_bytes())?,
+                    ".rodata.event" => map.set_initial_value(plan.setting.as_bytes())?,
+                    "targets" => map.set_max_entries(target.ids.len().max(1) as u32)?,
+                    "walk_rooms" => map.set_max_entries((cpus + SPARE_WALK_ROOMS) as u32)?,
+                    "sent_stacks" if plan.stacks_repeat => map.set_max_entries(SENT_STACKS)?,
+                    "sent_stacks" => map.set_max_entries(1)?,
+                    _ => {}
+                }
+            }
+            for mut program in object.progs_mut() {
+                program.set_autoload(wanted.iter().any(|&name| program.name() == name));
+            }
+            Ok(())
+        })?;
         for (id, flags) in &target.ids {
             find_map(&object, "targets").update(id.as_bytes(), flags.as_bytes(), MapFlags::ANY)?;
         }

@@ -8,9 +8,10 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::ptr::NonNull;
 
 use anyhow::{Context, Result};
-use libbpf_rs::{libbpf_sys as sys, AsRawLibbpf, Link, MapCore, MapHandle, ObjectBuilder};
+use libbpf_rs::{libbpf_sys as sys, AsRawLibbpf, Link, MapCore, MapHandle};
 
 use crate::bpf::{Compiled, Plain, Variable};
+use crate::kernel_types;
 use crate::recorder::REFUSED;
 use crate::wire::{Config, RuntimeCounts};
 
@@ -34,19 +35,19 @@ impl Slots {
     /// Loads the one program of `object` into a slot.
     pub fn fill(&self, slot: usize, object: &Compiled) -> Result<Filled> {
         let function = format!("runtime_{slot}");
-        let mut object = ObjectBuilder::default().open_memory(&object.0)?;
-
-        for mut map in object.maps_mut() {
-            match map.name().to_str().unwrap_or_default() {
-                "ring" => map.reuse_fd(self.ring.as_fd())?,
-                ".rodata.config" => map.set_initial_value(self.config.as_bytes())?,
-                _ => {}
+        let object = kernel_types::load(object, |object| {
+            for mut map in object.maps_mut() {
+                match map.name().to_str().unwrap_or_default() {
+                    "ring" => map.reuse_fd(self.ring.as_fd())?,
+                    ".rodata.config" => map.set_initial_value(self.config.as_bytes())?,
+                    _ => {}
+                }
             }
-        }
-        for mut program in object.progs_mut() {
-            program.set_attach_target(self.senders[0].as_raw_fd(), Some(function.clone()))?;
-        }
-        let object = object.load().context(REFUSED)?;
+            for mut program in object.progs_mut() {
+                program.set_attach_target(self.senders[0].as_raw_fd(), Some(function.clone()))?;
+            }
+            Ok(())
+        })?;
         let program = object.progs().next().context("it has no program")?;
         let files = object.maps().find(|it| it.name() == "runtime_files");
 

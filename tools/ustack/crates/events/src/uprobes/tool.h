@@ -63,16 +63,16 @@ static __always_inline struct tool_state look_at_tool(void)
 	struct tool_state tool = { .is_blocked = true };
 
 	for (int i = 0; i < NR_TOOL_TASKS; i++) {
-		struct task_struct *task = bpf_core_cast((void *)tool_tasks[i].address,
-							 struct task_struct);
-		__u32 state = task->__state;
+		struct task_struct *task = (struct task_struct *)tool_tasks[i].address;
+		__u32 state = BPF_CORE_READ(task, __state);
 
-		if (task->pid != tool_tasks[i].pid || (task->flags & PF_EXITING))
+		if (BPF_CORE_READ(task, pid) != tool_tasks[i].pid ||
+		    (BPF_CORE_READ(task, flags) & PF_EXITING))
 			tool.is_gone = true;
 		if (state == TASK_RUNNING || (state & halted) ||
 		    BPF_CORE_READ_BITFIELD_PROBED(task, frozen))
 			tool.is_blocked = false;
-		tool.runtime += task->se.sum_exec_runtime;
+		tool.runtime += BPF_CORE_READ(task, se.sum_exec_runtime);
 	}
 	return tool;
 }

@@ -157,11 +157,11 @@ int list_unprobed(struct bpf_iter__task *ctx)
 /* In a program on a uprobe: which one it is. All of a file's have the same cookie. */
 static __always_inline struct site probed_site(void *ctx, struct task_struct *task)
 {
-	void *hit = (void *)task->utask->vaddr;
+	struct uprobe_dispatch_data *hit = (void *)task->utask->vaddr;
 
 	return (struct site){
 		.file = bpf_get_attach_cookie(ctx),
-		.offset = bpf_core_cast(hit, struct uprobe_dispatch_data)->tu->offset,
+		.offset = BPF_CORE_READ(hit, tu, offset),
 	};
 }
 
