@@ -37,7 +37,12 @@ fn main() -> Result<()> {
 
     load_module("ustack_bpf")?;
     let object = ObjectBuilder::default().open_memory(&OBJECT.0)?.load()?;
-    let map = |name: &str| object.maps().find(|it| it.name() == name).context("no such map");
+    let map = |name: &str| {
+        object
+            .maps()
+            .find(|it| it.name() == name)
+            .context("no such map")
+    };
     let links = object.progs_mut().map(|program| program.attach());
     let _links = links.collect::<Result<Vec<_>, _>>()?;
     Variable::map(map(".data.pid")?)?.set(pid.visible);

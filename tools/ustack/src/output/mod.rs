@@ -23,7 +23,11 @@ use ustack_profile::{Detail, Profile};
 fn save_elsewhere(format: Format, profile: &Profile) -> Option<PathBuf> {
     let bytes = format.encode(profile).ok()?;
     let mut name = tempfile::Builder::new();
-    let new = name.prefix("ustack-").suffix(format.extension).tempfile().ok()?;
+    let new = name
+        .prefix("ustack-")
+        .suffix(format.extension)
+        .tempfile()
+        .ok()?;
 
     file::write_and_sync(new.as_file(), &bytes).ok()?;
     new.into_temp_path().keep().ok()

@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
 use libbpf_rs::libbpf_sys as sys;
 use libbpf_rs::{
-    AsRawLibbpf, Link, Map, MapCore, MapFlags, MapHandle, Object, ProgramMut,
-    RingBuffer, RingBufferBuilder,
+    AsRawLibbpf, Link, Map, MapCore, MapFlags, MapHandle, Object, ProgramMut, RingBuffer,
+    RingBufferBuilder,
 };
 use ustack_profile::{text, Detail};
 

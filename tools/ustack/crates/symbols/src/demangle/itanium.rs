@@ -35,7 +35,8 @@ const BUILT_IN: &[(&str, &str)] = &[
     ("w", "wchar_t"), ("x", "long long"), ("y", "unsigned long long"), ("z", "..."),
     ("Da", "auto"), ("Dc", "decltype(auto)"), ("Di", "char32_t"), ("Dn", "std::nullptr_t"),
     ("Ds", "char16_t"), ("Du", "char8_t"), ("DF16_", "_Float16"), ("DF32_", "_Float32"),
-    ("DF64_", "_Float64"), ("DF128_", "_Float128"),
+    ("DF64_", "_Float64"), ("DF128_", "_Float128"), ("DF16b", "std::bfloat16_t"), ("Dh", "half"),
+    ("Df", "decimal32"), ("Dd", "decimal64"), ("De", "decimal128"),
 ];
 
 #[rustfmt::skip]
@@ -227,7 +228,8 @@ impl<'a> Parser<'a> {
             self.declaration().map(|()| String::new())
         } else if self.eat("X") {
             self.expression().filter(|_| self.eat("E"))
-        } else if self.eat("J") {
+        } else if self.eat_any(&["J", "I"]) {
+            // A pack, which gcc's older ABIs begin with `I`.
             self.arguments()
         } else if self.eat("L") {
             self.literal()
@@ -415,6 +417,14 @@ impl<'a> Parser<'a> {
         ))
     }
 
+    fn array_size(&mut self) -> Option<String> {
+        let size = match self.at_digit() || self.at("_") {
+            true => self.take_while(u8::is_ascii_digit).into(),
+            false => self.expression()?,
+        };
+        self.expect("_").map(|()| size)
+    }
+
     /// A type that gets a number.
     fn compound_type(&mut self) -> Option<Type> {
         let codes = self.take_while(|byte| b"rVK".contains(byte));
@@ -429,12 +439,19 @@ impl<'a> Parser<'a> {
             Type(before + &qualifiers, after)
         } else if let Some(sign) = self.look_up(&[("P", "*"), ("R", "&"), ("O", "&&")]) {
             self.type_()?.behind(sign)
+        } else if let Some(word) = self.look_up(&[("C", " _Complex"), ("G", " _Imaginary")]) {
+            Type::named(self.type_()?.text() + word)
+        } else if self.eat("Dv") {
+            let size = self.array_size()?;
+            Type::named(format!("{} __vector({size})", self.type_()?.text()))
+        } else if let Some(sign) = self.look_up(&[("DB", ""), ("DU", "unsigned ")]) {
+            Type::named(format!("{sign}_BitInt({})", self.array_size()?))
+        } else if !self.at("Ut") && !self.at("Ul") && self.eat("U") {
+            // A qualifier of the compiler's own.
+            let qualifier = self.identifier().and_then(|name| self.instance(name))?;
+            Type::named(format!("{} {qualifier}", self.type_()?.text()))
         } else if self.eat("A") {
-            let size = match self.at_digit() || self.at("_") {
-                true => self.take_while(u8::is_ascii_digit).into(),
-                false => self.expression()?,
-            };
-            self.expect("_")?;
+            let size = self.array_size()?;
             let Type(before, after) = self.type_()?;
             Type(before, format!(" [{size}]{}", after.trim_start()))
         } else if self.eat("M") {

@@ -32,20 +32,10 @@ pub fn demangled(symbol: &[u8]) -> String {
         let name = rustc_demangle::try_demangle(std::str::from_utf8(symbol).ok()?).ok()?;
         Some(format!("{name:#}"))
     };
-    let other_cpp = || {
-        let options = cpp_demangle::DemangleOptions::new()
-            .no_params()
-            .no_return_type();
-        let symbol = cpp_demangle::Symbol::new(symbol).ok()?;
-        symbol.demangle_with_options(&options).ok()
-    };
     let cpp = || itanium::demangle(std::str::from_utf8(symbol).ok()?);
     let is_mangled = symbol.starts_with(b"_Z") || symbol.starts_with(b"_R");
 
-    match is_mangled
-        .then(|| rust().or_else(cpp).or_else(other_cpp))
-        .flatten()
-    {
+    match is_mangled.then(|| rust().or_else(cpp)).flatten() {
         Some(name) => printable(name.as_bytes()),
         None => printable(symbol),
     }
@@ -60,11 +50,20 @@ mod tests {
         for (symbol, name) in [
             ("_ZN4shop4Cart5totalEiPKc", "shop::Cart::total"),
             ("_ZThn8_N1a1fEv", "non-virtual thunk to a::f"),
-            ("_ZTv0_n24_NSoD1Ev", "virtual thunk to std::ostream::~ostream"),
+            (
+                "_ZTv0_n24_NSoD1Ev",
+                "virtual thunk to std::ostream::~ostream",
+            ),
             ("_ZTch0_v0_n24_N1a1fEv", "covariant return thunk to a::f"),
             ("_ZTW5count", "TLS wrapper function for count"),
             ("_ZGTtN1a1fEv", "transaction clone for a::f"),
             ("_Z1fIP1aPNS0_1bEEvv", "f<a*, a::b*>"),
+            (
+                "_Z1fIDv4_fCdEvT_T0_",
+                "f<float __vector(4), double _Complex>",
+            ),
+            ("_Z1fIIicEEvDpT_", "f<int, char>"),
+            ("_ZL6printfPKcU17pass_object_size1z", "printf"),
             ("_Z3maxIiET_S0_S0_", "max<int>"),
             ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
             ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
