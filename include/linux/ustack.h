@@ -92,6 +92,33 @@ int ustack_trace_frame(const struct ustack_trace *trace, unsigned int index,
 		       struct ustack_frame *frame, size_t size);
 
 /**
+ * ustack_trace_frames() - describe several frames, for less than one call each costs
+ * @trace: from ustack_trace_of()
+ * @first: the first frame's place in the callback's entries
+ * @frames: room for @max_frames elements of @frame_size bytes each
+ * @frame_size: see &struct ustack_frame
+ * @max_frames: the most to write
+ *
+ * Context: Inside the callback. Does not sleep.
+ * Return: The number of frames written, or -EINVAL for a bad @frame_size.
+ */
+int ustack_trace_frames(const struct ustack_trace *trace, unsigned int first,
+			void *frames, size_t frame_size, unsigned int max_frames);
+
+/**
+ * ustack_trace_stack_pointers() - as ustack_trace_frames(), for stack pointers alone
+ * @trace: from ustack_trace_of()
+ * @first: the first frame's place in the callback's entries
+ * @words: room for @max_frames of them
+ * @max_frames: the most to write
+ *
+ * Context: Inside the callback. Does not sleep.
+ * Return: The number written, or -ENODATA if the walk has not kept them.
+ */
+int ustack_trace_stack_pointers(const struct ustack_trace *trace, unsigned int first,
+				u64 *words, unsigned int max_frames);
+
+/**
  * ustack_walk_task() - walk a task's user stack now
  * @task: current, or another task to which the caller holds a reference
  * @opts: options, or NULL

@@ -2,20 +2,21 @@
 
 //! Writes frames into a tracer's buffer.
 
+use core::ops::Range;
 use core::ptr;
 
 use kernel::prelude::*;
 
 use crate::sys::c;
 use crate::unwind::options::Options;
-use crate::unwind::trace::{FrameSize, Stack};
+use crate::unwind::trace::{BasicFrame, FrameSize, Stack, Trace};
 
 /// Writes `frame`, cut or padded with zeros to `size`.
 ///
 /// # Safety
 ///
 /// `to` is valid for writing `size` bytes.
-pub(super) unsafe fn write_frame(frame: &c::ustack_frame, to: *mut u8, size: FrameSize) {
+unsafe fn write_frame(frame: &c::ustack_frame, to: *mut u8, size: FrameSize) {
     let known = size.bytes().min(FrameSize::WHOLE);
 
     // SAFETY: By the caller's guarantee. The structure has no padding.
@@ -26,6 +27,37 @@ pub(super) unsafe fn write_frame(frame: &c::ustack_frame, to: *mut u8, size: Fra
                 .write_bytes(0, size.bytes().wrapping_sub(known));
         }
     }
+}
+
+/// Writes those of the frames with these `indexes` that `trace` has, and returns their number.
+///
+/// # Safety
+///
+/// `to` is valid for writing `size` bytes for each of those frames. It need not be aligned.
+pub(super) unsafe fn write_range(
+    trace: &Trace<'_>,
+    indexes: Range<usize>,
+    mut to: *mut u8,
+    size: FrameSize,
+) -> usize {
+    let indexes = indexes.start..indexes.end.min(trace.addresses.len());
+    let mut next = || {
+        let place = to;
+        to = to.wrapping_add(size.bytes());
+        place
+    };
+
+    // Profilers read this size for every sample.
+    if size.bytes() == FrameSize::BASIC {
+        let frames = indexes.map_while(|index| trace.basic_frame(index));
+        // SAFETY: By the caller's guarantee.
+        let write = |(_, frame)| unsafe { next().cast::<BasicFrame>().write_unaligned(frame) };
+        return frames.map(write).count();
+    }
+    let frames = indexes.map_while(|index| trace.frame(index, size));
+    // SAFETY: By the caller's guarantee.
+    let write = |frame| unsafe { write_frame(&frame, next(), size) };
+    frames.map(write).count()
 }
 
 /// A tracer's buffer for frames.
@@ -109,11 +141,6 @@ pub(super) fn write_shared(
 /// Writes frames that are larger than an address.
 #[inline(never)]
 fn write_details(stack: &Stack, options: &Options, buffer: Buffer) {
-    let (trace, mut to) = (stack.trace(options), buffer.start);
-
-    for frame in (0..trace.addresses.len()).map_while(|index| trace.frame(index, buffer.size)) {
-        // SAFETY: By the buffer's invariant.
-        unsafe { write_frame(&frame, to, buffer.size) };
-        to = to.wrapping_add(buffer.size.bytes());
-    }
+    // SAFETY: By the buffer's invariant.
+    unsafe { write_range(&stack.trace(options), 0..usize::MAX, buffer.start, buffer.size) };
 }

@@ -14,7 +14,7 @@ use kernel::page::PAGE_SIZE;
 use kernel::prelude::*;
 use kernel::task::Task;
 
-use crate::api::frames::{write_frame, write_frames, Buffer};
+use crate::api::frames::{write_frames, write_range, Buffer};
 use crate::deferred::registry::{self, Number};
 use crate::deferred::{faultable, request};
 use crate::sys::c::{self, unwind_stacktrace};
@@ -177,14 +177,55 @@ unsafe extern "C" fn ustack_trace_frame(
     frame: *mut c::ustack_frame,
     size: usize,
 ) -> c_int {
+    // SAFETY: By the caller's guarantee.
+    match unsafe { ustack_trace_frames(trace, index, frame.cast(), size, 1) } {
+        0 => ENOENT.to_errno(),
+        result => result.min(0),
+    }
+}
+
+/// # Safety
+///
+/// `frames` has room for `max_frames` of `frame_size` bytes.
+#[no_mangle]
+unsafe extern "C" fn ustack_trace_frames(
+    trace: &Trace<'_>,
+    first: c_uint,
+    frames: *mut u8,
+    frame_size: usize,
+    max_frames: c_uint,
+) -> c_int {
+    let indexes = first as usize..first.saturating_add(max_frames) as usize;
+
     from_result(|| {
-        let size = FrameSize::new(size)?;
-        let found = trace.frame(index as usize, size).ok_or(ENOENT)?;
+        let size = FrameSize::new(frame_size)?;
 
         // SAFETY: By the caller's guarantee.
-        unsafe { write_frame(&found, frame.cast(), size) };
-        Ok(0)
+        Ok(unsafe { write_range(trace, indexes, frames, size) } as c_int)
     })
+}
+
+/// # Safety
+///
+/// `words` has room for `max_frames` addresses. It need not be aligned.
+#[no_mangle]
+unsafe extern "C" fn ustack_trace_stack_pointers(
+    trace: &Trace<'_>,
+    first: c_uint,
+    words: *mut u64,
+    max_frames: c_uint,
+) -> c_int {
+    let Some(pointers) = trace.stack_pointers(first as usize) else {
+        return (kernel::bindings::ENODATA as c_int).wrapping_neg();
+    };
+    let write = |(index, &pointer): (usize, &u64)| {
+        // SAFETY: By the caller's guarantee.
+        unsafe { words.add(index).write_unaligned(pointer) }
+    };
+
+    (pointers.iter().take(max_frames as usize).enumerate())
+        .map(write)
+        .count() as c_int
 }
 
 /// # Safety

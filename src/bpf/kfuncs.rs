@@ -13,7 +13,6 @@ use kernel::{
     prelude::*, //
 };
 use ustack::{
-    Frame,
     Options,
     Start, //
 };
@@ -21,11 +20,6 @@ use ustack::{
 const NO_WAIT: u32 = 1 << 0;
 const NO_GUESS: u32 = 1 << 1;
 pub(crate) const STACK_POINTERS: u32 = 1 << 2;
-
-/// `ENODATA`, for which the `kernel` crate of Linux 7.0 has no constant.
-fn no_data() -> Error {
-    Error::from_errno((kernel::bindings::ENODATA as c_int).wrapping_neg())
-}
 
 /// C's `struct ustack_bpf_walk`.
 #[repr(C)]
@@ -38,7 +32,19 @@ struct Walk {
 
 unsafe extern "C" {
     safe fn ustack_bpf_delivering(cookie: u64) -> *const c_void;
-    fn ustack_trace_frame(trace: *const c_void, index: u32, frame: *mut u8, size: usize) -> c_int;
+    fn ustack_trace_frames(
+        trace: *const c_void,
+        first: u32,
+        frames: *mut u8,
+        frame_size: usize,
+        max_frames: u32,
+    ) -> c_int;
+    fn ustack_trace_stack_pointers(
+        trace: *const c_void,
+        first: u32,
+        words: *mut u64,
+        max_frames: u32,
+    ) -> c_int;
     fn ustack_walk_atomic(
         from: Option<&Start>,
         options: *const Options,
@@ -62,6 +68,13 @@ fn room(size: u32, frame_size: u32) -> Result<u32> {
     size.checked_div(frame_size)
         .filter(|&room| room > 0)
         .ok_or(EINVAL)
+}
+
+/// The trace of `cookie`, if this task is inside its callback.
+fn delivering(cookie: u64) -> Result<*const c_void> {
+    let trace = ustack_bpf_delivering(cookie);
+
+    (!trace.is_null()).then_some(trace).ok_or(ENOENT)
 }
 
 impl Walk {
@@ -129,26 +142,10 @@ unsafe extern "C" fn ustack_bpf_read(
     size: u32,
 ) -> c_int {
     from_result(|| {
-        let room = room(size, frame_size)?;
-        let trace = ustack_bpf_delivering(cookie);
-        if trace.is_null() {
-            return Err(ENOENT);
-        }
+        let (room, trace) = (room(size, frame_size)?, delivering(cookie)?);
 
-        let mut frame = frames;
-        let mut written: c_int = 0;
-        for index in first..first.saturating_add(room) {
-            // SAFETY: This task is inside the callback that `trace` belongs to. `frame` is one of
-            // the first `room` elements of the buffer.
-            match to_result(unsafe { ustack_trace_frame(trace, index, frame, frame_size as usize) })
-            {
-                Err(error) if error == ENOENT => break,
-                result => result?,
-            }
-            frame = frame.wrapping_add(frame_size as usize);
-            written = written.saturating_add(1);
-        }
-        Ok(written)
+        // SAFETY: This task is inside the callback of `trace`, and the buffer has that much `room`.
+        Ok(unsafe { ustack_trace_frames(trace, first, frames, frame_size as usize, room) })
     })
 }
 
@@ -165,22 +162,10 @@ unsafe extern "C" fn ustack_bpf_read_stack_pointers(
     size: u32,
 ) -> c_int {
     from_result(|| {
-        let (mut frame, mut written) = (Frame::default(), 0);
-        let (to, frame_size) = ((&raw mut frame).cast(), size_of::<Frame>() as u32);
+        let (room, trace) = (room(size, u64::BITS / 8)?, delivering(cookie)?);
 
-        for index in first..first.saturating_add(room(size, u64::BITS / 8)?) {
-            // SAFETY: `to` has room for one frame, and any bytes are valid for it.
-            match unsafe { ustack_bpf_read(cookie, index, frame_size, to, frame_size) } {
-                0 => break,
-                result => to_result(result)?,
-            }
-            let word = frame.stack_pointer().ok_or_else(no_data)?;
-
-            // SAFETY: Fewer words have been written than the buffer has room for.
-            unsafe { words.add(written).write_unaligned(word) };
-            written = written.saturating_add(1);
-        }
-        Ok(written as c_int)
+        // SAFETY: This task is inside the callback of `trace`, and the buffer has that much `room`.
+        Ok(unsafe { ustack_trace_stack_pointers(trace, first, words, room) })
     })
 }
 

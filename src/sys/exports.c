@@ -53,6 +53,8 @@ EXPORT_SYMBOL_GPL(ustack_init);
 EXPORT_SYMBOL_GPL(ustack_trace_of);
 EXPORT_SYMBOL_GPL(ustack_trace_end);
 EXPORT_SYMBOL_GPL(ustack_trace_frame);
+EXPORT_SYMBOL_GPL(ustack_trace_frames);
+EXPORT_SYMBOL_GPL(ustack_trace_stack_pointers);
 EXPORT_SYMBOL_GPL(ustack_walk_task);
 EXPORT_SYMBOL_GPL(ustack_atomic_get);
 EXPORT_SYMBOL_GPL(ustack_atomic_put);

@@ -184,7 +184,7 @@ pub(crate) struct FrameSize(usize);
 
 impl FrameSize {
     pub(crate) const ADDRESS: usize = c::USTACK_FRAME_SIZE_ADDRESS as usize;
-    const BASIC: usize = c::USTACK_FRAME_SIZE_BASIC as usize;
+    pub(crate) const BASIC: usize = c::USTACK_FRAME_SIZE_BASIC as usize;
     const FILE: usize = c::USTACK_FRAME_SIZE_FILE as usize;
     pub(crate) const WHOLE: usize = size_of::<c::ustack_frame>();
 
@@ -199,6 +199,16 @@ impl FrameSize {
         self.0
     }
 }
+
+/// The first [`FrameSize::BASIC`] bytes of a `struct ustack_frame`.
+#[repr(C)]
+pub(crate) struct BasicFrame {
+    address: u64,
+    method: u32,
+    flags: u32,
+}
+
+kernel::static_assert!(size_of::<BasicFrame>() == FrameSize::BASIC);
 
 /// `struct ustack_trace`.
 #[repr(C)]
@@ -217,23 +227,32 @@ impl Trace<'_> {
         ptr::from_mut(self).cast()
     }
 
-    /// Describes a frame, at least as far as `size` reaches.
-    pub(crate) fn frame(&self, index: usize, size: FrameSize) -> Option<c::ustack_frame> {
+    /// Those of the frames from `first` on. `None` if there are frames, but none were kept.
+    pub(crate) fn stack_pointers(&self, first: usize) -> Option<&[u64]> {
+        let len = self.addresses.len();
+        if first >= len {
+            return Some(&[]);
+        }
+        let workspace = self.stack.workspace.0.as_ref()?;
+        let all = workspace.room.stack_pointers.get(self.skip..)?;
+
+        (all.get(nospec::clamp(first, len)..len)).filter(|_| self.stack.has_stack_pointers)
+    }
+
+    /// A frame's index in the whole stack, and its basic fields.
+    #[inline(always)]
+    pub(crate) fn basic_frame(&self, index: usize) -> Option<(usize, BasicFrame)> {
         self.addresses.get(index)?;
         // Any user of `/dev/ustack` chooses `skip`.
         let all = self.stack.addresses();
         let index = nospec::clamp(index.checked_add(self.skip)?, all.len().saturating_sub(1));
-        let address = *all.get(index)?;
-        let workspace = self.stack.workspace.0.as_ref()?;
-        let method = self
-            .stack
-            .outcome()
-            .method(index, &workspace.room.methods)?;
+        let methods = &self.stack.workspace.0.as_ref()?.room.methods;
+        let method = self.stack.outcome().method(index, methods)?;
 
-        let mut frame = c::ustack_frame {
-            address,
+        let mut frame = BasicFrame {
+            address: *all.get(index)?,
             method: method as u32,
-            ..Default::default()
+            flags: 0,
         };
         // Reaching the outermost frame vouches for what tables found beyond a guess.
         let whole = self.stack.end == End::Outermost;
@@ -243,6 +262,20 @@ impl Trace<'_> {
         if method.is_exact() {
             frame.flags |= c::USTACK_FRAME_EXACT;
         }
+        Some((index, frame))
+    }
+
+    /// Describes a frame, at least as far as `size` reaches.
+    pub(crate) fn frame(&self, index: usize, size: FrameSize) -> Option<c::ustack_frame> {
+        let (index, basic) = self.basic_frame(index)?;
+        let workspace = self.stack.workspace.0.as_ref()?;
+        let mut frame = c::ustack_frame {
+            address: basic.address,
+            method: basic.method,
+            flags: basic.flags,
+            ..Default::default()
+        };
+
         if size.0 < FrameSize::FILE {
             return Some(frame);
         }
@@ -251,8 +284,9 @@ impl Trace<'_> {
         }
 
         // A call or a system call may be the last instruction of its mapping.
-        let (space, address) = (workspace.room.spaces.last()?, Address(address));
-        let exact = method.is_exact().then(|| space.get(address)).flatten();
+        let (space, address) = (workspace.room.spaces.last()?, Address(frame.address));
+        let is_exact = frame.flags & c::USTACK_FRAME_EXACT != 0;
+        let exact = is_exact.then(|| space.get(address)).flatten();
         let mapping = exact.or_else(|| space.get(address.offset(-1)));
         if let Some(mapping) = mapping.filter(|mapping| mapping.placement.kind == Kind::File) {
             frame.flags |= c::USTACK_FRAME_IN_FILE;

@@ -91,7 +91,7 @@ struct ustack_frame {
 #define USTACK_NO_WAIT		(1U << 0)
 /* End before the first guessed frame, with USTACK_END_NO_RULE. */
 #define USTACK_NO_GUESS		(1U << 1)
-/* Keep each frame's stack pointer. Such a walk costs several times more. */
+/* Keep each frame's stack pointer. */
 #define USTACK_STACK_POINTERS	(1U << 2)
 
 /**

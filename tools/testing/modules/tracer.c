@@ -53,6 +53,30 @@ int ut_request(struct ut_tracer *tracer, u32 tag, u64 *cookie)
 	return record.result;
 }
 
+/* Frames that are copied together are those that come one by one. */
+static void check_ranges(const struct ustack_trace *trace, unsigned int nr)
+{
+	const unsigned int first = nr / 2, most = 3, expected = min(most, nr - first);
+	u8 frames[4][USTACK_FRAME_SIZE_BASIC];
+	struct ustack_frame whole;
+	u64 pointers[4];
+	int has_pointers;
+
+	memset(frames, UT_POISON, sizeof(frames));
+	memset(pointers, UT_POISON, sizeof(pointers));
+	WARN_ON_ONCE(ustack_trace_frames(trace, first, frames, sizeof(*frames), most) != expected);
+	has_pointers = ustack_trace_stack_pointers(trace, first, pointers, most);
+	WARN_ON_ONCE(has_pointers != expected && has_pointers != -ENODATA);
+	WARN_ON_ONCE(memchr_inv(frames[expected], UT_POISON, sizeof(*frames)));
+	WARN_ON_ONCE(memchr_inv(&pointers[expected], UT_POISON, sizeof(*pointers)));
+
+	for (unsigned int i = 0; i < expected; i++) {
+		ustack_trace_frame(trace, first + i, &whole, sizeof(whole));
+		WARN_ON_ONCE(memcmp(frames[i], &whole, sizeof(*frames)));
+		WARN_ON_ONCE(whole.stack_pointer != (has_pointers > 0 ? pointers[i] : 0));
+	}
+}
+
 static void log_stack(struct ut_tracer *tracer, struct unwind_stacktrace *stack, u64 cookie)
 {
 	const struct ustack_trace *trace = ustack_trace_of(stack);
@@ -83,6 +107,7 @@ static void log_stack(struct ut_tracer *tracer, struct unwind_stacktrace *stack,
 	}
 	WARN_ONCE(ustack_trace_frame(trace, stack->nr, &out.frame, sizeof(out.frame)) != -ENOENT,
 		  "there is a frame past the last\n");
+	check_ranges(trace, stack->nr);
 	ut_log_end(&tracer->log, at, &record);
 }
 

@@ -22,7 +22,7 @@ fn print(stack: &UserStack, pid: Pid, files: &mut Files, namer: &mut Namer) {
     let ids = places.resolve(&stack.frames, &mut Space::default(), pid, files);
 
     for location in namer.name(ids.iter().map(|&id| &places[id])).locations {
-        for function in &location.functions {
+        for function in location.functions.iter() {
             println!("    {}", location.label(function));
         }
     }

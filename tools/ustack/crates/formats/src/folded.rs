@@ -3,8 +3,10 @@
 //! Folded stacks: one line for each, outermost frame first, and its weight.
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
-use ustack_profile::{Profile, Tally, Unit};
+use rustc_hash::FxHashMap;
+use ustack_profile::{Location, Profile, Tally, Unit};
 
 use crate::table::Table;
 
@@ -22,21 +24,39 @@ pub struct ByNames {
 impl ByNames {
     pub fn of(profile: &Profile) -> Self {
         let mut table = Table::<String>::default();
-        let mut by_location = Vec::new();
-        for location in &profile.locations {
-            let suffix = if location.in_kernel {
-                KERNEL_SUFFIX
-            } else {
-                ""
+        // Each location has a range of `captions`. Those that share their functions share that too.
+        let (mut captions, mut shared) = (Vec::new(), FxHashMap::default());
+        let range_of = |location: &Location| {
+            let key = (location.functions.as_ptr(), location.guessed);
+            let suffix = ["", KERNEL_SUFFIX][usize::from(location.in_kernel)];
+            let new = || {
+                let (start, functions) = (captions.len(), location.functions.iter().rev());
+                captions.extend(functions.map(|it| table.index(&*(location.caption(it) + suffix))));
+                (start, captions.len())
             };
-            let captions = location
-                .functions
-                .iter()
-                .rev()
-                .map(|it| location.caption(it) + suffix);
-            by_location.push(Vec::from_iter(captions.map(|it| table.index(&*it))));
+            *shared.entry(key).or_insert_with(new)
+        };
+        let ranges = Vec::from_iter(profile.locations.iter().map(range_of));
+
+        let (mut sums, mut path) = (FxHashMap::<Vec<u32>, Tally>::default(), Vec::new());
+        let mut thread = None;
+        for stack in &profile.stacks {
+            thread.take_if(|(name, _)| !Arc::ptr_eq(name, &stack.thread));
+            let new = || (stack.thread.clone(), table.index(&*stack.thread));
+            path.clear();
+            path.push(thread.get_or_insert_with(new).1);
+            for &id in stack.locations.iter().rev() {
+                let (start, end) = ranges[id as usize];
+                match captions[start..end] {
+                    [only] => path.push(only),
+                    ref inlined => path.extend(inlined),
+                }
+            }
+            match sums.get_mut(&path) {
+                Some(sum) => *sum += stack.tally,
+                None => drop(sums.insert(path.clone(), stack.tally)),
+            }
         }
-        let threads = Vec::from_iter(profile.stacks.iter().map(|it| table.index(&*it.thread)));
 
         // Once the names are sorted, stacks can be sorted by numbers.
         let mut names = Vec::from_iter(table.into_vec().into_iter().zip(0..));
@@ -45,30 +65,11 @@ impl ByNames {
         for (rank, &(_, index)) in (0..).zip(&names) {
             ranks[index as usize] = rank;
         }
-        for index in by_location.iter_mut().flatten() {
+        let mut stacks = Vec::from_iter(sums);
+        for index in stacks.iter_mut().flat_map(|it| &mut it.0) {
             *index = ranks[*index as usize];
         }
-
-        let mut stacks = Vec::with_capacity(threads.len());
-        for (stack, thread) in profile.stacks.iter().zip(threads) {
-            let mut path = Vec::with_capacity(2 * stack.locations.len() + 1);
-            path.push(ranks[thread as usize]);
-            for &id in stack.locations.iter().rev() {
-                match by_location[id as usize][..] {
-                    [only] => path.push(only),
-                    ref inlined => path.extend(inlined),
-                }
-            }
-            stacks.push((path, stack.tally));
-        }
         stacks.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        stacks.dedup_by(|next, kept| {
-            let is_same = next.0 == kept.0;
-            if is_same {
-                kept.1 += next.1;
-            }
-            is_same
-        });
 
         let names = names.into_iter().map(|(name, _): (_, u32)| name).collect();
         Self { names, stacks }

@@ -17,7 +17,7 @@ __noinline int send_cgroup(__u64 address)
 	struct cgroup *cgroup = (struct cgroup *)address;
 	struct draft *draft = take_draft();
 	struct cgroup_path *note;
-	__u64 used = 0;
+	__u64 used = unknown_zero;
 	long error;
 
 	if (!draft)
@@ -26,11 +26,11 @@ __noinline int send_cgroup(__u64 address)
 	note->header.kind = KIND_CGROUP;
 	note->id = BPF_CORE_READ(cgroup, kn, id);
 
-	for (int i = 0; i < MAX_CGROUP_DEPTH && used < MAX_PATH; i++) {
+	for_at_most(i, MAX_CGROUP_DEPTH) {
 		struct cgroup *parent = BPF_CORE_READ(cgroup, self.parent, cgroup);
 		long size;
 
-		if (!parent)
+		if (!parent || used >= MAX_PATH)
 			break;
 		size = bpf_probe_read_kernel_str(&draft->path[used], MAX_NAME,
 						 BPF_CORE_READ(cgroup, kn, name));
@@ -41,7 +41,8 @@ __noinline int send_cgroup(__u64 address)
 	}
 	note->is_whole = !BPF_CORE_READ(cgroup, self.parent);
 
-	error = bpf_ringbuf_output(&ring, note, sizeof(*note) + used, wakeup());
+	error = bpf_ringbuf_output(&ring, note, sizeof(*note) + at_most(used, sizeof(draft->path)),
+				   wakeup());
 	put_element(draft);
 	return !error;
 }

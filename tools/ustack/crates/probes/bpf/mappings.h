@@ -16,17 +16,17 @@ static __u64 describe_file(struct mapping_with_path *to, struct vm_area_struct *
 {
 	struct file *file = BPF_CORE_READ(vma, vm_file);
 	struct dentry *dentry = lasting_dentry(file);
-	__u64 used = 0;
+	__u64 used = unknown_zero;
 
 	identify(&to->mapping.file, dentry);
 	to->mapping.is_program =
 		opened_dentry(file) == BPF_CORE_READ(vma, vm_mm, exe_file, f_path.dentry);
 
-	for (int i = 0; i < MAX_COMPONENTS && used < MAX_PATH; i++) {
+	for_at_most(i, MAX_COMPONENTS) {
 		struct dentry *parent = BPF_CORE_READ(dentry, d_parent);
 		long size;
 
-		if (i && parent == dentry)
+		if (used >= MAX_PATH || (i && parent == dentry))
 			break;
 		size = bpf_probe_read_kernel_str(&to->path[used], MAX_NAME,
 						 BPF_CORE_READ(dentry, d_name.name));
@@ -37,7 +37,7 @@ static __u64 describe_file(struct mapping_with_path *to, struct vm_area_struct *
 			break;
 		dentry = parent;
 	}
-	return used;
+	return at_most(used, sizeof(to->path));
 }
 
 static long identify_vma(struct task_struct *task, struct vm_area_struct *vma,
@@ -78,7 +78,7 @@ static __u32 find_elder(struct task_struct *task)
 	struct vfsmount *mount = task->fs->root.mnt;
 	struct dentry *root = task->fs->root.dentry;
 
-	for (int i = 0; i < MAX_ANCESTORS; i++) {
+	for_at_most(i, MAX_ANCESTORS) {
 		struct task_struct *parent = task->real_parent;
 
 		if (!parent->pid || parent->fs->root.mnt != mount || parent->fs->root.dentry != root)

@@ -76,7 +76,9 @@ static bool is_in_cgroup(struct task_struct *task)
 {
 	struct cgroup *cgroup = task->cgroups->dfl_cgrp;
 
-	for (int i = 0; cgroup && i < MAX_ANCESTORS; i++) {
+	for_at_most(i, MAX_ANCESTORS) {
+		if (!cgroup)
+			break;
 		if (cgroup->kn->id == config.cgroup)
 			return true;
 		cgroup = cgroup->self.parent->cgroup;
@@ -93,7 +95,9 @@ static bool is_target(__u32 id, __u32 flag)
 
 static bool descends_from_target(struct task_struct *task)
 {
-	for (int i = 0; task->pid && i < MAX_ANCESTORS; i++) {
+	for_at_most(i, MAX_ANCESTORS) {
+		if (!task->pid)
+			break;
 		if (is_target(visible_pid(task), TARGET_PROCESS))
 			return true;
 		task = task->real_parent;

@@ -44,8 +44,9 @@ pub type LocationId = u32;
 /// One frame.
 #[derive(Clone, Debug, Default)]
 pub struct Location {
-    /// The function that the code is from, and then those that it was inlined into.
-    pub functions: Vec<Function>,
+    /// The function that the code is from, and then those that it was inlined into. Frames
+    /// in the same function may share the list.
+    pub functions: Arc<[Function]>,
     pub binary: Option<Arc<Binary>>,
     /// Where in the binary's file.
     pub offset: u64,
@@ -60,7 +61,7 @@ pub struct Location {
 impl Location {
     pub fn named(name: impl Into<String>) -> Self {
         Self {
-            functions: vec![Function::named(name)],
+            functions: [Function::named(name)].into(),
             ..Self::default()
         }
     }

@@ -2,32 +2,65 @@
 
 //! What names need of an ELF file.
 
+use std::cell::OnceCell;
+use std::ops::Range;
+
 use addr2line::gimli::{
     BaseAddresses, EhFrame, EhFrameHdr, EhFrameOffset, LittleEndian, UnwindSection,
 };
 use object::{
-    Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, RelocationTarget,
-    SectionIndex, SymbolFlags, SymbolKind,
+    Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, Relocation,
+    RelocationTarget, SectionIndex, SymbolFlags, SymbolIndex, SymbolKind,
 };
+use rustc_hash::FxHashMap;
 
 use crate::arch;
 use ustack_profile::text;
 
-/// The sections that each address is looked up in, since finding one by its name is slow.
-struct Shortcuts {
-    eh_frame_hdr: Option<SectionIndex>,
-    plts: [Option<SectionIndex>; 3],
+/// The part of a segment that is in the file.
+struct Segment<'a> {
+    address: u64,
+    offset: u64,
+    size: u64,
+    /// Empty if the file is too short.
+    bytes: &'a [u8],
 }
 
-pub struct Elf<'a>(pub object::File<'a>, Shortcuts);
+/// What each address is looked up in, since finding it in the headers is slow.
+struct Shortcuts<'a> {
+    segments: Vec<Segment<'a>>,
+    eh_frame_hdr: Option<SectionIndex>,
+    /// The addresses and the alignment of each section that has PLT entries.
+    plts: Vec<(Range<u64>, u64)>,
+    /// The dynamic symbol that belongs in each slot of the GOT.
+    slots: OnceCell<FxHashMap<u64, SymbolIndex>>,
+}
+
+pub struct Elf<'a>(pub object::File<'a>, Shortcuts<'a>);
 
 impl<'a> Elf<'a> {
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let file = object::File::parse(bytes).ok()?;
-        let find = |name| Some(file.section_by_name(name)?.index());
+        let segments = file.segments().map(|it| Segment {
+            address: it.address(),
+            offset: it.file_range().0,
+            size: it.file_range().1,
+            bytes: it.data().unwrap_or_default(),
+        });
+        let plts = [".plt", ".plt.sec", ".plt.got"]
+            .into_iter()
+            .filter_map(|name| {
+                let it = file.section_by_name(name)?;
+                Some((
+                    it.address()..it.address().checked_add(it.size())?,
+                    it.align(),
+                ))
+            });
         let shortcuts = Shortcuts {
-            eh_frame_hdr: find(".eh_frame_hdr"),
-            plts: [".plt", ".plt.sec", ".plt.got"].map(find),
+            segments: segments.collect(),
+            eh_frame_hdr: file.section_by_name(".eh_frame_hdr").map(|it| it.index()),
+            plts: plts.collect(),
+            slots: OnceCell::new(),
         };
 
         Some(Self(file, shortcuts))
@@ -75,26 +108,24 @@ impl<'a> Elf<'a> {
     }
 
     pub fn address_of(&self, offset: u64) -> Option<u64> {
-        self.0.segments().find_map(|segment| {
-            let (start, size) = segment.file_range();
-            let within = offset.checked_sub(start).filter(|&within| within < size)?;
-            segment.address().checked_add(within)
+        self.1.segments.iter().find_map(|segment| {
+            let within = offset.checked_sub(segment.offset)?;
+            (segment.address.checked_add(within)).filter(|_| within < segment.size)
         })
     }
 
     pub fn offset_of(&self, address: u64) -> Option<u64> {
-        self.0.segments().find_map(|segment| {
-            let (start, size) = segment.file_range();
-            let within = address.checked_sub(segment.address())?;
-            start.checked_add(within).filter(|_| within < size)
+        self.1.segments.iter().find_map(|segment| {
+            let within = address.checked_sub(segment.address)?;
+            (segment.offset.checked_add(within)).filter(|_| within < segment.size)
         })
     }
 
     /// The bytes from `address` to the end of its segment.
     pub fn bytes_at(&self, address: u64) -> Option<&'a [u8]> {
-        self.0.segments().find_map(|segment| {
-            let within = usize::try_from(address.checked_sub(segment.address())?).ok()?;
-            segment.data().ok()?.get(within..).filter(|b| !b.is_empty())
+        self.1.segments.iter().find_map(|segment| {
+            let within = usize::try_from(address.checked_sub(segment.address)?).ok()?;
+            segment.bytes.get(within..).filter(|b| !b.is_empty())
         })
     }
 
@@ -106,8 +137,12 @@ impl<'a> Elf<'a> {
         }
     }
 
-    /// Where the function around `address` begins, by the index that even stripped files keep.
     pub fn function_start(&self, address: u64) -> Option<u64> {
+        Some(self.function_around(address)?.start)
+    }
+
+    /// The addresses of the function around `address`, by the index that even stripped files keep.
+    pub fn function_around(&self, address: u64) -> Option<Range<u64>> {
         let section = self.0.section_by_index(self.1.eh_frame_hdr?).ok()?;
         let word = if self.0.is_64() { 8 } else { 4 };
         let bases = BaseAddresses::default().set_eh_frame_hdr(section.address());
@@ -121,29 +156,24 @@ impl<'a> Elf<'a> {
         let entry = table.lookup(address, &bases).ok()?.direct().ok()?;
         let offset = EhFrameOffset(entry.checked_sub(start)? as usize);
         let entry = entries.fde_from_offset(&bases, offset, EhFrame::cie_from_offset);
+        let entry = entry.ok().filter(|it| it.contains(address))?;
 
-        Some(
-            entry
-                .ok()
-                .filter(|it| it.contains(address))?
-                .initial_address(),
-        )
+        Some(entry.initial_address()..entry.end_address())
     }
 
     /// The function that the PLT entry around `address` jumps to.
     fn plt_target(&self, address: u64) -> Option<&'a [u8]> {
-        let (section, within) = self.1.plts.iter().find_map(|&index| {
-            let section = self.0.section_by_index(index?).ok()?;
-            let within = address.checked_sub(section.address())?;
-            (within < section.size()).then_some((section, within))
-        })?;
-        let (code, at) = (self.bytes_at(section.address())?, section.address());
-        let slot = arch::plt_slot(code, at, within as usize, section.align())?;
+        let (plt, alignment) = self.1.plts.iter().find(|it| it.0.contains(&address))?;
+        let (code, within) = (self.bytes_at(plt.start)?, (address - plt.start) as usize);
+        let slot = arch::plt_slot(code, plt.start, within, *alignment)?;
 
-        let (_, relocation) = self.0.dynamic_relocations()?.find(|(at, _)| *at == slot)?;
-        let RelocationTarget::Symbol(index) = relocation.target() else {
-            return None;
+        let with_symbol = |(slot, relocation): (u64, Relocation)| match relocation.target() {
+            RelocationTarget::Symbol(index) => Some((slot, index)),
+            _ => None,
         };
+        let relocations = || self.0.dynamic_relocations().into_iter().flatten();
+        let slots = (self.1.slots).get_or_init(|| relocations().filter_map(with_symbol).collect());
+        let index = *slots.get(&slot)?;
         let symbol = self.0.dynamic_symbol_table()?.symbol_by_index(index).ok()?;
         symbol.name_bytes().ok()
     }
@@ -208,19 +238,27 @@ impl<'a> Symbols<'a> {
         self.all.sort_unstable_by_key(|symbol| symbol.address);
     }
 
-    /// The plainest of the symbols for the function around `address`.
-    fn around(&self, address: u64) -> Option<&Symbol<'a>> {
+    /// The plainest of the symbols for the function around `address`, and the address up to which
+    /// the answer is the same.
+    fn around(&self, address: u64) -> (Option<&Symbol<'a>>, u64) {
         /// How far to look back for a function that has other symbols inside it.
         const NEIGHBOURS: usize = 32;
 
-        let before = &self.all[..self.all.partition_point(|s| s.address <= address)];
-        let nearest = before.last()?.address;
+        let (before, after) =
+            (self.all).split_at(self.all.partition_point(|s| s.address <= address));
+        let nearest = before.last().map(|it| it.address);
+        let mut until = after.first().map_or(u64::MAX, |it| it.address);
         let covers = |symbol: &&Symbol| match symbol.size {
-            0 if symbol.address == nearest => {
-                let start = self.binary.function_start(address);
-                start.is_none_or(|start| start <= symbol.address)
+            0 if Some(symbol.address) == nearest => {
+                let function = self.binary.function_around(address);
+                until = until.min(function.as_ref().map_or(address, |it| it.end));
+                function.is_none_or(|it| it.start <= symbol.address)
             }
-            size => address - symbol.address < size,
+            size if address - symbol.address < size => {
+                until = until.min(symbol.address.saturating_add(size));
+                true
+            }
+            _ => false,
         };
         let plainness = |symbol: &&'_ Symbol<'a>| {
             let underscores = symbol.name.iter().take_while(|&&b| b == b'_').count();
@@ -237,24 +275,42 @@ impl<'a> Symbols<'a> {
         };
 
         let near = before.iter().rev().take(NEIGHBOURS);
-        near.filter(covers).min_by_key(plainness)
+        (near.filter(covers).min_by_key(plainness), until)
     }
 
     /// [`Elf::back_into_syscall`], unless a function begins at `address`.
     pub fn back_into_syscall(&self, address: u64) -> u64 {
-        match self.all.binary_search_by_key(&address, |s| s.address) {
-            Ok(_) => address,
-            Err(_) => self.binary.back_into_syscall(address),
+        let back = self.binary.back_into_syscall(address);
+        let begins_function = || {
+            self.all
+                .binary_search_by_key(&address, |s| s.address)
+                .is_ok()
+        };
+
+        if back == address || begins_function() {
+            address
+        } else {
+            back
         }
     }
 
     pub fn name(&self, address: u64) -> Option<String> {
-        let is_native = self.binary.0.architecture() == arch::WALKED[0];
+        self.name_until(address).0
+    }
 
-        match self.binary.plt_target(address).filter(|_| is_native) {
-            Some(target) => Some(crate::demangled(target) + "@plt"),
-            None => Some(crate::demangled(self.around(address)?.name)),
+    /// The name at `address`, and an address up to which all have that name, or likewise none.
+    pub fn name_until(&self, address: u64) -> (Option<String>, u64) {
+        let is_native = self.binary.0.architecture() == arch::WALKED[0];
+        if let Some(target) = self.binary.plt_target(address).filter(|_| is_native) {
+            return (Some(crate::demangled(target) + "@plt"), address);
         }
+        let (symbol, until) = self.around(address);
+        let plts = self.binary.1.plts.iter().filter(|it| it.0.end > address);
+
+        (
+            symbol.map(|it| crate::demangled(it.name)),
+            plts.fold(until, |until, it| until.min(it.0.start)),
+        )
     }
 }
 

@@ -71,6 +71,8 @@ fn look_up(binary: &Arc<Binary>, sources: Option<&Sources>, offsets: &[u64]) -> 
     let addresses = Vec::from_iter(offsets.iter().map(address_of));
     let valid = Vec::from_iter(addresses.iter().flatten().copied());
     let mut found = sources.into_iter().flat_map(|it| it.functions(&valid));
+    // The label of the latest function that has no name, and that function's addresses.
+    let (mut label, mut same) = (Location::default(), 0..0);
 
     let location = |(&offset, address): (&u64, Option<u64>)| {
         let location = match sources.zip(address) {
@@ -81,8 +83,12 @@ fn look_up(binary: &Arc<Binary>, sources: Option<&Sources>, offsets: &[u64]) -> 
                     ..Location::default()
                 },
                 _ => {
-                    let start = binary.function_start(binary.back_into_syscall(address));
-                    unnamed(start.unwrap_or(address))
+                    let inside = binary.back_into_syscall(address);
+                    if !same.contains(&inside) {
+                        same = binary.function_around(inside).unwrap_or(address..address);
+                        label = unnamed(same.start);
+                    }
+                    label.clone()
                 }
             },
         };
@@ -98,10 +104,11 @@ fn in_script(function: &ScriptFunction, line: u64) -> Location {
     let source = (!function.file.is_empty()).then(|| (function.file.clone(), line as u32));
 
     Location {
-        functions: vec![Function {
+        functions: [Function {
             name: function.name.clone(),
             source,
-        }],
+        }]
+        .into(),
         language: Some(function.language),
         ..Location::default()
     }
@@ -207,7 +214,8 @@ impl Namer {
             locations: vec![Location::default(); places.len()],
             unnamed: BTreeMap::new(),
         };
-        for indexes in by_code.into_values() {
+        for mut indexes in by_code.into_values() {
+            indexes.sort_unstable_by_key(|&it| places[it].offset);
             let offsets: Vec<_> = indexes.iter().map(|&it| places[it].offset).collect();
             let (found, why) = match &places[indexes[0]].code {
                 Code::File(file) => self.in_file(file, &offsets, &fetched),

@@ -6,6 +6,7 @@ use std::cell::OnceCell;
 use std::fs::File;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use memmap2::Mmap;
 use object::Object;
@@ -135,7 +136,9 @@ impl<'a> Sources<'a> {
     }
 
     /// The functions at each address, innermost first. There are none for code without a name.
-    pub fn functions(&self, addresses: &[u64]) -> Vec<Vec<Function>> {
+    ///
+    /// It is quickest for sorted addresses, since neighbours mostly have the same symbol.
+    pub fn functions(&self, addresses: &[u64]) -> Vec<Arc<[Function]>> {
         let symbols = self.symbols();
         let load = |elf| dwarf::Sections::of(elf, self.supplement.as_ref());
         // A Go program's DWARF is large and compressed, and is needed only for its C code.
@@ -147,22 +150,33 @@ impl<'a> Sources<'a> {
                 .as_ref()
         };
 
+        // The latest symbol, as a list of one function or none, and the addresses that have it.
+        let (mut symbol, mut same) = (Arc::<[Function]>::default(), 0..0);
         let name = |&address: &u64| {
             let address = symbols.back_into_syscall(address);
+            if !same.contains(&address) {
+                let (name, until) = symbols.name_until(address);
+                symbol = name
+                    .map(|it| [Function::named(it)].into())
+                    .unwrap_or_default();
+                same = address..until;
+            }
             let mut functions = (self.go.as_ref().and_then(|go| go.functions(address)))
                 .or_else(|| Some(dwarf()?.functions(address)))
                 .unwrap_or_default();
-            let mut outermost = functions.pop().unwrap_or(Function::named(""));
+            let Some(mut outermost) = functions.pop() else {
+                return symbol.clone();
+            };
 
             // The symbol is the name that people know: `read`, and not `__GI___libc_read`.
-            if let Some(symbol) = symbols.name(address) {
-                outermost.name = symbol;
+            if let Some(symbol) = symbol.first() {
+                outermost.name.clone_from(&symbol.name);
             } else if outermost.name.is_empty() {
-                return Vec::new();
+                return Arc::default();
             }
             functions.retain(|inlined| !inlined.name.is_empty());
             functions.push(outermost);
-            functions
+            functions.into()
         };
         addresses.iter().map(name).collect()
     }

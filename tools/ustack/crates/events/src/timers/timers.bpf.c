@@ -13,7 +13,7 @@ int on_timer(struct pt_regs *regs)
 /* Moves whenever a CPU takes a step towards being online or offline. */
 __u64 hotplug_steps SEC(".data.hotplug");
 
-SEC("tp_btf/cpuhp_exit")
+SEC("raw_tp/cpuhp_exit")
 int on_hotplug(void *ctx)
 {
 	__sync_fetch_and_add(&hotplug_steps, 1);

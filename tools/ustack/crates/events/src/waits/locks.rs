@@ -136,7 +136,7 @@ fn skip(
     let inlined = functions(stack[0]).take_while(|it| unwanted(it)).count();
     if inlined > 0 {
         let mut shorter = locations[stack[0] as usize].clone();
-        shorter.functions.drain(..inlined);
+        shorter.functions = shorter.functions[inlined..].into();
         stack[0] = locations.len() as LocationId;
         locations.push(shorter);
     }
@@ -176,7 +176,7 @@ mod tests {
 
         trim(&mut stack).then(|| {
             let ids = stack.kernel.iter().chain(&stack.user);
-            let functions = ids.flat_map(|&id| &stack.locations[id as usize].functions);
+            let functions = ids.flat_map(|&id| &*stack.locations[id as usize].functions);
             let names: Vec<_> = functions.map(|f| f.name.as_str()).collect();
             names.join(" ")
         })

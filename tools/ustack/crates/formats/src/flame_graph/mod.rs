@@ -50,7 +50,7 @@ fn colour_scripts(profile: &Profile, colours: &mut PaletteMap) -> String {
         };
         let ([red, green, blue], word) = language.colour;
 
-        for function in &location.functions {
+        for function in location.functions.iter() {
             let shade = FxBuildHasher.hash_one(&function.name).to_le_bytes()[1] % 32;
             let colour = Color::new(red + shade, green + shade, blue + shade);
             colours.insert(folded::defuse(&location.caption(function)), colour);

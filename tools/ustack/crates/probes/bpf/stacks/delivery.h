@@ -31,13 +31,6 @@ struct delivery {
 	__u64				pointers[BUFFERED_FRAMES];
 };
 
-/* The smaller of the two, in a way that the verifier follows. */
-static __always_inline __u64 at_most(__u64 value, __u64 limit)
-{
-	barrier_var(value);
-	return value < limit ? value : limit;
-}
-
 struct frame_copy {
 	struct bpf_dynptr	*record;
 	struct delivery		*delivery;

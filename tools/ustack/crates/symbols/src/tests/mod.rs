@@ -104,7 +104,7 @@ fn found(image: &Image, addresses: &[u64]) -> Vec<Frames> {
     let all = (image.sources().unwrap()).functions(addresses);
 
     all.into_iter()
-        .map(|functions| functions.into_iter().map(frame).collect())
+        .map(|functions| functions.iter().cloned().map(frame).collect())
         .collect()
 }
 
