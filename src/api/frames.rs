@@ -141,6 +141,8 @@ pub(super) fn write_shared(
 /// Writes frames that are larger than an address.
 #[inline(never)]
 fn write_details(stack: &Stack, options: &Options, buffer: Buffer) {
+    let trace = stack.trace(options);
+
     // SAFETY: By the buffer's invariant.
-    unsafe { write_range(&stack.trace(options), 0..usize::MAX, buffer.start, buffer.size) };
+    unsafe { write_range(&trace, 0..usize::MAX, buffer.start, buffer.size) };
 }

@@ -110,7 +110,8 @@ static __always_inline __s64 ustack_store_stack(void *map, const struct ustack_s
 		return -USTACK_ENOMEM;
 
 	/* The verifier would otherwise go through this loop again for each length of the first. */
-	nr = *(const volatile __u32 *)&stack->head.nr;
+	barrier();
+	nr = stack->head.nr;
 	if (nr > USTACK_STACKID_DEPTH)
 		return -USTACK_E2BIG;
 	found_words = (const __u64 *)found;
@@ -193,7 +194,7 @@ static __always_inline __s64 __ustack_get_stackid(void *map, void *buffers, __u3
  * @name: the map's name
  * @entries: how many stacks it can hold
  *
- * It also defines the program ustack_on_mapping, which must be attached before the
+ * It also defines the program NAME_on_mapping, which must be attached before the
  * first ID is taken. A skeleton's attach function does that.
  */
 #define USTACK_DEFINE_STACK_MAP(name, entries)					\
@@ -207,7 +208,7 @@ static __always_inline __s64 __ustack_get_stackid(void *map, void *buffers, __u3
 	__u32 ustack_mappings[__USTACK_COUNTERS];				\
 										\
 	SEC("kprobe/perf_event_mmap")						\
-	int ustack_on_mapping(void *regs)					\
+	int name##_on_mapping(void *regs)					\
 	{									\
 		return __ustack_count_mapping(regs, ustack_mappings);		\
 	}									\

@@ -129,6 +129,8 @@ def compare(name: str, profilers: list[str]) -> None:
     """In the guest. A sample's price is the difference between the two lengths of work."""
     subprocess.run(["modprobe", "ustack_bpf"], check=True)
     Path("/proc/sys/kernel/perf_event_paranoid").write_text("1")
+    # Python's own work depends on where its objects lie.
+    Path("/proc/sys/kernel/randomize_va_space").write_text("0")
     # The first runs bring the files into the page cache.
     measure(name, 0)
     alone = [measure(name, size).instructions for size in SIZES]

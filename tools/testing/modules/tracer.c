@@ -72,6 +72,8 @@ static void check_ranges(const struct ustack_trace *trace, unsigned int nr)
 
 	for (unsigned int i = 0; i < expected; i++) {
 		ustack_trace_frame(trace, first + i, &whole, sizeof(whole));
+		/* That flag describes fields that these frames lack. */
+		whole.flags &= ~USTACK_FRAME_IN_FILE;
 		WARN_ON_ONCE(memcmp(frames[i], &whole, sizeof(*frames)));
 		WARN_ON_ONCE(whole.stack_pointer != (has_pointers > 0 ? pointers[i] : 0));
 	}

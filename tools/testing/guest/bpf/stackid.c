@@ -34,7 +34,9 @@ static struct ustack_stack stack_of(__s64 id)
 /* Takes a stack's ID twice, from the same place, and runs @between in between. */
 static void take_twice(__s64 ids[2], unsigned int levels, void (*between)(__s64 id))
 {
-	for (volatile int i = 0; i < 2; i++) {
+	for (int i = 0; i < 2; i++) {
+		/* An unrolled loop would call from two places. */
+		asm volatile("" : "+r"(i));
 		bpf->bss->last_id = 0;
 		descend(levels, call_getpgid);
 		ids[i] = bpf->bss->last_id;
@@ -60,12 +62,12 @@ CASE(each_stack_has_one_id_until_the_map_is_full)
 
 	start();
 	for (unsigned int levels = 0; levels < 4; levels++) {
-		take_twice(ids[levels], levels, NULL);
+		take_twice(ids[levels], levels + 1, NULL);
 		CHECK_OP(ids[levels][0], >, 0);
 		CHECK_EQ(ids[levels][1], ids[levels][0]);
 		check_stored(ids[levels][0]);
 	}
-	take_twice(ids[4], 4, NULL);
+	take_twice(ids[4], 5, NULL);
 	CHECK_EQ(ids[4][0], -ENOMEM);
 	for (unsigned int levels = 1; levels < 4; levels++)
 		CHECK_OP(stack_of(ids[levels][0]).head.nr, >, stack_of(ids[levels - 1][0]).head.nr);

@@ -118,5 +118,6 @@ class Pipeline(ServerTest):
         file = self.ask(python)
         self.assertEqual(tracer.stdout.readline(), f"1 x fsync({file})\n")
         names = list(iter(lambda: tracer.stdout.readline().strip(), "_start"))
-        self.assertIn("fsync", names[0])
+        # glibc makes the system call in helpers that have no symbols.
+        self.assertEqual(next(it for it in names if "+0x" not in it), "fsync")
         self.assertEqual([it for it in names if it in ENTRIES], list(ENTRIES))

@@ -142,15 +142,18 @@ pub fn checked_trace<P: Process>(process: &mut P, word: WordSize, room: usize) -
     let warm = trace(process, word, room);
 
     // A rule that one frame of generated code has shown serves the later frames at its address. A
-    // cold walk judges each of those by its own registers, so it may guess otherwise.
+    // cold walk judges each of those by its own registers. So it may find another caller, or differ
+    // on whether the frame itself is one.
     let same = warm.frames.iter().zip(&whole.frames);
     let same = same.take_while(|(warm, cold)| warm == cold).count();
-    if let [earlier @ .., (last, _)] = &whole.frames[..same] {
-        let is_repeated = earlier.iter().any(|frame| frame.0 == *last);
-
-        if warm != whole && is_repeated && process.is_generated(Address(*last).offset(-1)) {
-            return warm;
-        }
+    let mut is_repeated = |frames: Option<&[(u64, Method)]>| {
+        matches!(frames, Some([earlier @ .., (last, _)])
+            if earlier.iter().any(|frame| frame.0 == *last)
+                && process.is_generated(Address(*last).offset(-1)))
+    };
+    let is_dropped = same == warm.frames.len() && is_repeated(whole.frames.get(..=same));
+    if warm != whole && (is_dropped || is_repeated(whole.frames.get(..same))) {
+        return warm;
     }
 
     // A return address that a table has led to is not checked when a guess leads there again.

@@ -129,6 +129,10 @@ impl Session {
             if self.tidied_at.elapsed() >= self.tidy_every {
                 self.tidy();
             }
+            if !bar.is_hidden() {
+                let samples = text::count(self.reader.with_join(|join| join.samples), "sample");
+                bar.set_message(format!("{samples}; Ctrl-C ends the recording"));
+            }
             let left = if is_over {
                 ASK_WRITER_EVERY
             } else {
@@ -144,9 +148,6 @@ impl Session {
                 break;
             } else if is_over && writer.has_room() {
                 return writer.is_abandoned();
-            } else if !bar.is_hidden() {
-                let samples = text::count(self.reader.with_join(|join| join.samples), "sample");
-                bar.set_message(format!("{samples}; Ctrl-C ends the recording"));
             }
         }
         true

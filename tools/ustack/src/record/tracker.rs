@@ -143,8 +143,13 @@ impl Tracker {
         self.refresh(task);
         let (space, files) = self.processes.space(task);
         let places = &mut self.sums.places;
+        let version = space.version();
         let native = places.resolve(&stack.frames, space, Pid::of(task), files);
 
+        // A mapping whose record was lost has been found just now.
+        if space.version() != version {
+            self.runtimes.look_in(space);
+        }
         self.runtimes.ask(space, task.pid);
         let mut woven = self.runtimes.weave(space, stack, places, native, samples);
         let end = self.settings.cut.apply(&mut woven.places, woven.end);

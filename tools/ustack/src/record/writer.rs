@@ -67,6 +67,7 @@ impl Writing {
         };
 
         debuginfod::use_background(!period.is_last);
+        self.naming.namer.is_last = period.is_last;
         let Named {
             locations,
             stacks,

@@ -34,7 +34,7 @@ struct Btf<'a> {
 }
 
 fn kind(it: &[u32]) -> u32 {
-    it[1] >> 24 & 0x7f
+    (it[1] >> 24) & 0x7f
 }
 
 impl<'a> Btf<'a> {

@@ -3,8 +3,11 @@
 //! Decoding the records of the BPF programs.
 
 use std::ffi::OsStr;
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+
+use rustc_hash::FxBuildHasher;
 
 use crate::bpf::Plain;
 use crate::wire::*;
@@ -46,14 +49,22 @@ impl Sample {
 }
 
 /// A user stack as a record has it.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct SentStack {
+    /// Of `words`. A stack that repeats is hashed once.
+    hash: u64,
     pub end: End,
     /// The slot of the runtime that has added to it.
     runtime: Option<u8>,
     nr_frames: usize,
     /// The frames. With a runtime, their stack pointers and the runtime's bytes follow.
     words: Box<[u64]>,
+}
+
+impl Hash for SentStack {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.hash);
+    }
 }
 
 impl SentStack {
@@ -66,6 +77,7 @@ impl SentStack {
         let needed = nr_frames * (Self::FRAME_WORDS + usize::from(runtime.is_some()));
 
         (words.len() >= needed).then(|| Self {
+            hash: FxBuildHasher.hash_one(words),
             end: End(sample.end.into()),
             runtime,
             nr_frames,

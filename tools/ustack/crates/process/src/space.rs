@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::Arc;
 
 use super::maps::{self, Listed};
@@ -25,6 +26,8 @@ pub type Mapped = (Range, Option<Arc<MappedFile>>);
 pub struct Space {
     /// By start. A child shares its parent's until either maps something.
     mappings: Arc<BTreeMap<u64, Mapped>>,
+    /// 0 until it is asked for.
+    version: u64,
     perf_map: Option<Arc<PerfMap>>,
     /// The process has gone or does not answer, and is asked no more.
     is_silent: bool,
@@ -45,8 +48,19 @@ impl Space {
         }
     }
 
+    /// A number that no other space has, and that changes with the mappings. It is not 0.
+    pub fn version(&mut self) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+
+        if self.version == 0 {
+            self.version = NEXT.fetch_add(1, Relaxed);
+        }
+        self.version
+    }
+
     /// Adds a mapping in place of whatever was there.
     pub fn map(&mut self, new: Range, file: Option<Arc<MappedFile>>) {
+        self.version = 0;
         let mappings = Arc::make_mut(&mut self.mappings);
         let overlapping: Vec<_> = mappings
             .range(..new.end)

@@ -38,6 +38,11 @@ struct {
 	__type(value, __u8);
 } sent_routines SEC(".maps");
 
+/* Some of the IDs in sent_routines, which is slower to ask. */
+#define NR_LATELY_SENT	4096
+
+__u64 lately_sent[NR_LATELY_SENT];
+
 /* What a part of a walk returns. */
 enum progress {
 	WALK_ON,
@@ -46,8 +51,13 @@ enum progress {
 	WALK_NATIVE,	/* the thread runs no script */
 };
 
-/* A field of a copied structure. The tool has checked the offset; the mask is for the verifier. */
-#define FIELD(type, copy, offset)	(*(type *)&(copy)[(offset) & (sizeof(copy) - sizeof(type))])
+/*
+ * A field of a copied structure. The tool has checked the offset; the mask is for the
+ * verifier. Unless clang is told of the alignment, it loads one byte at a time.
+ */
+#define FIELD(type, copy, offset)								\
+	(*(type *)__builtin_assume_aligned(&(copy)[(offset) & (sizeof(copy) - sizeof(type))],	\
+					   sizeof(type)))
 
 static __always_inline bool read_user(void *to, __u32 size, __u64 address)
 {
@@ -92,7 +102,14 @@ static __always_inline enum progress add_marker(struct script *script, __u64 add
 
 static __always_inline bool is_sent(__u64 id)
 {
-	return bpf_map_lookup_elem(&sent_routines, &id);
+	__u64 *lately = &lately_sent[id % NR_LATELY_SENT];
+
+	if (*lately == id)
+		return true;
+	if (!bpf_map_lookup_elem(&sent_routines, &id))
+		return false;
+	*lately = id;
+	return true;
 }
 
 /* One that is not @whole is sent again at its next sample. */

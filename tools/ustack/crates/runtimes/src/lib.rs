@@ -108,6 +108,8 @@ pub struct Runtimes {
     recording: Option<Recording>,
     /// The runtime in each file that has been looked at.
     files: PerFile<Option<Rc<RuntimeFile>>>,
+    /// Some file has a runtime, or could not be looked at.
+    may_have_any: bool,
     outside: Outside,
     compilers: Processes,
     /// The files that wait for a process to tell their layout.
@@ -144,25 +146,32 @@ impl Runtimes {
     /// The runtime in a file. The first look at one tells the BPF programs of it.
     pub fn look_at(&mut self, mapped: &Arc<MappedFile>) -> Option<Rc<RuntimeFile>> {
         self.is_enabled.then_some(())?;
-        if self.files.get(mapped).is_none() {
-            let file = mapped.open().ok()?;
-            let mut found = RuntimeFile::recognise(&file, mapped.path()).map(Rc::new);
-
-            if let (Some(recording), Some(found)) = (&mut self.recording, &mut found) {
-                self.files.sweep();
-                match (recording.known(&file), &found.runtime) {
-                    (Some(known), _) => *found = known,
-                    (_, Ok(runtime)) => match (recording.load(found.slot), runtime.layout(None)) {
-                        (true, Some(layout)) => recording.describe(&file, found, &layout),
-                        (true, None) => self.waiting.push(Rc::downgrade(found)),
-                        (false, _) => {}
-                    },
-                    (_, Err(_)) => {}
-                }
-            }
-            self.files.insert(mapped, found);
+        match self.files.get(mapped) {
+            Some(known) => known.clone(),
+            None => self.recognise(mapped),
         }
-        self.files.get(mapped)?.clone()
+    }
+
+    fn recognise(&mut self, mapped: &Arc<MappedFile>) -> Option<Rc<RuntimeFile>> {
+        let had_any = std::mem::replace(&mut self.may_have_any, true);
+        let file = mapped.open().ok()?;
+        let mut found = RuntimeFile::recognise(&file, mapped.path()).map(Rc::new);
+
+        self.may_have_any = had_any || found.is_some();
+        if let (Some(recording), Some(found)) = (&mut self.recording, &mut found) {
+            self.files.sweep();
+            match (recording.known(&file), &found.runtime) {
+                (Some(known), _) => *found = known,
+                (_, Ok(runtime)) => match (recording.load(found.slot), runtime.layout(None)) {
+                    (true, Some(layout)) => recording.describe(&file, found, &layout),
+                    (true, None) => self.waiting.push(Rc::downgrade(found)),
+                    (false, _) => {}
+                },
+                (_, Err(_)) => {}
+            }
+        }
+        self.files.insert(mapped, found.clone());
+        found
     }
 
     /// The runtime of a process, its file, and the address of its first page of code.
@@ -253,7 +262,8 @@ impl Runtimes {
 
     /// Puts the script's frames of `stack` among `ids`, which are the places of its native frames.
     ///
-    /// If it cannot, it notes that so many `samples` lack them.
+    /// If it cannot, it notes that so many `samples` lack them. The files of `space` must have been
+    /// [looked at](Self::look_in).
     pub fn weave(
         &mut self,
         space: &Space,
@@ -262,6 +272,9 @@ impl Runtimes {
         ids: Vec<PlaceId>,
         samples: u64,
     ) -> Woven {
+        if !self.may_have_any && stack.script.is_none() {
+            return Woven::native(ids, stack.end);
+        }
         // The innermost frame may be about to start its script's frame, or done with it.
         let evaluating = self.evaluating(places, ids.get(1..).unwrap_or_default());
 

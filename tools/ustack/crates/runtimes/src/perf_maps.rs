@@ -3,8 +3,10 @@
 //! Runtimes that ustack cannot read, but that name their code in a perf map if they are asked to.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::SUPPORTED;
+use rustc_hash::FxHashMap;
 use ustack_profile::{Location, LocationId};
 
 /// The names of its files up to the first dot, the language, and what to do.
@@ -65,7 +67,15 @@ pub fn hints<'a>(
     locations: &[Location],
     stacks: impl Iterator<Item = &'a [LocationId]>,
 ) -> Vec<String> {
-    let rated = Vec::from_iter(locations.iter().map(|it| (runtime_of(it), score(it))));
+    let mut by_binary = FxHashMap::default();
+    let rate = |it: &Location| {
+        let runtime = by_binary.entry(it.binary.as_ref().map(Arc::as_ptr));
+        (*runtime.or_insert_with(|| runtime_of(it)), score(it))
+    };
+    let rated = Vec::from_iter(locations.iter().map(rate));
+    if by_binary.values().all(Option::is_none) {
+        return Vec::new();
+    }
     let mut scores: BTreeMap<usize, i64> = BTreeMap::new();
 
     for stack in stacks {
@@ -97,7 +107,7 @@ mod tests {
     /// For one stack, which has a frame in `file` and frames of generated code with `names`.
     fn hints_for(file: &str, names: &[&str]) -> String {
         let mut native = Location::named("main");
-        native.binary = Some(std::sync::Arc::new(Binary {
+        native.binary = Some(Arc::new(Binary {
             path: format!("/usr/lib/{file}"),
             ..Binary::default()
         }));

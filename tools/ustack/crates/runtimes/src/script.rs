@@ -247,10 +247,8 @@ impl Script {
                     guessed,
                 } = call
                 {
-                    let code = Code::Script(function.clone());
-                    woven
-                        .places
-                        .push(places.add(&code, (*line).into(), *guessed || is_in_guess));
+                    let place = places.add_line(function, *line, *guessed || is_in_guess);
+                    woven.places.push(place);
                 }
             }
             if calls.is_empty() && !is_cut {

@@ -40,6 +40,8 @@ struct KnownFile {
 pub struct Namer {
     files: FxHashMap<FileKey, KnownFile>,
     calls: u64,
+    /// No call follows the next, so that need not keep what it finds.
+    pub is_last: bool,
 }
 
 pub struct Names {
@@ -145,6 +147,9 @@ impl Namer {
         new.retain(|offset| !known.by_offset.contains_key(offset));
         if !new.is_empty() {
             let found = look_up(&known.binary, Some(&image.sources()?), &new);
+            if self.is_last && new.len() == offsets.len() {
+                return Some(found);
+            }
             known.by_offset.extend(new.into_iter().zip(found));
         }
         Some(

@@ -44,11 +44,26 @@ pub struct Place {
 /// An index into [`Places`].
 pub type PlaceId = u32;
 
+/// A place that was found lately. Outer frames repeat, and this spares them the slower maps.
+#[derive(Clone, Copy, Default)]
+struct Recent {
+    /// Twice a space's version or the address of a script's function, plus one for a guess.
+    owner: u64,
+    /// An address or a line.
+    position: u64,
+    id: PlaceId,
+}
+
+/// A power of two.
+const NR_RECENT: usize = 2048;
+
 /// The places that some stacks have, each once. It holds their files open.
 #[derive(Default)]
 pub struct Places {
     ids: FxHashMap<(usize, u64, bool), PlaceId>,
     all: Vec<Place>,
+    /// Empty until it is needed.
+    recent: Vec<Recent>,
 }
 
 impl Index<PlaceId> for Places {
@@ -89,7 +104,6 @@ impl Places {
         &self.all
     }
 
-    #[inline]
     pub fn add(&mut self, code: &Code, offset: u64, guessed: bool) -> PlaceId {
         let key = (code.identity(), offset, guessed);
 
@@ -105,6 +119,49 @@ impl Places {
         })
     }
 
+    /// Calls `find` unless the answer is recent. Versions are small, so none is an address.
+    #[inline]
+    fn recall(
+        &mut self,
+        (owner, position, guessed): (u64, u64, bool),
+        find: impl FnOnce(&mut Self) -> PlaceId,
+    ) -> PlaceId {
+        let owner = owner << 1 | u64::from(guessed);
+        let hash = (owner.rotate_left(32) ^ position).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let index = (hash >> (u64::BITS - NR_RECENT.ilog2())) as usize;
+
+        match self.recent.get(index) {
+            Some(it) if it.owner == owner && it.position == position => return it.id,
+            Some(_) => {}
+            None => self.recent.resize(NR_RECENT, Recent::default()),
+        }
+        let id = find(self);
+        // The mapping may yet be found.
+        if !matches!(self[id].code, Code::Unknown) {
+            self.recent[index] = Recent {
+                owner,
+                position,
+                id,
+            };
+        }
+        id
+    }
+
+    /// The place of a line in a script's function.
+    #[inline]
+    pub fn add_line(
+        &mut self,
+        function: &Arc<ScriptFunction>,
+        line: u32,
+        guessed: bool,
+    ) -> PlaceId {
+        let key = (Arc::as_ptr(function).addr() as u64, line.into(), guessed);
+
+        self.recall(key, |it| {
+            it.add(&Code::Script(function.clone()), line.into(), guessed)
+        })
+    }
+
     /// The place of each of the `frames` of process `pid`, which has this address `space`.
     pub fn resolve(
         &mut self,
@@ -113,16 +170,19 @@ impl Places {
         pid: Pid,
         files: &mut Files,
     ) -> Vec<PlaceId> {
+        let version = space.version();
         // Neighbouring frames are mostly in one mapping.
         let (mut code, mut range) = (Code::Unknown, Range::default());
         let place = |frame: &Frame| {
-            let address = frame.instruction();
-            if !(range.start..range.end).contains(&address) {
-                (code, range) = code_around(space, address, pid, files);
-            }
-            let offset = range.offset.wrapping_add(address - range.start);
+            let (address, guessed) = (frame.instruction(), frame.is_guessed());
 
-            self.add(&code, offset, frame.is_guessed())
+            self.recall((version, address, guessed), |places| {
+                if !(range.start..range.end).contains(&address) {
+                    (code, range) = code_around(space, address, pid, files);
+                }
+                let offset = range.offset.wrapping_add(address - range.start);
+                places.add(&code, offset, guessed)
+            })
         };
 
         frames.iter().map(place).collect()

@@ -77,7 +77,9 @@ fn names<'a>(
     locations: &'a [Location],
     ids: &'a [LocationId],
 ) -> impl Iterator<Item = &'a str> + Clone {
-    let functions = ids.iter().flat_map(|&id| &*locations[id as usize].functions);
+    let functions = ids
+        .iter()
+        .flat_map(|&id| &*locations[id as usize].functions);
 
     functions.map(|function| function.name.trim_start_matches(['_', '<']))
 }

@@ -86,6 +86,22 @@ static __always_inline void send_without_frames(struct sample *sample, __u32 max
 		lose_sample(sample);
 }
 
+/* Counts a stack that does not fit the ring. Its event is far smaller, and may still fit. */
+__noinline int send_without_stack(struct delivery *delivery __arg_nonnull)
+{
+	struct sample *sample = &delivery->sample;
+
+	if (!sample->cookie || !(sample->flags & SAMPLE_HAS_EVENT)) {
+		lose_sample(sample);
+		return 0;
+	}
+	lose(&losses.stacks);
+	sample->flags &= SAMPLE_HAS_EVENT | SAMPLE_FOR_LOCK;
+	sample->nr_frames = 0;
+	send_without_frames(sample, MAX_KERNEL_FRAMES);
+	return 0;
+}
+
 /* Returns whether the record fitted the ring. */
 __noinline int send_with_frames(struct delivery *delivery __arg_nonnull)
 {
@@ -93,7 +109,7 @@ __noinline int send_with_frames(struct delivery *delivery __arg_nonnull)
 	__u32 size;
 
 	if (!reserve_sample(delivery, 0, &record, &size)) {
-		lose_sample(&delivery->sample);
+		send_without_stack(delivery);
 		return false;
 	}
 	bpf_ringbuf_submit_dynptr(&record, wakeup());
@@ -147,7 +163,7 @@ static __always_inline void send_stack(struct delivery *delivery, struct thread 
 	enum offer offer = has_pointers ? offer_to_runtimes(delivery, thread) : OFFER_NO_SCRIPT;
 
 	if (offer == OFFER_LOST)
-		lose_sample(&delivery->sample);
+		send_without_stack(delivery);
 	else if (offer != OFFER_SENT)
 		send_native(delivery);
 }

@@ -7,6 +7,10 @@
 
 #include "code.h"
 
+/* The frames of plain calls lie side by side, each below its callee's, so one read gets several. */
+#define WINDOW_BYTES	512
+#define MIN_PAGE_SIZE	4096
+
 struct python_walk {
 	struct python_layout	layout;
 	__u64			thread_id;
@@ -20,6 +24,10 @@ struct python_walk {
 	__u64			milestone;	/* a frame that only a circle leads back to */
 	__u64			code_address;	/* of the object in @code */
 	__u64			code_id;
+	__u64			callee;		/* the frame before @frame */
+	__u64			window_start;	/* @window is a copy of the memory from here ... */
+	__u64			window_end;	/* ... to here */
+	__u8			window[WINDOW_BYTES + FRAME_BYTES];
 	__u8			copy[256];	/* of @frame */
 	struct python_code	code;
 };
@@ -83,6 +91,28 @@ static __always_inline void python_find_outer_frame(struct python_walk *walk)
 	walk->outer_frame = user_word(outer + walk->layout.cframe_current);
 }
 
+static __always_inline bool python_copy_frame(struct python_walk *walk, __u64 frame)
+{
+	__u64 end = frame + FRAME_BYTES, offset, size = FRAME_BYTES;
+
+	if (frame % sizeof(__u64))
+		return false;
+	if (frame < walk->window_start || end > walk->window_end || end < frame) {
+		/* The page below may not be in memory. */
+		if (walk->callee - frame < WINDOW_BYTES / 2)
+			size = at_most(size + frame % MIN_PAGE_SIZE, WINDOW_BYTES);
+		if (!read_user(walk->window, size, end - size))
+			return false;
+		walk->window_start = end - size;
+		walk->window_end = end;
+	}
+	walk->callee = frame;
+	offset = (frame - walk->window_start) & (WINDOW_BYTES - sizeof(__u64));
+	__builtin_memcpy(__builtin_assume_aligned(walk->copy, sizeof(__u64)),
+			 __builtin_assume_aligned(&walk->window[offset], sizeof(__u64)), FRAME_BYTES);
+	return true;
+}
+
 /* Takes in one frame, and moves to its caller. */
 __noinline int python_step(struct python_walk *walk __arg_nonnull,
 			   struct script *script __arg_nonnull, __u32 count)
@@ -92,7 +122,7 @@ __noinline int python_step(struct python_walk *walk __arg_nonnull,
 	enum progress progress;
 	__u8 owner;
 
-	if (frame == walk->milestone || !read_user(walk->copy, FRAME_BYTES, frame))
+	if (frame == walk->milestone || !python_copy_frame(walk, frame))
 		return WALK_TORN;
 	if (!(count & (count - 1)))
 		walk->milestone = frame;
@@ -140,7 +170,7 @@ __noinline int python_walk_state(struct python_walk *walk __arg_nonnull,
 	if (layout->minor == 11)
 		python_find_outer_frame(walk);
 
-	walk->marker = walk->milestone = 0;
+	walk->marker = walk->milestone = walk->callee = walk->window_end = 0;
 	bpf_for(count, 0, MAX_FRAMES) {
 		int progress = python_step(walk, script, count);
 
