@@ -40,7 +40,6 @@ pub(super) unsafe fn write_range(
     mut to: *mut u8,
     size: FrameSize,
 ) -> usize {
-    let indexes = indexes.start..indexes.end.min(trace.addresses.len());
     let mut next = || {
         let place = to;
         to = to.wrapping_add(size.bytes());
@@ -49,10 +48,9 @@ pub(super) unsafe fn write_range(
 
     // Profilers read this size for every sample.
     if size.bytes() == FrameSize::BASIC {
-        let frames = indexes.map_while(|index| trace.basic_frame(index));
         // SAFETY: By the caller's guarantee.
         let write = |(_, frame)| unsafe { next().cast::<BasicFrame>().write_unaligned(frame) };
-        return frames.map(write).count();
+        return trace.basic_frames(indexes).map(write).count();
     }
     let frames = indexes.map_while(|index| trace.frame(index, size));
     // SAFETY: By the caller's guarantee.

@@ -14,6 +14,7 @@ use crate::sys::task::Current;
 use crate::target::budget::WaitPolicy;
 use crate::unwind::current;
 use crate::unwind::trace::Stack;
+use crate::walk::machine::Address;
 use crate::walk::trace::End;
 
 /// Has `walk` walk the stack that `pending` is for, or says that it is gone.
@@ -40,13 +41,22 @@ pub(super) fn stack(
         if !(pending.forced && unmoved) {
             return Stack::empty(End::StackGone);
         }
-    } else if !unmoved && !may_have_been_torn {
+    } else if !unmoved && !may_have_been_torn && !is_about_to_step(task, pending) {
         match moved_back(task, pending) {
             Ok(registers) => moved = Some(registers),
             Err(end) => return Stack::empty(end),
         }
     }
     walk(Some(moved.as_deref().unwrap_or(now)))
+}
+
+/// Whether a uprobe has only sent the task to the copy of its instruction. The walker undoes that.
+#[inline(never)]
+fn is_about_to_step(task: &Current, pending: &Pending) -> bool {
+    let [ip, rest @ ..] = task.registers().place();
+    let [probed, same @ ..] = pending.origin.place;
+
+    rest == same && task.stepped_address(Address(ip)) == Some(Address(probed))
 }
 
 /// The registers to walk from, if the task has been moved since the request.

@@ -2,6 +2,7 @@
 
 //! A finished walk, and the part of it that one tracer sees.
 
+use core::ops::Range;
 use core::ptr;
 
 use kernel::prelude::*;
@@ -239,35 +240,45 @@ impl Trace<'_> {
         (all.get(nospec::clamp(first, len)..len)).filter(|_| self.stack.has_stack_pointers)
     }
 
-    /// A frame's index in the whole stack, and its basic fields.
+    /// Those of the frames with these `indexes` that it has, each with its index in the whole stack.
     #[inline(always)]
-    pub(crate) fn basic_frame(&self, index: usize) -> Option<(usize, BasicFrame)> {
-        self.addresses.get(index)?;
+    pub(crate) fn basic_frames(
+        &self,
+        indexes: Range<usize>,
+    ) -> impl Iterator<Item = (usize, BasicFrame)> + '_ {
+        let (all, outcome) = (self.stack.addresses(), self.stack.outcome());
+        let end = (indexes.end.min(self.addresses.len())).saturating_add(self.skip);
         // Any user of `/dev/ustack` chooses `skip`.
-        let all = self.stack.addresses();
-        let index = nospec::clamp(index.checked_add(self.skip)?, all.len().saturating_sub(1));
-        let methods = &self.stack.workspace.0.as_ref()?.room.methods;
-        let method = self.stack.outcome().method(index, methods)?;
-
-        let mut frame = BasicFrame {
-            address: *all.get(index)?,
-            method: method as u32,
-            flags: 0,
-        };
+        let start = nospec::clamp(indexes.start.saturating_add(self.skip), all.len());
+        let workspace = self.stack.workspace.0.as_ref();
+        let methods = workspace.map_or(&[][..], |it| &it.room.methods);
         // Reaching the outermost frame vouches for what tables found beyond a guess.
-        let whole = self.stack.end == End::Outermost;
-        if !method.is_guess() && (whole || index < self.stack.certain as usize) {
-            frame.flags |= c::USTACK_FRAME_TRUSTED;
-        }
-        if method.is_exact() {
-            frame.flags |= c::USTACK_FRAME_EXACT;
-        }
-        Some((index, frame))
+        let vouched_for = match self.stack.end {
+            End::Outermost => usize::MAX,
+            _ => self.stack.certain as usize,
+        };
+
+        let addresses = all.get(start..end).unwrap_or_default();
+        (addresses.iter().zip(start..end)).map_while(move |(&address, index)| {
+            let method = outcome.method(index, methods)?;
+            let mut frame = BasicFrame {
+                address,
+                method: method as u32,
+                flags: 0,
+            };
+            if !method.is_guess() && index < vouched_for {
+                frame.flags |= c::USTACK_FRAME_TRUSTED;
+            }
+            if method.is_exact() {
+                frame.flags |= c::USTACK_FRAME_EXACT;
+            }
+            Some((index, frame))
+        })
     }
 
     /// Describes a frame, at least as far as `size` reaches.
     pub(crate) fn frame(&self, index: usize, size: FrameSize) -> Option<c::ustack_frame> {
-        let (index, basic) = self.basic_frame(index)?;
+        let (index, basic) = self.basic_frames(index..index.checked_add(1)?).next()?;
         let workspace = self.stack.workspace.0.as_ref()?;
         let mut frame = c::ustack_frame {
             address: basic.address,

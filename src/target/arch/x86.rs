@@ -141,6 +141,12 @@ impl<R: Rules<ATOMIC>, const ATOMIC: bool> LiveProcess<'_, R, ATOMIC> {
 
     /// From between the two instructions of an optimised uprobe to the first.
     fn leave_detour(&mut self, ip: Address, sp: Address) -> Option<Place> {
+        // Every uprobe's stack comes here, and a look in place is far cheaper than a read.
+        let placement = self.mapping(ip).ok()??.placement;
+        let around = self.known.memory.code_around(&placement, ip);
+        if around.is_some_and(|it| !it.from(0).starts_with(&[0xe8])) {
+            return None;
+        }
         let probed = ip.offset(-Detour::STEP);
         let code = self.detour_at(probed).ok()?;
         let target = ip.offset(Detour::STEP).offset(Detour::target(code)?);

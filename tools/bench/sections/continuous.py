@@ -22,6 +22,8 @@ from spending import by_kernel_threads, by_process
 PERIOD = 60e9
 FREQUENCY = 19
 TARGET_PERCENT = 0.3
+# A round has too few samples to meet all the files, or to give a steady figure.
+ROUNDS = 5
 # One that starts few programs, and one that starts many.
 WORKLOADS = (("perl",), ("python3", "gcc"))
 SOURCES = [f"{OUT}/gcc-{name}.i" for name in ("stepped", "signal")]
@@ -69,16 +71,20 @@ def measure(names: tuple[str, ...]) -> None:
     server = http.server.HTTPServer(("127.0.0.1", 0), Receiver)
     threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
     work = functools.partial(run_round, names)
+
+    def mean_of_rounds() -> float:
+        return sum(work() for _ in range(ROUNDS)) / ROUNDS
+
     work()
-    alone, again = work(), work()
+    alone, again = mean_of_rounds(), mean_of_rounds()
 
     # What goes on all the time, once the period's files are open.
     with start(FREQUENCY, server.server_port) as tool:
         starting = by_process(tool.pid)
-        work()
+        mean_of_rounds()
         before = by_process(tool.pid)
-        added = work() - min(alone, again)
-        reading = by_process(tool.pid) - before
+        added = mean_of_rounds() - min(alone, again)
+        reading = (by_process(tool.pid) - before) / ROUNDS
         tool.kill()
 
     # What comes once in a period: one round gets as many samples as a minute would.

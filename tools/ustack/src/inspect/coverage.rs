@@ -12,7 +12,8 @@ use crate::walk::source::{Bytes, FileOffset, Source};
 use crate::walk::tables::{Compiler, IndexEntry, Scratch, Tables};
 use crate::walk::trace::{End, Method};
 use ustack_symbols::arch::{filler, sets_frame_pointer};
-use ustack_symbols::elf::{Elf, Symbols};
+use ustack_symbols::elf::Elf;
+use ustack_symbols::Symbols;
 
 /// In the order that the module prefers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

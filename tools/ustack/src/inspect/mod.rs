@@ -19,9 +19,10 @@ use naming::Naming;
 use ustack_process::open_regular;
 use ustack_profile::text::{self, percent};
 use ustack_symbols::arch;
-use ustack_symbols::elf::{Elf, Symbols};
+use ustack_symbols::elf::Elf;
 use ustack_symbols::lookup;
 use ustack_symbols::sources::Image;
+use ustack_symbols::Symbols;
 
 const SHOWN: usize = 10;
 

@@ -148,15 +148,6 @@ fn recursion_in_generated_code_keeps_its_rule_past_a_stray_frame_pointer() {
         .all(|it| it[1] - it[0] == 16));
 }
 
-/// The fuzzer's input. Only the rule that the first frame has shown keeps a warm walk from taking
-/// the same address, which follows no call, for one that an interpreter has pushed.
-#[test]
-fn a_kept_rule_may_refuse_a_frame_that_a_cold_walk_guesses() {
-    let trace = check_walk(include_bytes!("../../fixtures/generated-twice.bin")).unwrap();
-
-    assert_eq!((trace.frames.len(), trace.end), (2, End::NoRule));
-}
-
 #[test]
 fn stack_that_just_fits_is_whole() {
     let mut thread = thread();

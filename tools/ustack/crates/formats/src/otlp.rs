@@ -3,6 +3,7 @@
 //! A request of OTLP's profiles service, in version 1.10 of the protocol.
 
 use std::collections::BTreeMap;
+use std::ptr;
 use std::time::UNIX_EPOCH;
 
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
@@ -15,7 +16,7 @@ use rustc_hash::FxHashMap;
 use super::labels::{self, Value, CONTAINER_ID};
 use super::pprof::MAPPING_END;
 use super::table::Table;
-use ustack_profile::{Binary, LocationId, Profile, Stack, Unit};
+use ustack_profile::{Binary, Function, Location, LocationId, Profile, Stack, Unit};
 
 /// The attributes of a resource, by their keys.
 pub type Attributes = BTreeMap<String, String>;
@@ -32,6 +33,14 @@ fn any(value: Value) -> AnyValue {
     AnyValue { value }
 }
 
+/// What a location has besides its address, as indexes.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Described {
+    mapping: i32,
+    lines: u32,
+    frame_type: Option<i32>,
+}
+
 /// The dictionary that all profiles of a request share.
 #[derive(Default)]
 struct Dictionary<'a> {
@@ -40,8 +49,13 @@ struct Dictionary<'a> {
     attributes: Table<Option<(i32, Value<'a>)>>,
     mappings: Table<proto::Mapping>,
     functions: Table<proto::Function>,
-    /// The mapping, the address, the lines and the attributes.
-    locations: Table<(i32, u64, Vec<proto::Line>, Vec<i32>)>,
+    lines: Table<Vec<proto::Line>>,
+    /// The address, and the rest.
+    locations: Table<(u64, Described)>,
+    /// By the address of a location's functions, which many share, and whether it is guessed.
+    described: FxHashMap<(*const Function, bool), Described>,
+    /// By the address of the binary.
+    mapping_indexes: FxHashMap<*const Binary, i32>,
     /// By [`LocationId`], once a sample has the location.
     location_indexes: Vec<Option<i32>>,
     stacks: Table<proto::Stack>,
@@ -66,6 +80,9 @@ impl<'a> Dictionary<'a> {
     }
 
     fn mapping(&mut self, binary: &'a Binary) -> i32 {
+        if let Some(&index) = self.mapping_indexes.get(&ptr::from_ref(binary)) {
+            return index;
+        }
         let id = (!binary.build_id.is_empty()).then_some(Value::Text(&binary.build_id));
         let id = id.map(|id| self.attribute("process.executable.build_id.gnu", id));
         let mapping = proto::Mapping {
@@ -75,14 +92,12 @@ impl<'a> Dictionary<'a> {
             ..Default::default()
         };
 
-        self.mappings.index(&mapping) as i32
+        let index = self.mappings.add(mapping) as i32;
+        self.mapping_indexes.insert(binary, index);
+        index
     }
 
-    fn location(&mut self, profile: &'a Profile, id: LocationId) -> i32 {
-        if let Some(index) = self.location_indexes[id as usize] {
-            return index;
-        }
-        let location = profile.location(id);
+    fn describe(&mut self, location: &'a Location) -> Described {
         let (mapping, kind) = match &location.binary {
             Some(binary) => (self.mapping(binary), Some("native")),
             None => (0, location.in_kernel.then_some("kernel")),
@@ -97,19 +112,31 @@ impl<'a> Dictionary<'a> {
                 ..Default::default()
             };
             proto::Line {
-                function_index: self.functions.index(&function) as i32,
+                function_index: self.functions.add(function) as i32,
                 line: line.into(),
                 column: 0,
             }
         });
+        let lines = lines.collect();
 
-        let entry = (
+        Described {
             mapping,
-            location.offset,
-            lines.collect(),
-            Vec::from_iter(kind),
-        );
-        let index = self.locations.index(&entry) as i32;
+            lines: self.lines.add(lines),
+            frame_type: kind,
+        }
+    }
+
+    fn location(&mut self, profile: &'a Profile, id: LocationId) -> i32 {
+        if let Some(index) = self.location_indexes[id as usize] {
+            return index;
+        }
+        let location = profile.location(id);
+        let key = (location.functions.as_ptr(), location.guessed);
+        let known = self.described.get(&key).copied();
+        let described = known.unwrap_or_else(|| self.describe(location));
+        self.described.insert(key, described);
+
+        let index = self.locations.add((location.offset, described)) as i32;
         self.location_indexes[id as usize] = Some(index);
         index
     }
@@ -121,7 +148,7 @@ impl<'a> Dictionary<'a> {
             .iter()
             .map(|&id| self.location(profile, id))
             .collect();
-        let index = self.stacks.index(&proto::Stack { location_indices });
+        let index = self.stacks.add(proto::Stack { location_indices });
         let attributes = labels::of(stack).map(|label| self.attribute(label.in_otlp, label.value));
 
         (index as i32, attributes.collect())
@@ -133,11 +160,12 @@ impl<'a> Dictionary<'a> {
             value: entry.map(|(_, value)| any(value)),
             unit_strindex: 0,
         };
-        let location = |(mapping_index, address, lines, attribute_indices)| proto::Location {
-            mapping_index,
+        let lines = self.lines.into_vec();
+        let location = |(address, it): (_, Described)| proto::Location {
+            mapping_index: it.mapping,
             address,
-            lines,
-            attribute_indices,
+            lines: lines[it.lines as usize].clone(),
+            attribute_indices: Vec::from_iter(it.frame_type),
         };
         let (attributes, locations) = (self.attributes.into_vec(), self.locations.into_vec());
 

@@ -5,35 +5,37 @@
 use std::borrow::Borrow;
 use std::hash::Hash;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
 
 /// Entry 0 is the default value, which stands for nothing.
-pub struct Table<T>(FxHashMap<T, u32>);
+pub struct Table<T>(IndexSet<T, FxBuildHasher>);
 
 impl<T: Default + Eq + Hash> Default for Table<T> {
     fn default() -> Self {
-        Self([(T::default(), 0)].into_iter().collect())
+        Self([T::default()].into_iter().collect())
     }
 }
 
 impl<T: Eq + Hash> Table<T> {
-    /// Adds `value` if it is new.
+    /// Adds a copy of `value` if it is new.
     pub fn index<V>(&mut self, value: &V) -> u32
     where
         V: ToOwned<Owned = T> + Eq + Hash + ?Sized,
         T: Borrow<V>,
     {
-        self.0.get(value).copied().unwrap_or_else(|| {
-            let index = self.0.len() as u32;
-            self.0.insert(value.to_owned(), index);
-            index
-        })
+        match self.0.get_index_of(value) {
+            Some(index) => index as u32,
+            None => self.add(value.to_owned()),
+        }
+    }
+
+    /// The same for a value that is likely to be new.
+    pub fn add(&mut self, value: T) -> u32 {
+        self.0.insert_full(value).0 as u32
     }
 
     pub fn into_vec(self) -> Vec<T> {
-        let mut entries: Vec<_> = self.0.into_iter().collect();
-
-        entries.sort_unstable_by_key(|&(_, index)| index);
-        entries.into_iter().map(|(value, _)| value).collect()
+        self.0.into_iter().collect()
     }
 }

@@ -25,23 +25,26 @@ static struct dentry *lasting_dentry(struct file *file)
 	return BPF_CORE_READ(dentry, d_parent) == dentry ? opened_dentry(file) : dentry;
 }
 
-static void identify(struct identity *identity, struct dentry *dentry)
+/* Takes any number for a pointer. Its fields are then plain loads, and one that faults gives 0. */
+#define __any_pointer	__attribute__((btf_decl_tag("arg:untrusted")))
+
+__noinline int identify(struct identity *identity __arg_nonnull, struct dentry *dentry __any_pointer)
 {
-	struct inode *inode = BPF_CORE_READ(dentry, d_inode);
-	struct super_block *sb = BPF_CORE_READ(inode, i_sb);
+	struct inode *inode = dentry->d_inode;
+	struct super_block *sb = inode->i_sb;
 
 	identity->address = (__u64)inode;
-	identity->number = BPF_CORE_READ(inode, i_ino);
-	identity->size = BPF_CORE_READ(inode, i_size);
-	identity->modified[0] = BPF_CORE_READ(inode, i_mtime_sec);
-	identity->modified[1] = BPF_CORE_READ(inode, i_mtime_nsec);
-	identity->changed[0] = BPF_CORE_READ(inode, i_ctime_sec);
-	identity->changed[1] = BPF_CORE_READ(inode, i_ctime_nsec) & ~I_CTIME_QUERIED;
-	/* A read through a null pointer gives 0. */
-	identity->disk_sequence = BPF_CORE_READ(sb, s_bdev, bd_disk, diskseq);
-	identity->backing_device = BPF_CORE_READ(sb, s_bdi, id);
-	identity->device = BPF_CORE_READ(sb, s_dev);
-	identity->generation = BPF_CORE_READ(inode, i_generation);
+	identity->number = inode->i_ino;
+	identity->size = inode->i_size;
+	identity->modified[0] = inode->i_mtime_sec;
+	identity->modified[1] = inode->i_mtime_nsec;
+	identity->changed[0] = inode->i_ctime_sec;
+	identity->changed[1] = inode->i_ctime_nsec & ~I_CTIME_QUERIED;
+	identity->disk_sequence = sb->s_bdev->bd_disk->diskseq;
+	identity->backing_device = sb->s_bdi->id;
+	identity->device = sb->s_dev;
+	identity->generation = inode->i_generation;
+	return 0;
 }
 
 #endif /* USTACK_IDENTITY_H */

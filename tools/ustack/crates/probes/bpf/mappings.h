@@ -9,27 +9,21 @@
 #define MAX_COMPONENTS	48
 
 /*
- * The path within the filesystem, and not the one that the process sees: the
- * former still leads to the file when the process and its mounts are gone.
+ * Writes the path within the filesystem, and returns its size. Unlike the path that the
+ * process sees, it still leads to the file when the process and its mounts are gone.
  */
-static __u64 describe_file(struct mapping_with_path *to, struct vm_area_struct *vma)
+__noinline __u64 write_path(struct mapping_with_path *to __arg_nonnull,
+			    struct dentry *dentry __any_pointer)
 {
-	struct file *file = BPF_CORE_READ(vma, vm_file);
-	struct dentry *dentry = lasting_dentry(file);
 	__u64 used = unknown_zero;
 
-	identify(&to->mapping.file, dentry);
-	to->mapping.is_program =
-		opened_dentry(file) == BPF_CORE_READ(vma, vm_mm, exe_file, f_path.dentry);
-
 	for_at_most(i, MAX_COMPONENTS) {
-		struct dentry *parent = BPF_CORE_READ(dentry, d_parent);
+		struct dentry *parent = dentry->d_parent;
 		long size;
 
 		if (used >= MAX_PATH || (i && parent == dentry))
 			break;
-		size = bpf_probe_read_kernel_str(&to->path[used], MAX_NAME,
-						 BPF_CORE_READ(dentry, d_name.name));
+		size = bpf_probe_read_kernel_str(&to->path[used], MAX_NAME, dentry->d_name.name);
 		if (size < 0)
 			break;
 		used += size;
@@ -37,7 +31,19 @@ static __u64 describe_file(struct mapping_with_path *to, struct vm_area_struct *
 			break;
 		dentry = parent;
 	}
-	return at_most(used, sizeof(to->path));
+	return used;
+}
+
+/* Returns the size of the path. */
+static __u64 describe_file(struct mapping_with_path *to, struct vm_area_struct *vma)
+{
+	struct file *file = BPF_CORE_READ(vma, vm_file);
+	struct dentry *dentry = lasting_dentry(file);
+
+	identify(&to->mapping.file, dentry);
+	to->mapping.is_program =
+		opened_dentry(file) == BPF_CORE_READ(vma, vm_mm, exe_file, f_path.dentry);
+	return at_most(write_path(to, dentry), sizeof(to->path));
 }
 
 static long identify_vma(struct task_struct *task, struct vm_area_struct *vma,
@@ -100,6 +106,7 @@ static __always_inline bool is_kept(__u64 inode)
 	return slot < NR_KEPT && kept[slot] == inode;
 }
 
+/* No other tracer has this probe's event, so 0 hides nothing, and spares the kernel's search. */
 SEC("kprobe/perf_event_mmap")
 int on_mapping(struct pt_regs *regs)
 {
@@ -111,15 +118,15 @@ int on_mapping(struct pt_regs *regs)
 	__u64 size;
 
 	if (!(BPF_CORE_READ(vma, vm_flags) & VM_EXEC))
-		return 1;
+		return 0;
 	if (!is_followed(task))
-		return 1;
+		return 0;
 
 	draft = take_draft();
 	if (!draft) {
 		lose(&losses.notes);
-		begin_epoch(process_key(task));
-		return 1;
+		begin_epoch(task);
+		return 0;
 	}
 	mapping = &draft->mapping.mapping;
 	describe(&mapping->header, KIND_MAPPING, task);
@@ -136,7 +143,7 @@ int on_mapping(struct pt_regs *regs)
 	send_note(&mapping->header, size,
 		  file && !is_kept(mapping->file.address) ? BPF_RB_FORCE_WAKEUP : wakeup(), task);
 	put_element(draft);
-	return 1;
+	return 0;
 }
 
 #endif /* USTACK_MAPPINGS_H */

@@ -80,21 +80,15 @@ static __always_inline bool send(void *record, __u64 size, __u64 flags, __u64 *l
 
 __u32 epochs[NR_EPOCHS];
 
-static __always_inline __u32 *epoch_of(__u64 process)
+static __always_inline __u32 *epoch_of(struct task_struct *task)
 {
-	return &epochs[(process >> 6) % NR_EPOCHS];
+	return &epochs[(__u32)task->tgid % NR_EPOCHS];
 }
 
 /* Makes the tool drop what it knows of a process's mappings, at the process's next record. */
-static __always_inline void begin_epoch(__u64 process)
+static __always_inline void begin_epoch(struct task_struct *task)
 {
-	__sync_fetch_and_add(epoch_of(process), 1);
-}
-
-/* The key of a task's process, as a number that the verifier lets us compute with. */
-static __always_inline __u64 process_key(struct task_struct *task)
-{
-	return (__u64)BPF_CORE_READ(task, signal);
+	__sync_fetch_and_add(epoch_of(task), 1);
 }
 
 /* Sends a record that changes what a process maps, or which process a key stands for. */
@@ -102,7 +96,7 @@ static __always_inline void send_note(struct header *header, __u64 size, __u64 f
 				      struct task_struct *task)
 {
 	if (!send(header, size, flags, &losses.notes))
-		begin_epoch(process_key(task));
+		begin_epoch(task);
 }
 
 /* The tool's process and its guard process, if it has one, by their IDs in the initial namespace. */
@@ -165,8 +159,8 @@ static __always_inline void describe(struct header *header, enum kind kind,
 	header->kind = kind;
 	header->exec_id = task->self_exec_id;
 	header->thread = (__u64)task;
-	header->process = process_key(task);
-	header->epoch = *epoch_of(header->process);
+	header->process = (__u64)task->signal;
+	header->epoch = *epoch_of(task);
 	header->pid = visible_pid(task);
 	header->tid = visible_tid(task);
 	header->own_pid = leader->level ? own_id((struct pid *)address_of(leader)) : task->tgid;

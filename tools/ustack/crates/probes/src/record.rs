@@ -132,9 +132,10 @@ pub enum Record<'a> {
 
 /// From names that run towards the root, each ended by a zero.
 pub fn path(names: &[u8]) -> PathBuf {
+    let mut path = PathBuf::with_capacity(names.len() + 1);
     let names = names.rsplit(|&byte| byte == 0).map(OsStr::from_bytes);
-    let mut path = PathBuf::from("/");
 
+    path.push("/");
     path.extend(names.filter(|name| !name.is_empty()));
     path
 }

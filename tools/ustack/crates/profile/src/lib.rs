@@ -45,7 +45,7 @@ pub type LocationId = u32;
 #[derive(Clone, Debug, Default)]
 pub struct Location {
     /// The function that the code is from, and then those that it was inlined into. Frames
-    /// in the same function may share the list.
+    /// share the list only if they differ in nothing but `offset` and `guessed`.
     pub functions: Arc<[Function]>,
     pub binary: Option<Arc<Binary>>,
     /// Where in the binary's file.

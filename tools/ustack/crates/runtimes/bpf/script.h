@@ -31,17 +31,11 @@ struct {
 	__type(value, struct script);
 } scripts SEC(".maps");
 
-struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 8192);
-	__type(key, __u64);
-	__type(value, __u8);
-} sent_routines SEC(".maps");
+/* The IDs of routines that the tool has been told of. One that gives way is only sent again. */
+#define NR_SENT_BUCKETS	4096
+#define BUCKET_SIZE	4
 
-/* Some of the IDs in sent_routines, which is slower to ask. */
-#define NR_LATELY_SENT	4096
-
-__u64 lately_sent[NR_LATELY_SENT];
+__u64 sent_routines[NR_SENT_BUCKETS][BUCKET_SIZE];
 
 /* What a part of a walk returns. */
 enum progress {
@@ -102,14 +96,18 @@ static __always_inline enum progress add_marker(struct script *script, __u64 add
 
 static __always_inline bool is_sent(__u64 id)
 {
-	__u64 *lately = &lately_sent[id % NR_LATELY_SENT];
+	__u64 *bucket = sent_routines[id % NR_SENT_BUCKETS];
 
-	if (*lately == id)
-		return true;
-	if (!bpf_map_lookup_elem(&sent_routines, &id))
-		return false;
-	*lately = id;
-	return true;
+	return bucket[0] == id || bucket[1] == id || bucket[2] == id || bucket[3] == id;
+}
+
+static __always_inline void note_sent(__u64 id)
+{
+	__u64 *bucket = sent_routines[id % NR_SENT_BUCKETS];
+
+	for (int i = BUCKET_SIZE - 1; i > 0; i--)
+		bucket[i] = bucket[i - 1];
+	bucket[0] = id;
 }
 
 /* One that is not @whole is sent again at its next sample. */
@@ -117,7 +115,6 @@ static __always_inline void send_routine(struct routine *routine, __u64 size, bo
 {
 	struct script *script = this_cpu(&scripts);
 	__u64 id = routine->id;
-	__u8 yes = 1;
 
 	if (!script)
 		return;
@@ -125,7 +122,7 @@ static __always_inline void send_routine(struct routine *routine, __u64 size, bo
 	routine->runtime = script->slot;
 	/* If the ring is full, the tool counts the stacks that it cannot name. */
 	if (!bpf_ringbuf_output(&ring, routine, size, wakeup()) && whole)
-		bpf_map_update_elem(&sent_routines, &id, &yes, BPF_ANY);
+		note_sent(id);
 }
 
 #endif /* USTACK_RUNTIMES_SCRIPT_H */

@@ -18,7 +18,6 @@ __noinline int add_unwound(struct unwound_frame *frame __arg_nonnull)
 	struct unwound_frame *frames = this_cpu(&unwound_frames);
 	struct script *script = this_cpu(&scripts);
 	__u64 nr, id;
-	__u8 yes = 1;
 
 	if (!frames || !script)
 		return WALK_TORN;
@@ -33,7 +32,7 @@ __noinline int add_unwound(struct unwound_frame *frame __arg_nonnull)
 	/* The tool reads the names from the process, so it should hear of new code at once. */
 	id = mix(mix(script->head.salt, frame->object), frame->identity);
 	if (frame->object && !is_sent(id)) {
-		bpf_map_update_elem(&sent_routines, &id, &yes, BPF_ANY);
+		note_sent(id);
 		script->has_news = true;
 	}
 	return WALK_ON;

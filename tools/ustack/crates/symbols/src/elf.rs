@@ -10,7 +10,7 @@ use addr2line::gimli::{
 };
 use object::{
     Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable, Relocation,
-    RelocationTarget, SectionIndex, SymbolFlags, SymbolIndex, SymbolKind,
+    RelocationTarget, SectionIndex, SymbolIndex,
 };
 use rustc_hash::FxHashMap;
 
@@ -161,8 +161,13 @@ impl<'a> Elf<'a> {
         Some(entry.initial_address()..entry.end_address())
     }
 
+    /// The addresses of the sections that have PLT entries.
+    pub(crate) fn plts(&self) -> impl Iterator<Item = &Range<u64>> {
+        self.1.plts.iter().map(|it| &it.0)
+    }
+
     /// The function that the PLT entry around `address` jumps to.
-    fn plt_target(&self, address: u64) -> Option<&'a [u8]> {
+    pub(crate) fn plt_target(&self, address: u64) -> Option<&'a [u8]> {
         let (plt, alignment) = self.1.plts.iter().find(|it| it.0.contains(&address))?;
         let (code, within) = (self.bytes_at(plt.start)?, (address - plt.start) as usize);
         let slot = arch::plt_slot(code, plt.start, within, *alignment)?;
@@ -179,144 +184,10 @@ impl<'a> Elf<'a> {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Symbol<'a> {
-    pub address: u64,
-    pub size: u64,
-    pub name: &'a [u8],
-    /// The address is that of a resolver, which picks the function when the program starts.
-    pub is_indirect: bool,
-    is_local: bool,
-}
-
-impl<'a> Symbol<'a> {
-    pub fn function(address: u64, size: u64, name: &'a [u8]) -> Self {
-        Self {
-            address,
-            size,
-            name,
-            is_indirect: false,
-            is_local: false,
-        }
-    }
-}
-
-/// The functions of a binary, by address.
-pub struct Symbols<'a> {
-    binary: &'a Elf<'a>,
-    pub all: Vec<Symbol<'a>>,
-}
-
-impl<'a> Symbols<'a> {
-    pub fn of(binary: &'a Elf<'a>, debug: Option<&'a Elf<'a>>) -> Self {
-        let function = |symbol: object::Symbol<'a, 'a>| {
-            let is_code = symbol.kind() == SymbolKind::Text && !symbol.is_undefined();
-            let is_indirect = matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. }
-                if st_info & 0xf == object::elf::STT_GNU_IFUNC);
-
-            is_code.then_some(Symbol {
-                address: symbol.address(),
-                size: symbol.size(),
-                name: symbol.name_bytes().ok().filter(|name| !name.is_empty())?,
-                is_indirect,
-                is_local: symbol.is_local(),
-            })
-        };
-        let mut all: Vec<_> = debug
-            .into_iter()
-            .chain([binary])
-            .flat_map(|elf| elf.0.symbols().chain(elf.0.dynamic_symbols()))
-            .filter_map(function)
-            .collect();
-
-        all.sort_unstable_by_key(|symbol| symbol.address);
-        Self { binary, all }
-    }
-
-    pub fn extend(&mut self, more: impl Iterator<Item = Symbol<'a>>) {
-        self.all.extend(more);
-        self.all.sort_unstable_by_key(|symbol| symbol.address);
-    }
-
-    /// The plainest of the symbols for the function around `address`, and the address up to which
-    /// the answer is the same.
-    fn around(&self, address: u64) -> (Option<&Symbol<'a>>, u64) {
-        /// How far to look back for a function that has other symbols inside it.
-        const NEIGHBOURS: usize = 32;
-
-        let (before, after) =
-            (self.all).split_at(self.all.partition_point(|s| s.address <= address));
-        let nearest = before.last().map(|it| it.address);
-        let mut until = after.first().map_or(u64::MAX, |it| it.address);
-        let covers = |symbol: &&Symbol| match symbol.size {
-            0 if Some(symbol.address) == nearest => {
-                let function = self.binary.function_around(address);
-                until = until.min(function.as_ref().map_or(address, |it| it.end));
-                function.is_none_or(|it| it.start <= symbol.address)
-            }
-            size if address - symbol.address < size => {
-                until = until.min(symbol.address.saturating_add(size));
-                true
-            }
-            _ => false,
-        };
-        let plainness = |symbol: &&'_ Symbol<'a>| {
-            let underscores = symbol.name.iter().take_while(|&&b| b == b'_').count();
-            let Symbol { name, is_local, .. } = **symbol;
-            let is_versioned = name.contains(&b'@');
-            (
-                !symbol.address,
-                is_local,
-                is_versioned,
-                underscores,
-                name.len(),
-                name,
-            )
-        };
-
-        let near = before.iter().rev().take(NEIGHBOURS);
-        (near.filter(covers).min_by_key(plainness), until)
-    }
-
-    /// [`Elf::back_into_syscall`], unless a function begins at `address`.
-    pub fn back_into_syscall(&self, address: u64) -> u64 {
-        let back = self.binary.back_into_syscall(address);
-        let begins_function = || {
-            self.all
-                .binary_search_by_key(&address, |s| s.address)
-                .is_ok()
-        };
-
-        if back == address || begins_function() {
-            address
-        } else {
-            back
-        }
-    }
-
-    pub fn name(&self, address: u64) -> Option<String> {
-        self.name_until(address).0
-    }
-
-    /// The name at `address`, and an address up to which all have that name, or likewise none.
-    pub fn name_until(&self, address: u64) -> (Option<String>, u64) {
-        let is_native = self.binary.0.architecture() == arch::WALKED[0];
-        if let Some(target) = self.binary.plt_target(address).filter(|_| is_native) {
-            return (Some(crate::demangled(target) + "@plt"), address);
-        }
-        let (symbol, until) = self.around(address);
-        let plts = self.binary.1.plts.iter().filter(|it| it.0.end > address);
-
-        (
-            symbol.map(|it| crate::demangled(it.name)),
-            plts.fold(until, |until, it| until.min(it.0.start)),
-        )
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Symbol, Symbols};
 
     #[test]
     fn the_index_agrees_with_the_symbols_on_where_functions_start() {

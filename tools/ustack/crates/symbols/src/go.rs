@@ -9,7 +9,8 @@ use object::elf::PF_W;
 use object::{Object, ObjectSegment, RelocationFlags, SegmentFlags};
 use rustc_hash::FxHashMap;
 
-use super::elf::{Elf, Symbol};
+use super::elf::Elf;
+use super::Symbol;
 use ustack_profile::text;
 use ustack_profile::Function;
 

@@ -16,6 +16,7 @@ mod namer;
 mod perf_map;
 mod place;
 pub mod sources;
+mod symbols;
 #[cfg(test)]
 mod tests;
 pub mod unnamed;
@@ -24,6 +25,7 @@ pub use demangle::demangled;
 use elf::Elf;
 pub use namer::{Namer, Names};
 pub use place::{Code, Place, PlaceId, Places};
+pub use symbols::{Symbol, Symbols};
 use ustack_process::MappedFile;
 use ustack_profile::{text, Binary, Location};
 

@@ -126,7 +126,7 @@ impl Places {
         (owner, position, guessed): (u64, u64, bool),
         find: impl FnOnce(&mut Self) -> PlaceId,
     ) -> PlaceId {
-        let owner = owner << 1 | u64::from(guessed);
+        let owner = (owner << 1) | u64::from(guessed);
         let hash = (owner.rotate_left(32) ^ position).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let index = (hash >> (u64::BITS - NR_RECENT.ilog2())) as usize;
 

@@ -13,8 +13,8 @@ use object::Object;
 
 use super::debuginfod::{Fetched, Wanted};
 use super::dwarf::{self, Dwarf};
-use super::elf::{Elf, Symbols};
-use super::{compressed, debug_file, go, mmap};
+use super::elf::Elf;
+use super::{compressed, debug_file, go, mmap, Symbols};
 use ustack_profile::Function;
 
 /// The bytes of a binary and of the files that describe it.
@@ -126,8 +126,12 @@ impl<'a> Sources<'a> {
     }
 
     pub fn symbols(&self) -> Symbols {
+        self.symbols_for(None)
+    }
+
+    fn symbols_for(&self, wanted: Option<&[u64]>) -> Symbols {
         let more = self.mini_debug_info.as_ref().or(self.debug.as_ref());
-        let mut symbols = Symbols::of(&self.binary, more);
+        let mut symbols = Symbols::for_addresses(&self.binary, more, wanted);
 
         if let Some(go) = self.go.as_ref().filter(|_| self.is_stripped) {
             symbols.extend(go.symbols());
@@ -139,7 +143,11 @@ impl<'a> Sources<'a> {
     ///
     /// It is quickest for sorted addresses, since neighbours mostly have the same symbol.
     pub fn functions(&self, addresses: &[u64]) -> Vec<Arc<[Function]>> {
-        let symbols = self.symbols();
+        let both = |&it: &u64| [self.binary.back_into_syscall(it), it];
+        let mut wanted = Vec::from_iter(addresses.iter().flat_map(both));
+        wanted.sort_unstable();
+        wanted.dedup();
+        let symbols = self.symbols_for(Some(&wanted));
         let load = |elf| dwarf::Sections::of(elf, self.supplement.as_ref());
         // A Go program's DWARF is large and compressed, and is needed only for its C code.
         let (sections, dwarf) = (OnceCell::new(), OnceCell::new());

@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ustack_symbols::arch::{self, Flow};
-use ustack_symbols::elf::{Elf, Symbols};
+use ustack_symbols::elf::Elf;
+use ustack_symbols::Symbols;
 
 use super::wire::*;
 

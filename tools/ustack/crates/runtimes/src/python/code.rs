@@ -13,6 +13,14 @@ use ustack_profile::text;
 
 /// A string whose characters are `width` bytes each.
 fn string(bytes: &[u8], width: u32) -> Option<String> {
+    let dots = if bytes.len() == MAX_STRING as usize {
+        "..."
+    } else {
+        ""
+    };
+    if width == 1 && bytes.is_ascii() {
+        return Some(text::printable(bytes) + dots);
+    }
     let mut utf8 = Vec::new();
 
     for unit in bytes.chunks_exact([1, 2, 4].into_iter().find(|&it| it == width as usize)?) {
@@ -26,8 +34,7 @@ fn string(bytes: &[u8], width: u32) -> Option<String> {
             }
         }
     }
-    let is_cut = bytes.len() == MAX_STRING as usize;
-    Some(text::printable(&utf8) + if is_cut { "..." } else { "" })
+    Some(text::printable(&utf8) + dots)
 }
 
 /// Six bits to a byte, lowest first, and the sign in the lowest of all.
@@ -43,7 +50,7 @@ fn signed_number(bytes: &[u8]) -> Option<i64> {
 fn lines(table: &[u8], first_line: u32) -> Box<[(u32, u32)]> {
     const NO_LINE: u8 = 15;
 
-    let mut lines: Vec<(u32, u32)> = Vec::new();
+    let mut lines: Vec<(u32, u32)> = Vec::with_capacity(table.len() / 8 + 2);
     let (mut position, mut line) = (0, i64::from(first_line));
     for entry in table.chunk_by(|_, next| next & 0x80 == 0) {
         let (form, length) = ((entry[0] >> 3) & 15, u32::from(entry[0] & 7) + 1);
