@@ -39,7 +39,7 @@ struct ustack_basic_frame {
  * @mappings: changes whenever the process maps code
  * @nr: the number of frames
  * @end: an &enum ustack_end
- * @reserved: 0
+ * @reserved: must be 0
  * @user: belongs to the tracer, and is not compared
  */
 struct ustack_stack_head {
@@ -77,6 +77,23 @@ static __always_inline __u64 __ustack_mix(__u64 hash, __u64 word)
 	return hash ^ (hash >> 32);
 }
 
+/* BPF's may_goto instruction. It is false only after a quarter of a second. */
+static __always_inline int __ustack_may_go_on(void)
+{
+	asm volatile goto("1: .byte 0xe5, 0; .long ((%l[stop] - 1b - 8) / 8) & 0xffff; .short 0"
+			  :::: stop);
+	return 1;
+stop:
+	return 0;
+}
+
+/*
+ * Counts @i from @zero up to @limit. If the verifier cannot know the value of @zero, it
+ * goes through a few rounds only, and not through all as for a plain loop.
+ */
+#define __ustack_for(i, zero, limit) \
+	for (__u64 i = (zero); __ustack_may_go_on() && ({ barrier_var(i); i < (limit); }); i++)
+
 /**
  * ustack_store_stack() - find a stack in a map, or add it
  * @map: a hash map from __u64 to &struct ustack_stack
@@ -88,8 +105,8 @@ static __always_inline __u64 __ustack_mix(__u64 hash, __u64 word)
 static __always_inline __s64 ustack_store_stack(void *map, const struct ustack_stack *stack,
 						struct ustack_stack **stored)
 {
-	const __u64 *words = (const __u64 *)stack, *frames = (const __u64 *)stack->frames;
-	const __u64 *found_words, *found_frames;
+	const __u64 *words = (const __u64 *)stack, *found_words;
+	const __u64 (*frames)[2] = (const void *)stack->frames, (*found_frames)[2];
 	__u64 nr = stack->head.nr, id = 0, difference = 0;
 	struct ustack_stack *found;
 
@@ -97,8 +114,8 @@ static __always_inline __s64 ustack_store_stack(void *map, const struct ustack_s
 		return -USTACK_E2BIG;
 	for (int i = 0; i < __USTACK_HEAD_WORDS; i++)
 		id = __ustack_mix(id, words[i]);
-	for (__u64 i = 0; i < 2 * nr; i += 2)
-		id = __ustack_mix(id, frames[i] ^ (frames[i + 1] << 24));
+	__ustack_for(i, stack->head.reserved, nr)
+		id = __ustack_mix(id, frames[i][0] ^ (frames[i][1] << 24));
 	id = id >> 1 ?: 1;
 
 	found = bpf_map_lookup_elem(map, &id);
@@ -109,17 +126,12 @@ static __always_inline __s64 ustack_store_stack(void *map, const struct ustack_s
 	if (!found)
 		return -USTACK_ENOMEM;
 
-	/* The verifier would otherwise go through this loop again for each length of the first. */
-	barrier();
-	nr = stack->head.nr;
-	if (nr > USTACK_STACKID_DEPTH)
-		return -USTACK_E2BIG;
 	found_words = (const __u64 *)found;
-	found_frames = (const __u64 *)found->frames;
+	found_frames = (const void *)found->frames;
 	for (int i = 0; i < __USTACK_HEAD_WORDS; i++)
 		difference |= words[i] ^ found_words[i];
-	for (__u64 i = 0; i < 2 * nr; i += 2)
-		difference |= (frames[i] ^ found_frames[i]) | (frames[i + 1] ^ found_frames[i + 1]);
+	__ustack_for(i, stack->head.reserved, nr)
+		difference |= (frames[i][0] ^ found_frames[i][0]) | (frames[i][1] ^ found_frames[i][1]);
 	*stored = found;
 	return difference ? -USTACK_EEXIST : id;
 }

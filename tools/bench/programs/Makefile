@@ -4,7 +4,7 @@
 
 SRC := tools/bench/programs
 OUT := build/bench
-PROGRAMS := allocating traced untraced sampled descends hostile
+PROGRAMS := allocating varied traced untraced sampled descends hostile
 PLUGINS := accesses.so instructions.so
 SOURCES := $(foreach cc,gcc clang,$(cc)-stepped.i $(cc)-signal.i)
 LIBRARIES := plain sframe pointers large huge large_unindexed huge_unindexed

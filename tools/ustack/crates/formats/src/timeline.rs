@@ -9,12 +9,13 @@ use std::time::Duration;
 use flate2::write::GzEncoder;
 use flate2::Compression;
 use fxprof_processed_profile::{
-    self as firefox, CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameInfo,
-    MarkerTiming, ProcessHandle, StackHandle, StaticSchemaMarker, StaticSchemaMarkerField,
-    StringHandle, ThreadHandle, Timestamp,
+    self as firefox, CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameHandle,
+    FrameInfo, MarkerTiming, ProcessHandle, StackHandle, StaticSchemaMarker,
+    StaticSchemaMarkerField, StringHandle, ThreadHandle, Timestamp,
 };
 
-use ustack_profile::{Moment, Profile, Stack, Unit};
+use rustc_hash::FxHashMap;
+use ustack_profile::{Location, Moment, Profile, Stack, Unit};
 
 /// A bar in the marker chart, as long as the wait.
 struct Wait;
@@ -65,21 +66,22 @@ impl Timeline<'_> {
         Timestamp::from_nanos_since_reference(time.saturating_sub(start))
     }
 
-    fn stack(&mut self, thread: ThreadHandle, stack: &Stack) -> Option<StackHandle> {
-        let mut frames = Vec::new();
-
-        for location in self.profile.frames(stack).rev() {
-            let category = match location.in_kernel {
-                true => self.kernel,
-                false => self.user,
-            };
-            frames.extend(location.functions.iter().rev().map(|function| FrameInfo {
+    /// The frames of a location, outermost first.
+    fn frames(&mut self, thread: ThreadHandle, location: &Location) -> Vec<FrameHandle> {
+        let category = match location.in_kernel {
+            true => self.kernel,
+            false => self.user,
+        };
+        let frame = |function| {
+            let frame = FrameInfo {
                 frame: Frame::Label(self.out.intern_string(&location.label(function))),
                 category_pair: category.into(),
                 flags: FrameFlags::empty(),
-            }));
-        }
-        self.out.intern_stack_frames(thread, frames.into_iter())
+            };
+            self.out.intern_frame(thread, frame)
+        };
+
+        location.functions.iter().rev().map(frame).collect()
     }
 
     fn add_moment(&mut self, thread: ThreadHandle, stack: Option<StackHandle>, moment: Moment) {
@@ -112,8 +114,15 @@ impl Timeline<'_> {
         if let Some(stack) = latest(stacks.iter().copied()) {
             self.out.set_thread_name(thread, &stack.thread);
         }
+        let mut known = FxHashMap::default();
         for stack in stacks {
-            let handle = self.stack(thread, stack);
+            let mut handle = None;
+            for &id in stack.locations.iter().rev() {
+                let new = || self.frames(thread, self.profile.location(id));
+                for &frame in &*known.entry(id).or_insert_with(new) {
+                    handle = Some(self.out.intern_stack(thread, handle, frame));
+                }
+            }
             for &moment in &stack.moments {
                 self.add_moment(thread, handle, moment);
             }
@@ -153,7 +162,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         }
     }
 
-    let mut gzip = BufWriter::new(GzEncoder::new(out, Compression::default()));
+    let mut gzip = BufWriter::new(GzEncoder::new(out, Compression::new(2)));
     serde_json::to_writer(&mut gzip, &timeline.out)?;
     gzip.into_inner()?.finish().map(drop)
 }

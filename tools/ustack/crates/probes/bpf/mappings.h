@@ -125,7 +125,7 @@ int on_mapping(struct pt_regs *regs)
 	draft = take_draft();
 	if (!draft) {
 		lose(&losses.notes);
-		begin_epoch(task);
+		begin_epoch(process_key(task));
 		return 0;
 	}
 	mapping = &draft->mapping.mapping;

@@ -80,15 +80,21 @@ static __always_inline bool send(void *record, __u64 size, __u64 flags, __u64 *l
 
 __u32 epochs[NR_EPOCHS];
 
-static __always_inline __u32 *epoch_of(struct task_struct *task)
+static __always_inline __u32 *epoch_of(__u64 process)
 {
-	return &epochs[(__u32)task->tgid % NR_EPOCHS];
+	return &epochs[(process >> 6) % NR_EPOCHS];
 }
 
 /* Makes the tool drop what it knows of a process's mappings, at the process's next record. */
-static __always_inline void begin_epoch(struct task_struct *task)
+static __always_inline void begin_epoch(__u64 process)
 {
-	__sync_fetch_and_add(epoch_of(task), 1);
+	__sync_fetch_and_add(epoch_of(process), 1);
+}
+
+/* The key of a task's process, as a number that the verifier lets us compute with. */
+static __always_inline __u64 process_key(struct task_struct *task)
+{
+	return (__u64)BPF_CORE_READ(task, signal);
 }
 
 /* Sends a record that changes what a process maps, or which process a key stands for. */
@@ -96,7 +102,7 @@ static __always_inline void send_note(struct header *header, __u64 size, __u64 f
 				      struct task_struct *task)
 {
 	if (!send(header, size, flags, &losses.notes))
-		begin_epoch(task);
+		begin_epoch(process_key(task));
 }
 
 /* The tool's process and its guard process, if it has one, by their IDs in the initial namespace. */
@@ -151,20 +157,27 @@ static __always_inline bool is_in_kernel_only(struct task_struct *task)
 	return task->flags & (PF_KTHREAD | PF_USER_WORKER);
 }
 
-static __always_inline void describe(struct header *header, enum kind kind,
-				     struct task_struct *task)
+/* As describe(), for a @header that has its process already. */
+static __always_inline void describe_rest(struct header *header, enum kind kind,
+					  struct task_struct *task)
 {
 	struct pid *leader = task->group_leader->thread_pid;
 
 	header->kind = kind;
 	header->exec_id = task->self_exec_id;
 	header->thread = (__u64)task;
-	header->process = (__u64)task->signal;
-	header->epoch = *epoch_of(task);
+	header->epoch = *epoch_of(header->process);
 	header->pid = visible_pid(task);
 	header->tid = visible_tid(task);
 	header->own_pid = leader->level ? own_id((struct pid *)address_of(leader)) : task->tgid;
 	header->in_kernel_only = is_in_kernel_only(task);
+}
+
+static __always_inline void describe(struct header *header, enum kind kind,
+				     struct task_struct *task)
+{
+	header->process = process_key(task);
+	describe_rest(header, kind, task);
 }
 
 /* Wakes the tool for the event's own sake. Returns whether the record fitted the ring. */

@@ -8,6 +8,7 @@
 #undef bpf_task_work
 #include <bpf/bpf_helpers.h>
 #include <bpf/bpf_core_read.h>
+#include <linux/ustack_stackid.h>
 
 #include "arch/arch.h"
 #include "kernel.h"
@@ -45,22 +46,8 @@ void bpf_preempt_enable(void) __ksym;
 /* Always 0, which the verifier cannot know. */
 __u32 unknown_zero;
 
-/* BPF's may_goto instruction. It is false only after a quarter of a second. */
-static __always_inline bool may_go_on(void)
-{
-	asm volatile goto("1: .byte 0xe5, 0; .long ((%l[stop] - 1b - 8) / 8) & 0xffff; .short 0"
-			  :::: stop);
-	return true;
-stop:
-	return false;
-}
-
-/*
- * A loop of at most @limit rounds. The verifier goes through a few of them, and through all
- * of a plain loop's, which delays the tool's start.
- */
-#define for_at_most(round, limit) \
-	for (__u32 round = unknown_zero; may_go_on() && round < (limit); round++)
+/* A loop of at most @limit rounds. The verifier is far quicker with it than with a plain one. */
+#define for_at_most(round, limit)	__ustack_for(round, unknown_zero, limit)
 
 /* The smaller of the two, in a way that the verifier follows. */
 static __always_inline __u64 at_most(__u64 value, __u64 limit)

@@ -159,7 +159,7 @@ static __always_inline void announce_arrival(struct task_struct *task)
 {
 	struct header header;
 
-	begin_epoch(task);
+	begin_epoch(process_key(task));
 	describe(&header, KIND_PROCESS, task);
 	send_note(&header, sizeof(header), wakeup(), task);
 }
@@ -189,8 +189,8 @@ int BPF_PROG(on_fork, struct task_struct *child)
 			make_thread(child);
 		if (child->tgid != parent->tgid) {
 			describe(&fork.header, KIND_FORK, child);
-			fork.parent = (__u64)parent->signal;
-			fork.parent_epoch = *epoch_of(parent);
+			fork.parent = process_key(parent);
+			fork.parent_epoch = *epoch_of(fork.parent);
 			send_note(&fork.header, sizeof(fork), wakeup(), child);
 		}
 	} else if (config.scope == SCOPE_CGROUP && is_traced(child)) {

@@ -9,6 +9,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{bail, Context, Result};
+use bytemuck::Pod;
 use rustc_hash::FxHashSet;
 
 use crate::uapi::{UstackFrame, UstackWalk, UstackWalkFrom, USTACK_NO_WAIT, USTACK_STACK_POINTERS};
@@ -56,6 +57,8 @@ pub struct Device {
     file: File,
     /// Processes that have used up one deadline, and do not get another for each thread.
     stuck: FxHashSet<u32>,
+    /// For the deepest stack. Only the pages that a stack reaches take memory.
+    room: Vec<UstackFrame>,
 }
 
 impl Device {
@@ -66,6 +69,7 @@ impl Device {
         Ok(Self {
             file: File::open(DEVICE).with_context(|| format!("cannot open {DEVICE}"))?,
             stuck: FxHashSet::default(),
+            room: Vec::new(),
         })
     }
 
@@ -116,18 +120,21 @@ impl Device {
         Ok(Self {
             file: self.file.try_clone()?,
             stuck: self.stuck.clone(),
+            room: Vec::new(),
         })
     }
 
     /// `F` is `struct ustack_frame` or its beginning.
-    fn frames<F>(
+    fn frames<F: Pod>(
         &mut self,
         pid: u32,
         tid: u32,
         flags: u32,
         Registers { ip, sp, fp }: Registers,
     ) -> io::Result<(Vec<F>, End)> {
-        let mut frames = Vec::with_capacity(MAX_DEPTH as usize);
+        const { assert!(size_of::<F>() <= size_of::<UstackFrame>()) };
+        self.room.reserve(MAX_DEPTH as usize);
+        let room = self.room.as_mut_ptr().cast::<F>();
         // The thread's own file still opens when the main thread has exited.
         let memory = File::open(format!("/proc/{pid}/task/{tid}/mem"))?;
         let walk = UstackWalk {
@@ -138,7 +145,7 @@ impl Device {
             max_stack: MAX_DEPTH,
             timeout_ms: TIMEOUT_MS,
             frame_size: size_of::<F>() as u32,
-            frames: frames.as_mut_ptr() as u64,
+            frames: room as u64,
             ..UstackWalk::default()
         };
         let mut request = UstackWalkFrom { walk, ip, sp, fp };
@@ -148,13 +155,12 @@ impl Device {
             return Err(io::Error::last_os_error());
         }
         // SAFETY: The kernel wrote `nr` frames, which is at most `max_stack`.
-        unsafe { frames.set_len(request.walk.nr as usize) };
+        let frames = unsafe { std::slice::from_raw_parts(room, request.walk.nr as usize) }.to_vec();
 
         let end = End(request.walk.end);
         if end == End::WOULD_WAIT {
             self.stuck.insert(pid);
         }
-        frames.shrink_to_fit();
         Ok((frames, end))
     }
 }

@@ -5,8 +5,6 @@
 /* The buffer that a sample is put together in, and copying it to the ring. Runtimes use it too. */
 #include "../ring.h"
 
-#include <linux/ustack_stackid.h>
-
 /* A deeper stack is read from the module in several rounds. */
 #define BUFFERED_FRAMES	1024
 

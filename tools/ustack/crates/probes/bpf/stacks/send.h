@@ -34,11 +34,14 @@ static __always_inline struct delivery *take_delivery(void)
 	return take_element(&deliveries, NR_DELIVERIES);
 }
 
-/* Begins a record that has an event of @task, and no stack yet. */
+/* Begins a record that has an event of @task, and no stack yet. @sample lies in a map. */
 static __always_inline void describe_event(struct sample *sample, struct task_struct *task,
 					   const struct measure *measure, __u8 flags)
 {
-	describe(&sample->header, KIND_SAMPLE, task);
+	/* What is loaded from a map is a number to the verifier, which spares process_key(). */
+	sample->header.process = (__u64)task->signal;
+	barrier();
+	describe_rest(&sample->header, KIND_SAMPLE, task);
 	sample->cookie = 0;
 	sample->measure = *measure;
 	sample->time = config.wants_times ? measure->since ?: bpf_ktime_get_ns() : 0;
