@@ -14,7 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define keep(value)	asm volatile("" : : "r"(value) : "memory")
+#define keep(value)	({ asm volatile("" : : "r"(value) : "memory"); })
 
 static void (*act)(void);
 static int depth;
@@ -55,7 +55,7 @@ static void allocate(void)
 
 static void fault(void)
 {
-	static char page[1 << 16] __attribute__((aligned(1 << 16)));
+	static _Alignas(1 << 16) char page[1 << 16];
 
 	madvise(page, sizeof(page), MADV_DONTNEED);
 	page[0] = 1;
@@ -77,7 +77,7 @@ static void left(unsigned long path, int levels);
 static void right(unsigned long path, int levels);
 
 /* The outermost frames spell the bits of @path. */
-static inline __attribute__((always_inline)) void go_on(unsigned long path, int levels)
+static __always_inline void go_on(unsigned long path, int levels)
 {
 	if (levels)
 		(path & 1 ? left : right)(path >> 1, levels - 1);

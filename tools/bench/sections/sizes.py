@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench import OUT, in_guest, table, verdict
 from recordings import QUIET_GUEST
-from sections.tool import Run, measure
+from spending import Spent, measure
 
 VARIED = f"{OUT}/varied"
 GETPGID = "syscalls:sys_enter_getpgid"
@@ -32,14 +32,14 @@ def varied(*arguments: object) -> list[str]:
     return [VARIED, *map(str, arguments)]
 
 
-def added(work: list[str], *options: str) -> Run:
+def added(work: list[str], *options: str) -> Spent:
     done = measure("ustack", "record", *options, "--", *work)
     if not re.search(r"\b[1-9]\d* samples? in.*lost: nothing", done.said, re.DOTALL):
         raise SystemExit(done.said)
     return done._replace(instructions=done.instructions - measure(*work).instructions)
 
 
-def figures(count: int, usual: Run, large: Run) -> tuple[object, ...]:
+def figures(count: int, usual: Spent, large: Spent) -> tuple[object, ...]:
     """The columns of HEAD."""
     one_more = round((large.instructions - usual.instructions) / (9 * count))
     totals = (round(it.instructions / 1e6) for it in (usual, large))
@@ -62,7 +62,7 @@ def format_row(extension: str) -> tuple[object, ...]:
     return extension, *figures(1_000, *runs), f"{mib:.1f}", target
 
 
-def dump(threads: int) -> Run:
+def dump(threads: int) -> Spent:
     pipe = subprocess.PIPE
     with subprocess.Popen(varied("park", threads, 100, 20), stdin=pipe, stdout=pipe) as parked:
         assert parked.stdout

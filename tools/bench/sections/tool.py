@@ -1,16 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """The ustack command's cost and losses beside perf's, from a command to named stacks."""
 
-import os
 import re
-import shlex
 import subprocess
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from bench import in_guest, table
+from spending import measure
 from stacks import workloads
 
 DATA, FOLDED = Path("/tmp/tool.data"), Path("/tmp/tool.folded")
@@ -18,26 +16,13 @@ WRITES = "syscalls:sys_enter_write"
 
 
 class Run(NamedTuple):
-    # Under --icount a nanosecond of CPU time is an instruction.
     instructions: float
     peak_kib: int
-    said: str
-    samples: int = 0
-    lost: int = 0
-    written: int = 0
+    samples: int
+    lost: int
+    written: int
     # The instructions of perf script.
     naming: float = 0
-
-
-def measure(*command: object) -> Run:
-    with tempfile.TemporaryFile("w+") as errors:
-        words = list(map(str, command))
-        child = subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=errors)
-        _, child.returncode, usage = os.wait4(child.pid, 0)
-        errors.seek(0)
-        if child.returncode:
-            raise SystemExit(f"{shlex.join(words)}: {errors.read()}")
-        return Run((usage.ru_utime + usage.ru_stime) * 1e9, usage.ru_maxrss, errors.read())
 
 
 def numbers(pattern: str, text: str) -> list[int]:
@@ -46,7 +31,9 @@ def numbers(pattern: str, text: str) -> list[int]:
 
 def by_ustack(event: str, work: list[str]) -> Run:
     done = measure("ustack", "record", "-e", event, "-F", 997, "-o", FOLDED, "--", *work)
-    return done._replace(
+    return Run(
+        done.instructions,
+        done.peak_kib,
         samples=numbers(r"(\d+) samples? in", done.said)[0],
         lost=sum(numbers(r"(\d+) \(", done.said.partition("lost:")[2])),
         written=FOLDED.stat().st_size,
@@ -65,7 +52,6 @@ def by_perf(mode: str) -> Callable[[str, list[str]], Run]:
         return Run(
             done.instructions,
             max(done.peak_kib, named.peak_kib),
-            done.said,
             sum(numbers(r" SAMPLE events: +(\d+)", own)),
             sum(numbers(r"LOST_SAMPLES events: +(\d+)", own)),
             written,

@@ -8,7 +8,7 @@ use crate::process::Closures;
 use crate::process::{walk, Mapping, Space, Stack, Thread};
 use crate::properties::{wrap, Table};
 use crate::walk::arch::{Features, IP, REGISTER_COUNT};
-use crate::walk::code::{Around, Glance};
+use crate::walk::code::{follows_call, Around, Glance};
 use crate::walk::fast_path::Ready;
 use crate::walk::machine::{Address, Frame, Memory, Position, Registers, WordSize};
 use crate::walk::output::Output;
@@ -156,7 +156,20 @@ pub fn checked_trace<P: Process>(process: &mut P, word: WordSize, room: usize) -
         return warm;
     }
 
-    // A return address that a table has led to is not checked when a guess leads there again.
+    // A return address that a table has led to is not checked when a guess leads there again. If it
+    // follows no call, which takes a false table, that can change the choice among guesses.
+    let follows_no_call = |&(address, method): &(u64, Method)| {
+        let around = process.code_around(Address(address), Position::AfterCall, true);
+
+        !method.is_exact() && !method.is_guess() && around.is_some_and(|it| !follows_call(&it))
+    };
+    if warm != whole && whole.frames.iter().any(follows_no_call) {
+        let last = whole.frames[..same].last();
+
+        if last.is_some_and(|it| process.is_generated(Address(it.0).offset(-i64::from(same > 1)))) {
+            return warm;
+        }
+    }
     let is_known = |next: &(u64, Method)| whole.frames.iter().any(|frame| frame.0 == next.0);
     match warm.frames.get(whole.frames.len()) {
         Some(next) if next.1.is_guess() && is_known(next) => {

@@ -148,6 +148,22 @@ fn recursion_in_generated_code_keeps_its_rule_past_a_stray_frame_pointer() {
         .all(|it| it[1] - it[0] == 16));
 }
 
+/// Two inputs of the fuzzer, in which a warm walk stops before a frame that a cold one guesses.
+#[test]
+fn what_a_walk_remembers_may_cut_a_stack_of_generated_code() {
+    let addresses = |input: &[u8]| {
+        let trace = check_walk(input).unwrap();
+
+        assert_eq!(trace.end, End::NoRule);
+        Vec::from_iter(trace.frames.iter().map(|frame| frame.0))
+    };
+
+    let twice = include_bytes!("../../fixtures/generated-twice.bin");
+    assert_eq!(addresses(twice), [0x42_0e13, 0x44_008c]);
+    let false_table = include_bytes!("../../fixtures/generated-false-table.bin");
+    assert_eq!(addresses(false_table), [0x44_0000]);
+}
+
 #[test]
 fn stack_that_just_fits_is_whole() {
     let mut thread = thread();
