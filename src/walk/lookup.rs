@@ -97,10 +97,26 @@ pub(super) fn reconsider(process: &mut impl Process, ip: Address, position: Posi
 }
 
 /// The rule of a caller that a glance shows to have no frame, if the recent rules can keep that.
+///
+/// No table has it. So it is also kept whole, for [`glanced_caller`].
 #[inline(never)]
 fn glance_at_caller(process: &mut impl Process, ip: Address, at: Position) -> Option<PackedRule> {
     (at == Position::AfterCall && process.fast_path().is_some()).then_some(())?;
-    (process.glance(ip, at, &mut { Glance::PLAIN })).filter(|rule| rule.is_kind(Kind::FromSp))
+    let rule = process.glance(ip, at, &mut { Glance::PLAIN });
+    let rule = rule.filter(|rule| rule.is_kind(Kind::FromSp))?;
+    let (mut recent, _) = process.fast_path()?;
+
+    recent.insert_keyed(recent.key(ip, at), rule, true);
+    Some(rule)
+}
+
+/// What [`glance_at_caller`] has found for `ip`. The fast path stops at such a frame if it lies in
+/// two pages of another task.
+#[inline(always)]
+fn glanced_caller(process: &mut impl Process, ip: Address) -> Option<PackedRule> {
+    let (recent, _) = process.fast_path()?;
+
+    recent.get_keyed(recent.key(ip, Position::AfterCall))
 }
 
 impl Site {
@@ -187,6 +203,13 @@ impl Site {
         }
         if row != PackedRule::FRAMED {
             return Some(row);
+        }
+        if let Some(rule) = self
+            .returns()
+            .then(|| glanced_caller(process, self.ip))
+            .flatten()
+        {
+            return Some(rule);
         }
         let may_lack_frame = self.position == Position::AfterSyscall
             || self.has_return_address_on_top(process)

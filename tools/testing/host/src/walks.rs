@@ -49,15 +49,24 @@ pub fn trace(process: &mut impl Process, word: WordSize, room: usize) -> Trace {
     }
 }
 
-/// A process that never has anything at hand, and answers only so many questions.
+/// A process that gives the fast path no word and no row, and answers only so many questions.
 struct Cold<'a, P> {
     process: &'a mut P,
+    has_recent_rules: bool,
     answers_left: usize,
 }
 
-impl<P> Cold<'_, P> {
+impl<'a, P> Cold<'a, P> {
     /// A guess and its checks, and a signal frame's registers, in each of three passes.
     const ANSWERS_A_FRAME: usize = 3 * (16 + REGISTER_COUNT);
+
+    fn new(process: &'a mut P, room: usize, has_recent_rules: bool) -> Self {
+        Self {
+            process,
+            has_recent_rules,
+            answers_left: room * Self::ANSWERS_A_FRAME,
+        }
+    }
 
     fn ask(&mut self) -> &mut P {
         self.answers_left = self.answers_left.checked_sub(1).expect("bounded work");
@@ -77,7 +86,9 @@ impl<P: Process> Process for Cold<'_, P> {
     }
 
     fn fast_path(&mut self) -> Option<(Recent<'_>, impl Ready)> {
-        None::<(_, Closures<fn(_) -> _, fn(_, _) -> _>)>
+        let (recent, _) = (self.process.fast_path()).filter(|_| self.has_recent_rules)?;
+
+        Some((recent, Closures(|_| None, |_, _| None)))
     }
 
     fn look_up(&mut self, ip: Address, position: Position, _: bool) -> Result<Code, End> {
@@ -124,16 +135,12 @@ impl<P: Process> Process for Cold<'_, P> {
 
 /// Walks without the fast path, and checks that the work is bounded.
 fn cold_trace<P: Process>(process: &mut P, word: WordSize, room: usize) -> Trace {
-    let answers_left = room * Cold::<P>::ANSWERS_A_FRAME;
+    trace(&mut Cold::new(process, room, false), word, room)
+}
 
-    trace(
-        &mut Cold {
-            process,
-            answers_left,
-        },
-        word,
-        room,
-    )
+/// Walks as if each frame lay in two pages of another task, so that the fast path stops at all.
+pub fn halting_trace<P: Process>(process: &mut P, word: WordSize, room: usize) -> Trace {
+    trace(&mut Cold::new(process, room, true), word, room)
 }
 
 /// Walks, and checks that neither the fast path nor the room for frames changes the result.

@@ -8,6 +8,7 @@ mod damage;
 mod dialects;
 mod dwarf;
 mod eh_frame;
+mod framed;
 mod guess;
 mod nospec;
 mod sframe;
