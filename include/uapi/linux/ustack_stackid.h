@@ -19,7 +19,7 @@
  */
 #include <linux/ustack_bpf.h>
 
-/* The most frames that a stack with an ID has. With 120, a map's entry fits 2 KiB. */
+/* The most frames that a stack with an ID has, an even number. With 120, an entry fits 2 KiB. */
 #ifndef USTACK_STACKID_DEPTH
 #define USTACK_STACKID_DEPTH	120
 #endif
@@ -67,14 +67,23 @@ struct ustack_stack {
 #define USTACK_EEXIST	17
 #define USTACK_ESTALE	116
 
-#define __USTACK_HEAD_WORDS	4
 #define __USTACK_COUNTERS	4096
 
-/* Each word's high bits reach the low bits of the hash, so that similar stacks do not collide. */
-static __always_inline __u64 __ustack_mix(__u64 hash, __u64 word)
+/*
+ * Adds four words to a hash: a head, or two frames. Their high bits reach its low bits,
+ * so that similar stacks do not collide.
+ */
+static __always_inline __u64 __ustack_mix(__u64 hash, const __u64 *words)
 {
-	hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+	for (int i = 0; i < 4; i++)
+		hash = (hash + words[i]) * 0x61c88647;
 	return hash ^ (hash >> 32);
+}
+
+/* Returns 0 if the four words are the same. */
+static __always_inline __u64 __ustack_compare(const __u64 *a, const __u64 *b)
+{
+	return (a[0] ^ b[0]) | (a[1] ^ b[1]) | (a[2] ^ b[2]) | (a[3] ^ b[3]);
 }
 
 /* BPF's may_goto instruction. It is false only after a quarter of a second. */
@@ -98,24 +107,30 @@ stop:
  * ustack_store_stack() - find a stack in a map, or add it
  * @map: a hash map from __u64 to &struct ustack_stack
  * @stack: the stack. Its head says what tells it from others at the same addresses.
+ *         The frame after its last is cleared.
  * @stored: set to the map's entry
  *
  * Return: As ustack_get_stackid().
  */
-static __always_inline __s64 ustack_store_stack(void *map, const struct ustack_stack *stack,
+static __always_inline __s64 ustack_store_stack(void *map, struct ustack_stack *stack,
 						struct ustack_stack **stored)
 {
-	const __u64 *words = (const __u64 *)stack, *found_words;
-	const __u64 (*frames)[2] = (const void *)stack->frames, (*found_frames)[2];
-	__u64 nr = stack->head.nr, id = 0, difference = 0;
+	const __u64 *words = (const __u64 *)stack;
+	/* A round of a loop costs as much as a frame, so each takes two. */
+	const __u64 (*pairs)[4] = (const void *)stack->frames, (*found_pairs)[4];
+	__u64 nr = stack->head.nr, id, difference;
 	struct ustack_stack *found;
 
+	_Static_assert(USTACK_STACKID_DEPTH % 2 == 0, "USTACK_STACKID_DEPTH must be even");
 	if (nr > USTACK_STACKID_DEPTH)
 		return -USTACK_E2BIG;
-	for (int i = 0; i < __USTACK_HEAD_WORDS; i++)
-		id = __ustack_mix(id, words[i]);
+	if (nr < USTACK_STACKID_DEPTH)
+		stack->frames[nr] = (struct ustack_basic_frame){};
+	nr = (nr + 1) / 2;
+
+	id = __ustack_mix(0, words);
 	__ustack_for(i, stack->head.reserved, nr)
-		id = __ustack_mix(id, frames[i][0] ^ (frames[i][1] << 24));
+		id = __ustack_mix(id, pairs[i]);
 	id = id >> 1 ?: 1;
 
 	found = bpf_map_lookup_elem(map, &id);
@@ -126,12 +141,10 @@ static __always_inline __s64 ustack_store_stack(void *map, const struct ustack_s
 	if (!found)
 		return -USTACK_ENOMEM;
 
-	found_words = (const __u64 *)found;
-	found_frames = (const void *)found->frames;
-	for (int i = 0; i < __USTACK_HEAD_WORDS; i++)
-		difference |= words[i] ^ found_words[i];
+	found_pairs = (const void *)found->frames;
+	difference = __ustack_compare(words, (const __u64 *)found);
 	__ustack_for(i, stack->head.reserved, nr)
-		difference |= (frames[i][0] ^ found_frames[i][0]) | (frames[i][1] ^ found_frames[i][1]);
+		difference |= __ustack_compare(pairs[i], found_pairs[i]);
 	*stored = found;
 	return difference ? -USTACK_EEXIST : id;
 }

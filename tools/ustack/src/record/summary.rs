@@ -92,7 +92,10 @@ pub fn lines(profile: &Profile, missing: &Missing) -> Vec<String> {
             losses.holds,
             "starts of processes or libraries, probed late",
         ),
-        (missing.skipped, "events, CPU already in a BPF program"),
+        (
+            missing.skipped,
+            "events of any process, CPU already in a BPF program",
+        ),
     ];
     let records = records.map(|(number, what)| (number, what.to_owned()));
     let unnamed = missing.unnamed.iter();

@@ -3,7 +3,7 @@
 //! System calls that several crates make.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::time::Duration;
 
@@ -36,6 +36,9 @@ pub fn poll<const N: usize>(fds: [RawFd; N], timeout: Duration) -> [bool; N] {
 }
 
 /// Lets one thread end another's [`poll`].
+///
+/// It avoids `read` and `write`, which users often trace. A call that preempts a traced one is
+/// skipped by the kernel, and the summary would count it as lost.
 pub struct Bell(File);
 
 impl Bell {
@@ -50,7 +53,7 @@ impl Bell {
 
     pub fn ring(&self) {
         // This fails only after 2^64 rings.
-        let _ = (&self.0).write(&1u64.to_ne_bytes());
+        let _ = (&self.0).write_vectored(&[IoSlice::new(&1u64.to_ne_bytes())]);
     }
 
     /// Waits until it rings or `other` has input, and tells whether `other` has.
@@ -58,7 +61,7 @@ impl Bell {
         let [has_rung, has_input] = poll([self.0.as_raw_fd(), other], timeout);
 
         if has_rung {
-            let _ = (&self.0).read(&mut [0; size_of::<u64>()]);
+            let _ = (&self.0).read_vectored(&mut [IoSliceMut::new(&mut [0; size_of::<u64>()])]);
         }
         has_input
     }
