@@ -122,7 +122,9 @@ impl Join {
         if sample.has(wire::SAMPLE_PROVISIONAL) {
             return drop(self.provisional.insert(thread, (cookie, stack)));
         }
-        if let Some((its_cookie, first)) = self.provisional.remove(&thread) {
+        // Most kernels never send one, and even an empty map would hash the key.
+        let provisional = (!self.provisional.is_empty()).then(|| self.provisional.remove(&thread));
+        if let Some((its_cookie, first)) = provisional.flatten() {
             if its_cookie == cookie && stack.end == End::STACK_GONE && !first.frames().is_empty() {
                 stack = first;
             }

@@ -142,22 +142,29 @@ pub fn path(names: &[u8]) -> PathBuf {
 
 impl<'a> Record<'a> {
     /// `bytes` is aligned to 8 bytes, as in the ring.
+    #[inline]
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let (header, _) = Header::split(bytes)?;
+        let header: &Header = bytemuck::try_from_bytes(bytes.get(..size_of::<Header>())?).ok()?;
 
-        Some(Self::Note(match header.kind {
-            KIND_SAMPLE | KIND_OPEN_WAIT => {
-                let (sample, rest) = bytes.split_at_checked(size_of::<Sample>())?;
-                let sample: &Sample = bytemuck::try_from_bytes(sample).ok()?;
-                let words: &[u64] = bytemuck::try_cast_slice(rest).ok()?;
-                let (kernel, user) = words.split_at_checked(sample.nr_kernel.into())?;
+        if !matches!(header.kind, KIND_SAMPLE | KIND_OPEN_WAIT) {
+            return Note::parse(*header, bytes).map(Self::Note);
+        }
+        let (sample, rest) = bytes.split_at_checked(size_of::<Sample>())?;
+        let sample: &Sample = bytemuck::try_from_bytes(sample).ok()?;
+        let words: &[u64] = bytemuck::try_cast_slice(rest).ok()?;
+        let (kernel, user) = words.split_at_checked(sample.nr_kernel.into())?;
 
-                return Some(Self::Sample {
-                    sample,
-                    kernel,
-                    user,
-                });
-            }
+        Some(Self::Sample {
+            sample,
+            kernel,
+            user,
+        })
+    }
+}
+
+impl Note {
+    fn parse(header: Header, bytes: &[u8]) -> Option<Self> {
+        Some(match header.kind {
             KIND_MAPPING => {
                 Mapping::split(bytes).map(|(it, names)| Note::Mapping(it.into(), path(names)))?
             }
@@ -174,6 +181,6 @@ impl<'a> Record<'a> {
             }
             KIND_ATTENTION => Note::Attention,
             _ => return None,
-        }))
+        })
     }
 }
