@@ -3,6 +3,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -19,6 +20,15 @@ print(flush=True)
 for line in sys.stdin:
     os.fsync(file := os.memfd_create("synced"))
     print(file, flush=True)
+"""
+# Hashing a large buffer releases the GIL.
+BUSY = """
+import hashlib, sys, threading
+data, all_there = bytes(1 << 22), threading.Barrier(int(sys.argv[1]), lambda: print(flush=True))
+def work():
+    all_there.wait()
+    while True: hashlib.sha256(data)
+for _ in range(all_there.parties): threading.Thread(target=work).start()
 """
 ENTRIES = ("PyEval_EvalCode", "Py_RunMain", "Py_BytesMain")
 # It prints a line once it has the lease, and another when someone waits for it.
@@ -95,6 +105,31 @@ class Pipeline(ServerTest):
         self.assertEqual(stacks.weight(), hits)
         self.stop()
 
+    def test_the_tool_runs_before_its_target_which_keeps_the_users_priority(self):
+        for given, raised in ((0, -20), (5, 5)):
+            script = "nice; cut -d' ' -f19 /proc/$PPID/stat"
+            tool = ("ustack", "record", "-o", self.folded, "--", "sh", "-c", script)
+            printed = support.run("nice", "-n", given - os.nice(0), *tool)
+            self.assertEqual(printed.split()[-2:], [str(given), str(raised)])
+
+    def test_missing_a_threads_end_loses_no_names(self):
+        server = self.start_server()
+        self.record("-e", HIT, "-p", server.pid, "--every", "1h")
+        with self.tool_stopped():
+            self.flood(server)
+            self.ask(server, "threads", 100)
+            # A thread's end is reported once RCU has freed it.
+            Path("/sys/module/rcutree/parameters/do_rcu_barrier").write_text("1")
+        self.end_period()
+        self.assertIn("(notes of tasks and mappings, buffer full)", self.said)
+
+        with self.tool_stopped():
+            self.ask(server, "paths", 1)
+            server.kill()
+            server.wait()
+        self.stacks = Folded((self.here / self.read_until("ustack: wrote ")).read_text())
+        self.assertHits("take_paths;hit", 2)
+
     @support.needs_deferred
     def test_a_recording_is_not_sent_anothers_stacks(self):
         server = self.start_server()
@@ -121,3 +156,22 @@ class Pipeline(ServerTest):
         # glibc makes the system call in helpers that have no symbols.
         self.assertEqual(next(it for it in names if "+0x" not in it), "fsync")
         self.assertEqual([it for it in names if it in ENTRIES], list(ENTRIES))
+
+
+class Crowded(ServerTest):
+    def test_no_period_has_more_samples_than_its_time_allows(self):
+        threads = 32 * os.cpu_count()
+        busy = self.start("python3", "-c", BUSY, threads)
+        busy.stdout.readline()
+        self.record("-F", 1000, "-p", busy.pid, "--every", "500ms")
+        for _ in range(3):
+            self.read_until("ustack: wrote ")
+        busy.kill()
+        self.stop()
+
+        periods = re.findall(r"(\d+) samples? in ([\d.]+) s", self.said)
+        self.assertGreater(len(periods), 3)
+        for samples, seconds in periods:
+            # The time is rounded, and each thread's last sample may be left for the next period.
+            most = (float(seconds) + 0.05) * 1000 * os.cpu_count() + threads
+            self.assertLess(int(samples), most, self.said)

@@ -23,6 +23,8 @@ pub struct KernelSide {
 #[derive(PartialEq, Eq, Hash)]
 pub struct Key {
     pub task: Header,
+    /// The number of the period in which it was read.
+    pub period: u32,
     pub cgroup: u64,
     pub block: u64,
     pub allocator: u64,

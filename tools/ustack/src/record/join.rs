@@ -35,6 +35,13 @@ struct Waits {
 }
 
 impl Waits {
+    /// The wait that has outlasted the period, unless it has ended since.
+    fn still_open(&self) -> Option<&(Key, Sample)> {
+        self.open
+            .as_ref()
+            .filter(|it| it.1.measure.since > self.ended)
+    }
+
     /// The part of a wait that earlier periods have not counted.
     fn uncounted(&self, sample: &Sample) -> Moment {
         let (since, counted) = self.counted;
@@ -64,13 +71,16 @@ pub struct Join {
     provisional: FxHashMap<u64, (u64, Arc<SentStack>)>,
     pub ids: StackIds,
     pub batch: Batch,
+    /// How many periods have ended.
+    pub period: u32,
     /// How many there have been, for the status line.
     pub samples: u64,
 }
 
-fn key(sample: &Sample, kernel: &[u64]) -> Key {
+fn key(sample: &Sample, kernel: &[u64], period: u32) -> Key {
     Key {
         task: sample.header,
+        period,
         cgroup: sample.cgroup,
         block: sample.measure.block,
         allocator: sample.measure.allocator,
@@ -145,13 +155,15 @@ impl Join {
                 None => UserSide::Missing(Ending::Refused),
             };
             let seen = self.seen(sample);
-            return self.batch.add_samples(key(sample, kernel), user, seen);
+            return self
+                .batch
+                .add_samples(key(sample, kernel, self.period), user, seen);
         }
         if let Some(stack) = stack.flatten() {
             self.join_stack(sample, stack);
         }
         if sample.has(wire::SAMPLE_HAS_EVENT) {
-            let (key, seen) = (key(sample, kernel), self.seen(sample));
+            let (key, seen) = (key(sample, kernel, self.period), self.seen(sample));
             self.joiner
                 .event(thread, cookie, key, seen, into(&mut self.batch));
         }
@@ -164,7 +176,7 @@ impl Join {
                 if sample.header.kind == wire::KIND_OPEN_WAIT =>
             {
                 let waits = self.waits.entry(sample.header.thread).or_default();
-                waits.open = Some((key(sample, kernel), *sample));
+                waits.open = Some((key(sample, kernel, self.period), *sample));
             }
             Some(Record::Sample {
                 sample,
@@ -184,7 +196,8 @@ impl Join {
     /// Counts the wait that a thread is in, up to the end of the period, unless it has ended since.
     fn count_open_wait(&mut self, thread: u64, user: UserSide) -> Option<()> {
         let waits = self.waits.get_mut(&thread)?;
-        let (key, sample) = (waits.open.take()).filter(|it| it.1.measure.since > waits.ended)?;
+        waits.still_open()?;
+        let (key, sample) = waits.open.take()?;
 
         self.batch
             .add_samples(key, user, Seen::once(waits.uncounted(&sample)));
@@ -214,7 +227,7 @@ impl Join {
     pub fn pending_stacks(&self) -> Vec<PendingStack> {
         let pending = |thread| {
             let latest = self.joiner.pending(thread).next_back();
-            let asleep = self.waits.get(&thread).and_then(|it| it.open.as_ref());
+            let asleep = self.waits.get(&thread).and_then(Waits::still_open);
 
             Some(PendingStack {
                 task: asleep.map(|it| &it.0).or(latest.map(|it| it.1))?.task,

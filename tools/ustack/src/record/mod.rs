@@ -14,6 +14,7 @@ mod join;
 mod kept;
 mod naming;
 mod period;
+mod priority;
 mod processes;
 mod reader;
 mod session;
@@ -47,6 +48,7 @@ use crate::output::Outputs;
 use crate::streams;
 use naming::Naming;
 use period::Schedule;
+use priority::Priority;
 use reader::Reader;
 use session::Session;
 use target::{Found, Running};
@@ -126,7 +128,8 @@ pub fn run(options: &Options) -> Result<u8> {
         options.every.is_some(),
     )?;
     check_privileges()?;
-    let file_limit = raise_file_limit();
+    let (file_limit, priority) = (raise_file_limit(), Priority::current());
+    priority.raised().set();
     let mut session = load(options, &found, outputs.detail())?;
 
     session.recorder.track()?;
@@ -157,11 +160,14 @@ pub fn run(options: &Options) -> Result<u8> {
         no_idle: options.no_idle,
         gives_hints: !options.native,
         status_line: bar.clone(),
+        priority,
     })?;
 
     let command = match &options.command {
         Some(_) if signals::caught().is_some() => bail!("interrupted"),
-        Some(words) => Some(Running::start(words, file_limit, || session.catch_up())?),
+        Some(words) => Some(Running::start(words, (file_limit, priority), || {
+            session.catch_up()
+        })?),
         None => None,
     };
     match options.target.thread() {
@@ -181,23 +187,19 @@ pub fn run(options: &Options) -> Result<u8> {
     let exit = command.as_ref().map(|it| &it.exit).or(watched.as_ref());
     let exit = exit.map_or(-1, AsRawFd::as_raw_fd);
     let mut listed = Ok(());
-    let last = loop {
-        let is_last = session.follow(&schedule, exit, &writer, &progress);
-        let period = schedule.end_period(is_last);
-        if is_last {
-            break period;
-        }
-        listed = listed.and(session.end_period(false));
+    while !session.follow(&schedule, exit, &writer, &progress) {
+        let (period, result) = session.end_period(&mut schedule, false);
+        listed = listed.and(result);
         writer.send(session.take_period(period));
-    };
+    }
     let signal = signals::caught();
 
     bar.set_message("finding names");
-    listed = listed.and(session.end_period(true));
+    let (last, result) = session.end_period(&mut schedule, true);
     let status = command.map_or(Ok(0), |command| command.finish(signal));
     writer.send(session.take_period(last));
     if !writer.close() {
         return Ok(1);
     }
-    listed.and(status)
+    listed.and(result).and(status)
 }

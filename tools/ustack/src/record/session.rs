@@ -2,9 +2,9 @@
 
 //! The main thread's loop: it hands the reader's batches to the tracker, and ends each period.
 
-use std::mem;
 use std::os::fd::RawFd;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use anyhow::Result;
 use indicatif::ProgressBar;
@@ -12,8 +12,10 @@ use rustc_hash::FxHashSet;
 use ustack_probes::device::Device;
 use ustack_probes::wire::Losses;
 use ustack_probes::{Note, Record, Recorder};
+use ustack_process::status_field;
 use ustack_profile::text;
 
+use super::join::PendingStack;
 use super::period::{Period, Schedule};
 use super::reader::Reader;
 use super::signals;
@@ -25,6 +27,14 @@ use super::writer::{Ended, Writer};
 const TIDY_EVERY: Duration = Duration::from_millis(500);
 /// How often a period that is over asks whether the writer has room.
 const ASK_WRITER_EVERY: Duration = Duration::from_millis(20);
+
+/// How long the last period waits for one more runnable thread to send its stack.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+fn is_runnable(it: &PendingStack) -> bool {
+    it.task.in_kernel_only == 0
+        && status_field(it.task.tid, "State").is_some_and(|it| it.starts_with('R'))
+}
 
 /// A recording under way.
 pub struct Session {
@@ -153,10 +163,36 @@ impl Session {
         true
     }
 
-    /// Fetches the stacks of threads that are still in the kernel. The last period stops sampling.
+    /// The threads that owe a stack, and will not soon send it themselves.
+    ///
+    /// Walking a runnable thread waits for its turn on a CPU, which is when it sends its stack
+    /// anyway. The next period can take that. The last waits, but for all threads at once.
+    fn threads_to_walk(&mut self, is_last: bool) -> Vec<PendingStack> {
+        let (mut fewest, mut since) = (usize::MAX, Instant::now());
+
+        loop {
+            let pending = self.reader.with_join(|join| join.pending_stacks());
+            let (runnable, mut others): (Vec<_>, _) = pending.into_iter().partition(is_runnable);
+
+            if runnable.len() < fewest {
+                (fewest, since) = (runnable.len(), Instant::now());
+            }
+            if !is_last {
+                return others;
+            } else if runnable.is_empty() || since.elapsed() > PATIENCE {
+                others.extend(runnable);
+                return others;
+            }
+            thread::sleep(PATIENCE / 50);
+            self.drain();
+        }
+    }
+
+    /// Ends the period, and fetches the stacks of threads that are still in the kernel. The last
+    /// period stops sampling.
     ///
     /// After an error, only the samples of those threads are missing from the period.
-    pub fn end_period(&mut self, is_last: bool) -> Result<()> {
+    pub fn end_period(&mut self, schedule: &mut Schedule, is_last: bool) -> (Period, Result<()>) {
         let lost_earlier = mem::replace(&mut self.lost_before, self.recorder.losses());
         let mut listed = self.recorder.end_period(is_last);
         let mut take = |record: &[u8]| self.reader.with_join(|join| join.take(record));
@@ -165,7 +201,13 @@ impl Session {
                 .source
                 .list_open_waits(&self.recorder, &mut take),
         );
-        self.drain();
+        self.reader.drain();
+        // The rest can take long, so the samples that come meanwhile belong to the next period.
+        let period = self.reader.with_join(|join| {
+            join.period += u32::from(!is_last);
+            schedule.end_period(is_last)
+        });
+        self.catch_up();
         if is_last {
             self.tracker
                 .source
@@ -174,7 +216,7 @@ impl Session {
             listed = listed.and(self.forget_the_gone());
         }
 
-        let mut pending = self.reader.with_join(|join| join.pending_stacks());
+        let mut pending = self.threads_to_walk(is_last);
         let mut walked = Vec::new();
         self.device.forget_stuck();
         for it in &mut pending {
@@ -193,7 +235,7 @@ impl Session {
             .reader
             .take_batch(|join| join.end_period(&pending, stacks_were_lost, is_last));
         self.tracker.take(batch, &self.recorder, &walked);
-        listed
+        (period, listed)
     }
 
     /// Hands over all that the tracker has of the `period`, after [`Self::end_period`].

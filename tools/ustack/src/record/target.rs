@@ -16,6 +16,7 @@ use std::{fmt, fs, io, thread};
 
 use anyhow::{bail, Context, Result};
 
+use super::priority::Priority;
 use super::signals::Signal;
 use ustack_probes::sys::poll;
 use ustack_probes::wire::{
@@ -228,14 +229,15 @@ impl Running {
     /// The command's `execve` may wait for the tracker, which works in `meanwhile`.
     pub fn start(
         words: &[OsString],
-        file_limit: libc::rlimit,
+        (file_limit, priority): (libc::rlimit, Priority),
         mut meanwhile: impl FnMut(),
     ) -> Result<Self> {
         let mut command = Command::new(&words[0]);
-        // SAFETY: `setrlimit` may be called between `fork` and `exec`.
+        // SAFETY: Both may be called between `fork` and `exec`.
         unsafe {
             command.args(&words[1..]).pre_exec(move || {
                 libc::setrlimit(libc::RLIMIT_NOFILE, &file_limit);
+                priority.set();
                 Ok(())
             });
         }

@@ -43,6 +43,8 @@ pub struct Tracker {
     /// The rows are those of blocks, which have no samples until a period ends.
     has_blocks: bool,
     sums: Sums,
+    /// The number of the period that `sums` are of.
+    period: u32,
     /// Tasks that wait for their uprobes go on when this passes their records.
     handled: Variable<u64>,
 }
@@ -79,6 +81,7 @@ impl Tracker {
             heap: Heap::default(),
             has_blocks: false,
             sums: Sums::default(),
+            period: 0,
             handled: recorder.variable(".data.handled")?,
         })
     }
@@ -202,6 +205,7 @@ impl Tracker {
             user,
             ending,
             origin,
+            is_late: key.period > self.period,
         }
     }
 
@@ -257,11 +261,13 @@ impl Tracker {
 
     /// Returns the period's stacks, and lets go of the files that no process maps.
     pub fn end_period(&mut self) -> Sums {
-        let sums = mem::take(&mut self.sums);
+        let mut sums = mem::take(&mut self.sums);
+        self.period += 1;
         self.kept.clear();
         self.cgroups.end_period();
         self.origins = FxHashMap::default();
         if !self.has_blocks {
+            self.sums = sums.take_late();
             return sums;
         }
 

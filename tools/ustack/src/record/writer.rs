@@ -15,6 +15,7 @@ use ustack_symbols::debuginfod;
 
 use super::naming::{Named, Naming};
 use super::period::Period;
+use super::priority::Priority;
 use super::summary::{self, Missing};
 use super::sums::Sums;
 use crate::output::{Finished, Outputs};
@@ -41,6 +42,8 @@ pub struct Writing {
     /// Whether to tell how other runtimes can be made to name their code.
     pub gives_hints: bool,
     pub status_line: ProgressBar,
+    /// The one that the tool was started with.
+    pub priority: Priority,
 }
 
 /// Gives back to the kernel what naming a period took, which is far more than recording needs.
@@ -90,6 +93,9 @@ impl Writing {
             let stacks = profile.stacks.iter().map(|stack| &stack.locations[..]);
             notes.extend(ustack_runtimes::hints(&profile.locations, stacks));
         }
+        if missing.skipped > 0 {
+            notes.extend(self.naming.event.advice_on_skips());
+        }
         notes.extend(idle.summary(&profile));
         let summary = [summary::lines(&profile, &missing), notes].concat();
         Finished { profile, summary }
@@ -97,6 +103,12 @@ impl Writing {
 
     fn write(&mut self, ended: Ended) {
         let is_last = ended.period.is_last;
+
+        // Naming can take seconds, and is in a hurry only once the user waits for it.
+        match is_last {
+            true => self.priority.raised().set(),
+            false => self.priority.set(),
+        }
         let finished = self.finish(ended);
 
         if is_last {

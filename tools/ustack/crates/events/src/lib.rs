@@ -67,6 +67,11 @@ pub trait Event: Display + Send + Sync {
     /// Finds what the event needs on this machine.
     fn find(&self, frequency: u32, scope: Scope) -> Result<Found>;
 
+    /// What to tell a user for whom the kernel has skipped some of it.
+    fn advice_on_skips(&self) -> Option<String> {
+        None
+    }
+
     /// Trims a named stack, and tells whether it belongs in the profile.
     fn keep(&self, _stack: &mut Halves) -> bool {
         true

@@ -86,7 +86,12 @@ int BPF_PROG(on_free, struct task_struct *task)
 	};
 
 	forget_thread(task, thread);
-	if (!follows_family() || thread)
+	if (follows_family() && !thread)
+		return 0;
+	/* The tool need not read a process's mappings again for having missed a thread's end. */
+	if (header.kind == KIND_THREAD_GONE)
+		send(&header, sizeof(header), wakeup(), &losses.notes);
+	else
 		send_note(&header, sizeof(header), wakeup(), task);
 	return 0;
 }

@@ -125,7 +125,7 @@ static __always_inline bool is_thread_traced(struct task_struct *task, struct th
 	if (follows_family())
 		return thread && !is_before_exec(thread, task) &&
 		       (!config.threads_only || thread->is_chosen);
-	if (!task->pid || is_tool(task))
+	if (!task->pid || is_tool(task) || (thread && is_before_exec(thread, task)))
 		return false;
 	return config.scope == SCOPE_ALL || is_in_cgroup(task);
 }
@@ -174,7 +174,8 @@ int BPF_PROG(on_fork, struct task_struct *child)
 	struct task_struct *parent = bpf_get_current_task_btf();
 	struct fork fork;
 
-	if (config.scope == SCOPE_COMMAND && is_tool(parent) && child->tgid != parent->tgid) {
+	if ((config.scope == SCOPE_COMMAND || config.scope == SCOPE_ALL) && is_tool(parent) &&
+	    child->tgid != parent->tgid) {
 		struct thread *thread = make_thread(child);
 
 		if (thread) {

@@ -101,6 +101,22 @@ impl Event for Hit {
             self.clone(),
         ))
     }
+
+    fn advice_on_skips(&self) -> Option<String> {
+        let call = self
+            .to_string()
+            .strip_prefix("syscalls:sys_enter_")?
+            .to_owned();
+        let arch = if cfg!(target_arch = "aarch64") {
+            "arm64"
+        } else {
+            "x64"
+        };
+
+        Some(format!(
+            "to count every call, use -e kprobe:__{arch}_sys_{call}"
+        ))
+    }
 }
 
 impl Source for Hit {
