@@ -124,6 +124,8 @@ static __always_inline __s64 ustack_store_stack(void *map, struct ustack_stack *
 	_Static_assert(USTACK_STACKID_DEPTH % 2 == 0, "USTACK_STACKID_DEPTH must be even");
 	if (nr > USTACK_STACKID_DEPTH)
 		return -USTACK_E2BIG;
+	/* The compiler would otherwise test for equality, from which the verifier learns less. */
+	barrier_var(nr);
 	if (nr < USTACK_STACKID_DEPTH)
 		stack->frames[nr] = (struct ustack_basic_frame){};
 	nr = (nr + 1) / 2;

@@ -128,7 +128,7 @@ class Pipeline(ServerTest):
             server.kill()
             server.wait()
         self.stacks = Folded((self.here / self.read_until("ustack: wrote ")).read_text())
-        self.assertHits("take_paths;hit", 2)
+        self.assertHits("main;serve;obey;take_paths", 2)
 
     @support.needs_deferred
     def test_a_recording_is_not_sent_anothers_stacks(self):

@@ -70,7 +70,7 @@ fn caller_with_a_misplaced_frame_pointer_is_passed_without_the_fast_path_too() {
             },
             word: WordSize::Eight,
             first: &Frame {
-                registers: registers.clone(),
+                registers,
                 position: Position::Exact,
                 features: Features::default(),
             },
