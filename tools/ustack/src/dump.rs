@@ -124,7 +124,6 @@ fn print(
                 write!(out, " (inlined)")?;
             }
             match (&function.source, &location.binary) {
-                (Some((file, 0)), _) => writeln!(out, " at {file}")?,
                 (Some((file, line)), _) => writeln!(out, " at {file}:{line}")?,
                 (None, Some(binary)) => writeln!(out, " in {}", binary.path)?,
                 (None, None) => writeln!(out)?,

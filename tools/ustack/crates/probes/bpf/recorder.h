@@ -113,7 +113,11 @@ int end_period(struct bpf_iter__task *ctx)
 SEC("syscall")
 int name_kernel_address(struct kernel_symbol *symbol)
 {
-	BPF_SNPRINTF((char *)symbol->name, sizeof(symbol->name), "%ps", symbol->address);
+	/* Linux 7.0 lets no helper write to the context. One thread of the tool runs this. */
+	static struct kernel_symbol found;
+
+	BPF_SNPRINTF((char *)found.name, sizeof(found.name), "%ps", symbol->address);
+	*symbol = found;
 	return 0;
 }
 
