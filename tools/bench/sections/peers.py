@@ -135,6 +135,9 @@ def compare(name: str, profilers: list[str]) -> None:
     measure(name, 0)
     alone = [measure(name, size).instructions for size in SIZES]
     for profiler in profilers:
+        # One that waits for its own file to be read would seem to be idle, and so to have started.
+        if (program := PROFILERS[profiler].split()[0]).startswith("/"):
+            subprocess.run(["cat", program], stdout=subprocess.DEVNULL, check=True)
         measure(name, SIZES[0], profiler)
         short, long = (measure(name, size, profiler) for size in SIZES)
         added = long.instructions - short.instructions - (alone[1] - alone[0])

@@ -89,10 +89,9 @@ int BPF_PROG(on_free, struct task_struct *task)
 	if (follows_family() && !thread)
 		return 0;
 	/* The tool need not read a process's mappings again for having missed a thread's end. */
-	if (header.kind == KIND_THREAD_GONE)
-		send(&header, sizeof(header), wakeup(), &losses.notes);
-	else
-		send_note(&header, sizeof(header), wakeup(), task);
+	if (!send(&header, sizeof(header), wakeup(), &losses.notes) &&
+	    header.kind == KIND_PROCESS_GONE)
+		begin_epoch(process_key(task));
 	return 0;
 }
 
@@ -109,15 +108,14 @@ int end_period(struct bpf_iter__task *ctx)
 	return 0;
 }
 
+/* Not in the program's context, since Linux 7.0 lets no helper write to that. */
+struct kernel_symbol kernel_symbol SEC(".data.symbol");
+
 /* Asking for the few names that a profile needs is far quicker than reading /proc/kallsyms. */
 SEC("syscall")
-int name_kernel_address(struct kernel_symbol *symbol)
+int name_kernel_address(__u64 *address)
 {
-	/* Linux 7.0 lets no helper write to the context. One thread of the tool runs this. */
-	static struct kernel_symbol found;
-
-	BPF_SNPRINTF((char *)found.name, sizeof(found.name), "%ps", symbol->address);
-	*symbol = found;
+	BPF_SNPRINTF((char *)kernel_symbol.name, sizeof(kernel_symbol.name), "%ps", *address);
 	return 0;
 }
 

@@ -186,10 +186,9 @@ struct file_question {
 	struct identity	answer;
 };
 
-/* The argument of name_kernel_address(). */
+/* The result of name_kernel_address(). */
 struct kernel_symbol {
-	__u64	address;
-	__u8	name[504];
+	__u8	name[512];
 };
 
 #endif /* USTACK_WIRE_H */

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Pod;
 use libbpf_rs::libbpf_sys as sys;
 use libbpf_rs::{
     AsRawLibbpf, Link, Map, MapCore, MapFlags, MapHandle, Object, ProgramMut, RingBuffer,
@@ -81,16 +81,13 @@ pub struct Settings {
 }
 
 /// Names the kernel's functions.
-pub struct KernelSymbols(OwnedFd);
+pub struct KernelSymbols(OwnedFd, Variable<KernelSymbol>);
 
 impl KernelSymbols {
     /// The symbol of the function around `address`.
     pub fn around(&self, address: u64) -> Option<Vec<u8>> {
-        let mut symbol = KernelSymbol {
-            address,
-            ..Zeroable::zeroed()
-        };
-        bpf::run(&self.0, bytemuck::bytes_of_mut(&mut symbol)).ok()?;
+        bpf::run(&self.0, &mut address.to_ne_bytes()).ok()?;
+        let symbol = self.1.get();
 
         // A module's name follows a space. An address that has no name comes back as a number.
         match text::until_zero(&symbol.name)
@@ -300,7 +297,9 @@ impl Recorder {
     }
 
     pub fn kernel_symbols(&self) -> Result<KernelSymbols> {
-        self.program_fd("name_kernel_address").map(KernelSymbols)
+        let program = self.program_fd("name_kernel_address")?;
+
+        Ok(KernelSymbols(program, self.variable(".data.symbol")?))
     }
 
     pub fn slots(&self) -> Result<Slots> {

@@ -64,7 +64,7 @@ impl Event for Counted {
                 Some(..2000) => Plan::RING_BYTES_PER_CPU / 2,
                 _ => Plan::RING_BYTES_PER_CPU,
             },
-            stacks_repeat: frequency.is_none(),
+            stacks_repeat: false,
             ..Plan::new(objects!("timers"), &["on_timer"])
         };
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /* Events that a perf event on each CPU counts: time, and page faults. */
+#define HAS_STACK_IDS	0
 #include <recorder.h>
 
 SEC("perf_event")

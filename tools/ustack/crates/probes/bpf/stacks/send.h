@@ -6,6 +6,11 @@
 #include "../cgroups.h"
 #include "runtimes.h"
 
+/* An event that never sends IDs defines this as 0. The verifier takes time even for dead code. */
+#ifndef HAS_STACK_IDS
+#define HAS_STACK_IDS	1
+#endif
+
 /* A CPU's programs can interrupt each other. */
 #define NR_DELIVERIES	3
 
@@ -153,7 +158,7 @@ static __always_inline void send_native(struct delivery *delivery)
 
 	if (sample->nr_frames > config.max_frames)
 		add_stack(delivery, config.max_frames, USTACK_END_DEPTH);
-	if (config.wants_stack_ids)
+	if (HAS_STACK_IDS && config.wants_stack_ids)
 		send_by_id(delivery);
 	else
 		send_with_frames(delivery);
